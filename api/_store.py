@@ -9,6 +9,8 @@ from pathlib import Path
 from ..durations import storage, store
 from ..durations.history import History
 from ..durations.maintenance import check_profile
+from ..durations.operators.following import Renames
+from ..durations.operators.names import OperatorNames
 
 StrPath = str | os.PathLike[str]
 
@@ -20,6 +22,7 @@ class Store:
     profiles: tuple[str, ...]
     default_profile: str
     _content: store.Store = field(repr=False)
+    _names: OperatorNames = field(repr=False)
 
     def estimates(self, *, profile: str | None = None) -> dict[str, float]:
         """The seconds that each test with samples is expected to take."""
@@ -28,15 +31,18 @@ class Store:
     def _history(self, profile: str | None) -> History:
         if self.profiles:
             check_profile(self._content, profile)
-        return History.of(self._content, profile)
+        return History.of(self._content, profile, self._names)
 
 
 def load_store(*, path: StrPath | None = None) -> Store:
     """Read a store, by default the project's. Where there is no file, the store is empty."""
-    file = storage.store_path(storage.project_root()) if path is None else Path(path)
-    content = storage.load_store(file)
+    root = storage.project_root()
+    content = storage.load_store(storage.store_path(root) if path is None else Path(path))
+    renames = Renames.load(root)
+    renames.follow_checkout(content)
     return Store(
         profiles=tuple(sorted(content.profiles)),
         default_profile=content.default_profile,
         _content=content,
+        _names=renames.names,
     )

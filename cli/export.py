@@ -10,8 +10,8 @@ import click
 from ..durations.errors import ShardctlError
 from ..durations.exporting import FORMATS, export
 from ..durations.files import write_atomic
-from ..durations.formats import read_durations
 from ..durations.history import History
+from ..durations.loading import load_timings
 from ..durations.maintenance import check_profile
 from ..durations.storage import project_root
 from ..durations.store import Store
@@ -24,6 +24,7 @@ from .options import (
     select_option,
     store_option,
 )
+from .sources import require_store
 from .terminal import note, printable, warn
 
 
@@ -56,11 +57,11 @@ def command(
       shardctl export --format pytest-split --out .test_durations
       shardctl export --format pytorch-slow --threshold 2m
     """
-    if durations is None and not store.exists():
-        raise no_store(store)
+    if durations is None:
+        require_store(store)
     if out is not None and out.resolve() == store.resolve():
         raise ShardctlError(f"{out}: is the store itself", hint="give --out another path")
-    content = read_durations(durations or store, select=select, warn=warn, root=project_root())
+    content, _ = load_timings(store, durations, select=select, root=project_root(), warn=warn)
     if isinstance(content, Store):
         check_profile(content, profile)
     text = export(History.of(content, profile).seconds, output, threshold=threshold, warn=warn)
@@ -72,10 +73,3 @@ def command(
         marked = output == "csv" and not text.isascii()
         write_atomic(out, text.encode("utf-8-sig" if marked else "utf-8"))
         note(f"wrote {out}")
-
-
-def no_store(path: Path) -> ShardctlError:
-    return ShardctlError(
-        f"{path}: there is no store yet",
-        hint="record timings with `shardctl run`, or bring yours with `shardctl import FILE`",
-    )

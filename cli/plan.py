@@ -14,6 +14,8 @@ from ..durations.errors import ShardctlError, quote
 from ..durations.files import read_text
 from ..durations.history import History
 from ..durations.ids import file_of
+from ..durations.loading import load_timings
+from ..durations.storage import project_root
 from ..durations.store import Store
 from ..durations.suite import Suite, suite_of_files, suite_of_history, suite_of_tests
 from ..durations.totals import with_totals
@@ -24,7 +26,6 @@ from ..scheduler.planner import make_plan, plan_for_target
 from ..scheduler.share import parse_shard, suite_of_collected
 from ..workers.bundled import arguments_for
 from ..workers.devices import any_devices, local_profile
-from ..workers.timings import read_timings
 from . import options
 from .terminal import note, warn
 
@@ -129,7 +130,9 @@ def _listed_shard(text: str | None, shards: int | None) -> tuple[int, int | None
 
 
 def _history(asked: _Asked) -> History:
-    source = read_timings(asked.store, asked.durations, select=asked.select, warn=warn)
+    source, renames = load_timings(
+        asked.store, asked.durations, select=asked.select, root=project_root(), warn=warn
+    )
     if (
         isinstance(source, Store)
         and source.profiles
@@ -137,7 +140,7 @@ def _history(asked: _Asked) -> History:
     ):
         known = ", ".join(source.profiles)
         warn(f"the store has no profile {quote(asked.profile)}; estimating from {known}")
-    return History.of(source, asked.profile)
+    return History.of(source, asked.profile, renames.names)
 
 
 def _suite(asked: _Asked, history: History) -> Suite:

@@ -99,8 +99,8 @@ def _attach(report: Path, test: str | None, store: Path) -> Profiled:
     found = read_nsys(Source(report, read_utf8(report), warn))
     if not test:
         return Profiled("", [found])
-    profiles = read_source(store, None, None, None).profiles.values()
-    known = find_test(test, {name for profile in profiles for name in profile.tests})
+    content, _ = read_source(store, None, None, None)
+    known = find_test(test, content.tests())
     if known is None:
         warn(f"the store has no test {quote(test)}; the profile is kept under that name")
     found.time = time.time()
@@ -108,7 +108,7 @@ def _attach(report: Path, test: str | None, store: Path) -> Profiled:
 
 
 def _slowest(store: Path, profile: str | None) -> list[str]:
-    content = read_source(store, None, None, profile)
+    content, _ = read_source(store, None, None, profile)
     if ranked := rank_tests(content.profile(profile or content.default_profile)):
         return [row.test for row in ranked]
     raise ShardctlError(

@@ -12,8 +12,8 @@ from ..durations.errors import ShardctlError
 from ..durations.files import write_atomic
 from ..durations.storage import load_store
 from ..scheduler.events import Result
-from ..scheduler.folding import fold
 from ..scheduler.verdict import Verdict, worst
+from ..workers.timings import fold_runs
 from . import github
 from .markdown import markdown
 from .terminal import print_json
@@ -70,9 +70,9 @@ def slowed_down(path: Path, verdicts: list[Verdict]) -> list[Regression]:
         store = load_store(path)
     except ShardctlError:  # Whoever needs the store has said so, and the verdict does not.
         return []
+    fold_runs(store, verdicts)
     ran: dict[str, set[str]] = defaultdict(set)
     for verdict in verdicts:
-        fold(store, verdict)
         for log in verdict.run.logs:
             ran[log.started.profile].update(result.test for result in log.all(Result))
     return [

@@ -13,10 +13,9 @@ from ..durations.history import History
 from ..durations.store import Store
 from ..durations.units import show_count, show_seconds
 from ..scheduler.verdict import ExitCode
-from .export import no_store
 from .options import format_option
 from .slow_tables import GROUPINGS, flaky_table, regressions_table, slowest_table
-from .sources import read_source, source_options
+from .sources import read_source, require_store, source_options
 from .tables import FORMATS, print_tables
 from .terminal import note, warn
 
@@ -66,10 +65,10 @@ def command(
     regressions |= gate
     if regressions and flaky and output == "csv":
         raise click.UsageError("a CSV file holds one table: give --regressions or --flaky")
-    if durations is None and not store.exists():
-        raise no_store(store)
-    content = read_source(store, durations, select, profile)
-    history = History.of(content, profile)
+    if durations is None:
+        require_store(store)
+    content, renames = read_source(store, durations, select, profile)
+    history = History.of(content, profile, renames.names)
     tables, slowed = [], []
     if regressions:
         slowed = _slowed(content, history, within)

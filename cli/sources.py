@@ -1,15 +1,15 @@
-"""The timings that `slow` and `dashboard` report on."""
+"""The timings that a command reports on."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from ..durations.files import as_unicode
-from ..durations.formats import read_durations
+from ..durations.errors import ShardctlError
+from ..durations.files import exists
+from ..durations.loading import load_timings
 from ..durations.maintenance import check_profile
-from ..durations.operators.following import apply_moves, moves_in_checkout
-from ..durations.operators.names import load_names
-from ..durations.storage import load_store, project_root, store_of
+from ..durations.operators.following import Renames
+from ..durations.storage import as_store, project_root
 from ..durations.store import Store
 from . import options
 from .terminal import warn
@@ -21,16 +21,18 @@ source_options = options.combined(
 
 def read_source(
     store: Path, durations: Path | None, select: str | None, profile: str | None
-) -> Store:
+) -> tuple[Store, Renames]:
     """The store, or any timing file as a store of one run."""
-    root = project_root()
-    if durations is None:
-        content = load_store(store)
-    else:
-        found = read_durations(durations, select=select, warn=warn, root=root)
-        name = as_unicode(durations.name)
-        content = found if isinstance(found, Store) else store_of(found, source=name)
+    found, renames = load_timings(store, durations, select=select, root=project_root(), warn=warn)
+    content = as_store(found, durations or store)
     if content.profiles:
         check_profile(content, profile)
-    apply_moves(content, moves_in_checkout(content, load_names(root), root))
-    return content
+    return content, renames
+
+
+def require_store(path: Path) -> None:
+    if not exists(path):
+        raise ShardctlError(
+            f"{path}: there is no store yet",
+            hint="record timings with `shardctl run`, or bring yours with `shardctl import FILE`",
+        )

@@ -12,14 +12,14 @@ import click
 
 from ..durations import joining, maintenance
 from ..durations.errors import ShardctlError
-from ..durations.files import as_unicode, read_utf8, write_atomic
+from ..durations.files import as_unicode, exists, read_utf8, write_atomic
 from ..durations.ids import file_of
 from ..durations.overview import ProfileOverview, overview
 from ..durations.storage import dump_store, editing, load_store, project_root
 from ..durations.store import Store
 from ..durations.units import show_bytes, show_count, show_seconds
-from .export import no_store
 from .options import EXISTING_FILE, FILE, format_option, store_option
+from .sources import read_source, require_store
 from .terminal import console, note, print_json, printable, warn
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ def show(store: Path, collect: bool, output: str, pytest_args: tuple[str, ...] =
     Example:
       shardctl store show -- tests/unit
     """
-    content = _existing(store)
+    require_store(store)
+    content, _ = read_source(store, None, None, None)
     tests = None
     if collect:
         try:
@@ -96,7 +97,8 @@ def prune(profile: str | None, dry_run: bool, store: Path, pytest_args: tuple[st
     Example:
       shardctl store prune --dry-run
     """
-    content = _existing(store)
+    require_store(store)
+    content = load_store(store)
     maintenance.check_profile(content, profile)
     if any("::" in argument or argument.startswith("--deselect") for argument in pytest_args):
         raise ShardctlError("prune must see all tests of a file", hint="give folders or files")
@@ -125,7 +127,7 @@ def drop(profile: str, store: Path) -> None:
     Example:
       shardctl store drop "cuda:Tesla T4"
     """
-    _existing(store)
+    require_store(store)
     with editing(store) as content:
         count = maintenance.drop_profile(content, profile)
     click.echo(printable(f"dropped profile {profile} with {show_count(count, 'test')}"))
@@ -142,7 +144,7 @@ def rename(old: str, new: str, store: Path) -> None:
     Example:
       shardctl store rename tests/unit tests/core
     """
-    _existing(store)
+    require_store(store)
     with editing(store) as content:
         count = maintenance.rename(content, as_unicode(old), as_unicode(new))
     click.echo(f"renamed {show_count(count, 'test')}")
@@ -160,13 +162,13 @@ def join(files: tuple[Path, ...], out: Path | None, store: Path) -> None:
       shardctl store join
       shardctl store join a.json b.json --out both.json
     """
-    if not files and not store.exists():
-        raise no_store(store)
+    if not files:
+        require_store(store)
     sides = [joining.read_joined(path) for path in files]
     if out is not None:
         joined = functools.reduce(joining.join, sides or [joining.read_joined(store)])
         write_atomic(out, dump_store(joined))
-    elif store.exists() and joining.has_conflict(read_utf8(store)):
+    elif exists(store) and joining.has_conflict(read_utf8(store)):
         # No lock is needed: every other writer stops at the conflict markers.
         joined = functools.reduce(joining.join, sides, joining.read_joined(store))
         write_atomic(store, dump_store(joined))
@@ -176,8 +178,7 @@ def join(files: tuple[Path, ...], out: Path | None, store: Path) -> None:
     else:
         click.echo(printable(f"{store}: holds no conflict; name the stores to join into it"))
         return
-    tests = {test for profile in joined.profiles.values() for test in profile.tests}
-    counts = f"{show_count(len(tests), 'test')} from {show_count(len(joined.runs), 'run')}"
+    counts = f"{show_count(len(joined.tests()), 'test')} from {show_count(len(joined.runs), 'run')}"
     click.echo(printable(f"{out or store}: {counts}"))
 
 
@@ -187,12 +188,6 @@ def _join_into(path: Path, sides: list[Store]) -> Store:
         for name in content.__struct_fields__:
             setattr(content, name, getattr(joined, name))
     return joined
-
-
-def _existing(path: Path) -> Store:
-    if not path.exists():
-        raise no_store(path)
-    return load_store(path)
 
 
 def _survey(*pytest_args: str) -> Survey:

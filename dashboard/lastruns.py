@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..durations.errors import ShardctlError
+from ..durations.errors import ShardctlError, Warn
 from ..durations.files import exists
 from ..scheduler.events import Started
 from ..scheduler.runlog import read_log, read_started
@@ -39,7 +39,7 @@ def log_files(paths: Iterable[Path]) -> list[Path]:
     return sorted(file for file in files if file.is_file())
 
 
-def latest_runs(files: list[Path], warn: Callable[[str], None]) -> list[Verdict]:
+def latest_runs(files: list[Path], warn: Warn) -> list[Verdict]:
     """The newest first. A log that cannot be read costs only itself."""
     runs = defaultdict(list)
     for file, started in _first_lines(files, warn):
@@ -57,7 +57,7 @@ def latest_runs(files: list[Path], warn: Callable[[str], None]) -> list[Verdict]
     return verdicts
 
 
-def _first_lines(files: list[Path], warn: Callable[[str], None]) -> Iterator[tuple[Path, Started]]:
+def _first_lines(files: list[Path], warn: Warn) -> Iterator[tuple[Path, Started]]:
     for file in files:
         try:
             if started := read_started(file):

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from ..durations.history import History
+from ..durations.operators.names import OperatorNames
 from ..durations.opnames import OTHER, OpName
 from ..durations.store import Profile, RunRecord, Store
 from ..durations.suite import suite_of_history
@@ -22,13 +23,14 @@ Section = dict[str, Any]
 ASSUMED_SHARDS = 4
 
 
-def history_sections(store: Store, profile: str, shards: int | None) -> Section:
+def history_sections(
+    store: Store, profile: str, shards: int | None, names: OperatorNames
+) -> Section:
     """All that follows from the store. `shards` is how many the suite runs on now, if known."""
     own = store.profiles.get(profile, Profile())
     places: dict[str, int] = {}
     profiles = [_profile(profile, own, places)]
-    history = History.of(store, profile)
-    operators = classify(places, history.names)
+    operators = classify(places, names)
     profiles += [_profile(n, p, places) for n, p in sorted(store.profiles.items()) if n != profile]
     pace = measure_pace(own)
     regressions = find_regressions(store, profile, pace=pace)
@@ -43,7 +45,7 @@ def history_sections(store: Store, profile: str, shards: int | None) -> Section:
             {**vars(f), "last": f.last and f.last.serial} for f in find_flaky(store, profile)
         ],
         "operators": _operators(operators),
-        "planning": _planning(history, shards, regressions, operators),
+        "planning": _planning(History.of(store, profile), shards, regressions, operators),
     }
 
 

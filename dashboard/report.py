@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..durations.errors import Warn
+from ..durations.operators.following import Renames
 from ..durations.operators.shelf import load_profiles, profile_files
 from ..durations.store import Store
 from ..scheduler.digest import digest
@@ -27,10 +29,10 @@ _SILENCE = 3600
 class Report:
     title: str
     timings: Path
-    load: Callable[[], Store]
+    load: Callable[[], tuple[Store, Renames]]
     """Reads `timings`."""
     logs: list[Path]
-    warn: Callable[[str], None]
+    warn: Warn
     profile: str | None = None
     shards: int | None = None
     live: bool = False
@@ -66,13 +68,15 @@ class Report:
         profiled = profile_files(self.store) if self.store else []
         stamp = digest([stored or runs_stamp, shards, _states(profiled)])
         if self._history[0] != stamp:
-            store = self.load()
+            store, renames = self.load()
             if not stored:  # Before the first merge, the logs are all that there is.
                 for verdict in reversed(verdicts):
-                    fold(store, verdict)
+                    fold(store, verdict, renames)
+                renames.follow_checkout(store)
             profile = self.profile or store.default_profile
             kernels = kernel_section(load_profiles(profiled, self.warn))
-            self._history = stamp, history_sections(store, profile, shards) | {"kernels": kernels}
+            sections = history_sections(store, profile, shards, renames.names)
+            self._history = stamp, sections | {"kernels": kernels}
         return stamp
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+
+Warn = Callable[[str], None]
 
 
 class ShardctlError(Exception):

@@ -6,8 +6,9 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
+from .errors import Warn
 from .ids import name_and_class
 from .units import show_count
 
@@ -22,7 +23,7 @@ def export(
     output: str,
     *,
     threshold: float | None = None,
-    warn: Callable[[str], None],
+    warn: Warn,
 ) -> str:
     """The tests over `threshold` in one of `FORMATS`."""
     if threshold is None and output == "pytorch-slow":
@@ -35,17 +36,17 @@ def export(
     return _WRITERS[output](chosen, warn)
 
 
-def _flat(seconds: dict[str, float], warn: Callable[[str], None]) -> str:
+def _flat(seconds: dict[str, float], warn: Warn) -> str:
     return json.dumps(seconds, indent=2) + "\n"
 
 
-def _pytest_split(seconds: dict[str, float], warn: Callable[[str], None]) -> str:
+def _pytest_split(seconds: dict[str, float], warn: Warn) -> str:
     if bare := sum("::" not in name for name in seconds):
         warn(f"pytest-split knows only pytest ids, and will ignore {show_count(bare, 'name')}")
     return json.dumps(seconds, indent=4) + "\n"
 
 
-def _csv(seconds: dict[str, float], warn: Callable[[str], None]) -> str:
+def _csv(seconds: dict[str, float], warn: Warn) -> str:
     stream = io.StringIO()
     # Names are always quoted: a spreadsheet that splits at ";" would start a cell inside one.
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -58,7 +59,7 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def _pytorch_slow(seconds: dict[str, float], warn: Callable[[str], None]) -> str:
+def _pytorch_slow(seconds: dict[str, float], warn: Warn) -> str:
     slow: dict[str, float] = {}
     left_out = 0
     for test, value in seconds.items():

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import statistics
 from dataclasses import dataclass, field
 
-from .operators.following import apply_moves, moves_in_checkout
-from .operators.names import OperatorNames, load_names
-from .storage import project_root, store_of
+from .operators.names import OperatorNames
 from .store import Profile, Store
 
 
@@ -28,24 +25,21 @@ class History:
     names: OperatorNames = field(default_factory=OperatorNames)
 
     @classmethod
-    def of(cls, source: Store | dict[str, float], profile: str | None = None) -> History:
-        """Tests that the project's operator names show to be renamed have their new ids."""
-        root = project_root()
-        names = load_names(root)
+    def of(
+        cls,
+        source: Store | dict[str, float],
+        profile: str | None = None,
+        names: OperatorNames | None = None,
+    ) -> History:
+        names = names or OperatorNames()
         if not isinstance(source, Store):
-            if not names.renames:
-                return cls(source, profile or "cpu", names=names)
-            source = store_of(source, source="")
-            source.profiles = {profile or "cpu": source.profile("cpu")}
-        if moves := moves_in_checkout(source, names, root):
-            source = copy.deepcopy(source)
-            apply_moves(source, moves)
+            return cls(source, profile or "cpu", names=names)
         name = profile or source.default_profile
         own = source.profiles.get(name, Profile())
-        history = cls(_estimates(own), name, own, whole=frozenset(source.whole), names=names)
+        history = cls(own.estimates(), name, own, whole=frozenset(source.whole), names=names)
         others = sorted(source.profiles.keys() - {name})
         for other in sorted(others, key=lambda other: other != source.default_profile):
-            history._borrow(other, _estimates(source.profiles[other]))
+            history._borrow(other, source.profiles[other].estimates())
             for test, timing in source.profiles[other].tests.items():
                 if timing.gpu_memory > history.borrowed_memory.get(test, 0):
                     history.borrowed_memory[test] = timing.gpu_memory
@@ -62,7 +56,3 @@ class History:
         for test, seconds in theirs.items():
             if test not in self.seconds:
                 self.borrowed.setdefault(test, seconds * scale)
-
-
-def _estimates(profile: Profile) -> dict[str, float]:
-    return {test: timing.estimate() for test, timing in profile.tests.items() if timing.seconds}

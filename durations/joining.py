@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from .errors import ShardctlError
 from .files import read_utf8
-from .storage import parse_durations, store_of
+from .storage import as_store, parse_durations
 from .store import MAX_RUNS, Profile, RunRecord, Store, Timing
 
 _FORGOTTEN = 0
@@ -57,8 +57,7 @@ def join(ours: Store, theirs: Store, *, conflict: bool = False) -> Store:
 
 
 def _parse(data: bytes, path: Path) -> Store:
-    content = parse_durations(data, path)
-    return content if isinstance(content, Store) else store_of(content, source=path.name)
+    return as_store(parse_durations(data, path), path)
 
 
 def _sides(data: bytes, path: Path) -> tuple[bytes, bytes]:

@@ -60,7 +60,7 @@ def prune(
         )
     for name, names in dropped.items():
         _drop(store.profiles[name], names)
-    held = {scope for p in store.profiles.values() for test in p.tests for scope in scopes_of(test)}
+    held = {scope for test in store.tests() for scope in scopes_of(test)}
     lost = {scope for names in dropped.values() for test in names for scope in scopes_of(test)}
     store.whole = {key: why for key, why in store.whole.items() if key in held or key not in lost}
     return dropped
@@ -93,7 +93,7 @@ def _drop(profile: Profile, tests: list[str]) -> None:
 def rename(store: Store, old: str, new: str) -> int:
     """Move a folder, file or class; ``.`` is the root. Returns how many tests were renamed."""
     moved = _mover(_prefix(old), _prefix(new))
-    renamed = {test for p in store.profiles.values() for test in p.tests if moved(test) != test}
+    renamed = {test for test in store.tests() if moved(test) != test}
     if not renamed:
         tops = Counter(file_of(t).split("/")[0] for p in store.profiles.values() for t in p.tests)
         raise ShardctlError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from .history import History
 from .matching import match_tests
 from .store import Store
 
@@ -39,7 +38,7 @@ def overview(store: Store, tests: Collection[str] | None) -> list[ProfileOvervie
 
 def _profile(store: Store, name: str, tests: Collection[str] | None) -> ProfileOverview:
     timings = store.profiles[name].tests.values()
-    seconds = History.of(store, name).seconds
+    seconds = store.profiles[name].estimates()
     serials = {serial for timing in timings for serial in timing.runs}
     coverage = None
     if tests is not None:

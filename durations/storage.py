@@ -11,7 +11,15 @@ import msgspec
 
 from . import jsonio
 from .errors import ShardctlError
-from .files import MAX_BYTES, cannot_write, exists, read_utf8, remove_leftovers, write_atomic
+from .files import (
+    MAX_BYTES,
+    as_unicode,
+    cannot_write,
+    exists,
+    read_utf8,
+    remove_leftovers,
+    write_atomic,
+)
 from .plain import read_plain
 from .store import FORMAT, MAX_COUNT, PASSED, VERSION, Store, Timing
 
@@ -55,8 +63,7 @@ def store_path(root: Path) -> Path:
 
 def load_store(path: Path) -> Store:
     """The store at a path. Plain ``{name: seconds}`` JSON is one too; no file is an empty one."""
-    content = load_durations(path)
-    return content if isinstance(content, Store) else store_of(content, source=path.name)
+    return as_store(load_durations(path), path)
 
 
 def load_durations(path: Path) -> Store | dict[str, float]:
@@ -71,12 +78,16 @@ def parse_durations(data: bytes, path: Path) -> Store | dict[str, float]:
     return jsonio.decode_versioned(data, path, Store, name=FORMAT, version=VERSION, remedy=remedy)
 
 
-def store_of(seconds: Mapping[str, float], *, source: str) -> Store:
+def as_store(content: Store | dict[str, float], path: Path) -> Store:
+    """Plain durations become one run, named after their file."""
+    if isinstance(content, Store):
+        return content
     store = Store()
-    if seconds:
+    if content:
+        source = as_unicode(path.name)
         run = store.add_run(source, 0.0, {}, source=source)
         store.profile(store.default_profile).tests = {
-            name: Timing([value], [run.serial], PASSED) for name, value in seconds.items()
+            name: Timing([value], [run.serial], PASSED) for name, value in content.items()
         }
     return store
 

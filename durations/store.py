@@ -120,6 +120,9 @@ class Profile(Struct, omit_defaults=True):
     selections: dict[str, Selection] = {}
     tests: dict[str, Timing] = {}
 
+    def estimates(self) -> dict[str, float]:
+        return {test: timing.estimate() for test, timing in self.tests.items() if timing.seconds}
+
     def selection_for(self, arguments: list[str]) -> str | None:
         """The key of the latest selection that pytest made from these arguments."""
         matching = [key for key, each in self.selections.items() if each.arguments == arguments]
@@ -153,6 +156,10 @@ class Store(Struct):
     def profile(self, name: str) -> Profile:
         """The named profile, created if it is new."""
         return self.profiles.setdefault(name, Profile())
+
+    def tests(self) -> set[str]:
+        """Those of all profiles."""
+        return {test for profile in self.profiles.values() for test in profile.tests}
 
     def folded(self) -> dict[str, int]:
         """How many events of each writer the store already holds."""

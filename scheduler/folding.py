@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..durations.errors import ShardctlError
 from ..durations.ids import file_of
-from ..durations.operators.following import apply_moves, moves_in_run
-from ..durations.operators.names import load_names
-from ..durations.storage import project_root
+from ..durations.operators.following import Renames
 from ..durations.store import FAILED, FLAKY, PASSED, SKIPPED, Profile, Store, Timing
 from ..durations.upkeep import Seen, age, forget_replaced, forget_totals, remember_selection
 from .events import Collected, Event, Result, Shared, Walked
@@ -33,7 +29,7 @@ class _News:
     startups: list[float] = field(default_factory=list)
 
 
-def fold(store: Store, verdict: Verdict) -> int:
+def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
     """Add the samples that the store lacks, and say how many tests' samples those were."""
     started = verdict.run.started
     news, writers = _news(store, verdict.run.logs)
@@ -45,7 +41,8 @@ def fold(store: Store, verdict: Verdict) -> int:
     seen = _seen([collected for attempt in latest for collected in attempt.all(Collected)])
     for name, new in news.items():
         profile = store.profile(name)
-        _follow_renames(store, profile, seen)
+        if renames is not None:
+            renames.follow_run(store, profile.tests, seen)
         if any(isinstance(event, Result) for event in new.events):
             forget_replaced(store, profile, seen)
         _add_costs(profile, new, serial)
@@ -69,13 +66,6 @@ def fold(store: Store, verdict: Verdict) -> int:
             )
             age(store.profile(name), seen, roots)
     return sum(isinstance(event, Result) for new in news.values() for event in new.events)
-
-
-def _follow_renames(store: Store, profile: Profile, seen: dict[str, Seen]) -> None:
-    # Whoever plans reports a damaged name map, and it is not worth a run's samples.
-    with contextlib.suppress(ShardctlError):
-        root = project_root()
-        apply_moves(store, moves_in_run(profile.tests, seen, load_names(root), root))
 
 
 def _news(store: Store, logs: list[Log]) -> tuple[dict[str, _News], dict[str, int]]:

@@ -37,6 +37,15 @@ def test_a_store_gives_the_estimates_of_each_profile(project):
         store.estimates(profile="tpu")
 
 
+def test_a_loaded_store_keeps_its_renames_wherever_it_is_used(project, monkeypatch):
+    project.seed({"test_a.py::test_old_op": 5})
+    project.write("test_a.py", "def test_new_op(): pass")
+    project.shardctl("import", "-", stdin="old: new")
+    store = api.load_store()
+    monkeypatch.chdir(project.aside)
+    assert store.estimates() == {"test_a.py::test_new_op": 5}
+
+
 @pytest.mark.parametrize("tests", [None, [seeds.A, seeds.C, "tests/test_new.py::test_it"]])
 def test_a_plan_is_the_one_that_the_command_makes(project, tests):
     save(seeds.store(), project.store)

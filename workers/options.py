@@ -51,7 +51,9 @@ class Options:
         # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
         profile = self.profile if self.sharding.count > 1 else self.identity.profile
         durations = self._path("durations")
-        return history_or_none(self.store, durations, profile, warn=self.warnings.append)
+        return history_or_none(
+            self.store, durations, profile, root=self._root, warn=self.warnings.append
+        )
 
     @cached_property
     def identity(self) -> Identity:

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 
-from ..durations.errors import ShardctlError
+from ..durations.errors import ShardctlError, Warn
 from ..durations.history import History
-from ..durations.storage import editing, load_durations, project_root
+from ..durations.loading import load_timings
+from ..durations.operators.following import Renames
+from ..durations.storage import editing, project_root
 from ..durations.store import Store
 from ..scheduler.folding import fold
 from ..scheduler.verdict import Verdict
-
-Warn = Callable[[str], None]
-
-
-def read_timings(
-    store: Path, durations: Path | None, *, select: str | None = None, warn: Warn
-) -> Store | dict[str, float]:
-    if durations is None:
-        return load_durations(store)
-    from ..durations.formats import read_durations
-
-    return read_durations(durations, select=select, warn=warn, root=project_root())
 
 
 def history_or_none(
@@ -31,19 +20,32 @@ def history_or_none(
     profile: str | None,
     *,
     select: str | None = None,
+    root: Path | None = None,
     warn: Warn,
 ) -> History:
+    """Inside pytest, give the `root`: a conftest.py may have changed the current folder."""
     try:
-        return History.of(read_timings(store, durations, select=select, warn=warn), profile)
+        content, renames = load_timings(
+            store, durations, select=select, root=root or project_root(), warn=warn
+        )
     except ShardctlError as error:
         warn(f"RUNNING WITHOUT TIMINGS: {error}")
         return History(profile_name=profile or "cpu")
+    return History.of(content, profile, renames.names)
+
+
+def fold_runs(store: Store, verdicts: list[Verdict]) -> int:
+    """Say how many samples were new."""
+    try:
+        renames = Renames.load(project_root())
+    except ShardctlError:  # Whoever plans reports a damaged map; it is not worth a run's samples.
+        renames = None
+    return sum(fold(store, verdict, renames) for verdict in verdicts)
 
 
 def record(store: Path, verdicts: list[Verdict]) -> int:
-    """Fold runs into the store, and say how many samples were new."""
     with editing(store) as content:
-        return sum(fold(content, verdict) for verdict in verdicts)
+        return fold_runs(content, verdicts)
 
 
 def record_or_warn(store: Path, verdict: Verdict, warn: Warn) -> int:

@@ -6,10 +6,10 @@ A reader is imported when a file needs it, since every shard starts by reading i
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from .. import jsonio
+from ..errors import Warn
 from ..files import read_utf8
 from ..plain import read_numbers
 from ..storage import parse_durations
@@ -27,7 +27,7 @@ _XML = re.compile(
 
 
 def read_durations(
-    path: Path, *, select: str | None = None, warn: Callable[[str], None], root: Path = Path()
+    path: Path, *, select: str | None = None, warn: Warn, root: Path = Path()
 ) -> Store | dict[str, float]:
     """One of shardctl's own stores, or ``{name: seconds}`` from any other timing file.
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import ShardctlError
+from ..errors import ShardctlError, Warn
 from ..store import PASSED
 
 PLAIN = "JSON durations"
@@ -19,7 +19,7 @@ class Source:
     path: Path
     data: bytes
     """Its content as UTF-8, from `files.read_utf8`."""
-    warn: Callable[[str], None]
+    warn: Warn
     select: str | None = None
     root: Path = Path()
     """The checkout, whose files tell where a dotted class name comes from."""

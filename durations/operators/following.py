@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..ids import file_of, function_of
@@ -12,7 +13,7 @@ from ..maintenance import rename_in
 from ..matching import match_tests, move
 from ..store import Store
 from ..upkeep import Seen
-from .names import OperatorNames
+from .names import OperatorNames, load_names
 from .respelling import Respeller, words_of
 
 Moves = dict[str, str]
@@ -29,52 +30,66 @@ def pair_renamed(gone: Iterable[str], new: Iterable[str], names: OperatorNames) 
     return {recorded[old]: wanted[key] for key, old in match_tests(recorded, wanted).items()}
 
 
-def moves_in_checkout(store: Store, names: OperatorNames, root: Path) -> Moves:
-    """What the files' names and text show, since a shard plans before it imports any of them."""
-    if not names.renames:
-        return {}
-    respeller = Respeller(names)
-    candidates = defaultdict(list)
-    recorded = {test for profile in store.profiles.values() for test in profile.tests}
-    for test in recorded:
-        if respeller.test(test) != test:
-            candidates[file_of(test)].append(test)
-    moves = {}
-    for old, tests in candidates.items():
-        file = old if os.path.isfile(root / old) else respeller.file(old)
-        try:
-            source = words_of((root / file).read_text(encoding="utf-8", errors="replace"))
-        except (OSError, ValueError):
-            continue
-        for test in tests:
-            if (new := respeller.test(move(test, {old: file}), source)) not in recorded:
-                moves[test] = new
-    return dict(sorted(moves.items()))
+@dataclass(frozen=True)
+class Renames:
+    """A project's operator names, and its checkout, which shows the tests that go by them."""
+
+    names: OperatorNames = field(default_factory=OperatorNames)
+    root: Path = Path()
+
+    @classmethod
+    def load(cls, root: Path) -> Renames:
+        return cls(load_names(root), root)
+
+    def follow_checkout(self, store: Store) -> None:
+        if self.names.renames:
+            _apply_moves(store, self.moves_in_checkout(store.tests()))
+
+    def moves_in_checkout(self, tests: Iterable[str]) -> Moves:
+        """What the files' names and text show, since a shard plans before it imports any."""
+        if not self.names.renames:
+            return {}
+        respeller = Respeller(self.names)
+        candidates = defaultdict(list)
+        recorded = set(tests)
+        for test in recorded:
+            if respeller.test(test) != test:
+                candidates[file_of(test)].append(test)
+        moves = {}
+        for old, held in candidates.items():
+            file = old if os.path.isfile(self.root / old) else respeller.file(old)
+            try:
+                source = words_of((self.root / file).read_text(encoding="utf-8", errors="replace"))
+            except (OSError, ValueError):
+                continue
+            for test in held:
+                if (new := respeller.test(move(test, {old: file}), source)) not in recorded:
+                    moves[test] = new
+        return dict(sorted(moves.items()))
+
+    def follow_run(self, store: Store, recorded: Collection[str], seen: Mapping[str, Seen]) -> None:
+        """By what a run has shown, also of tests whose names are generated."""
+        if not self.names.renames:
+            return
+        new = [test for file in seen.values() for test in file.selected if test not in recorded]
+        if not new:
+            return
+        unseen = set(map(file_of, recorded)) - seen.keys()
+        deleted = {f for f in unseen if f.endswith(".py") and not os.path.exists(self.root / f)}
+        gone = (
+            test
+            for test in recorded
+            if (file := file_of(test)) in deleted or (file in seen and not seen[file].holds(test))
+        )
+        respell = Respeller(self.names).test
+        pairs = pair_renamed(gone, new, self.names).items()
+        _apply_moves(store, {old: test for old, test in pairs if respell(old) == respell(test)})
 
 
-def moves_in_run(
-    recorded: Collection[str], seen: Mapping[str, Seen], names: OperatorNames, root: Path
-) -> Moves:
-    """What a run has shown, also of tests whose names are generated."""
-    new = [test for file in seen.values() for test in file.selected if test not in recorded]
-    if not new or not names.renames:
-        return {}
-    unseen = set(map(file_of, recorded)) - seen.keys()
-    deleted = {file for file in unseen if file.endswith(".py") and not os.path.exists(root / file)}
-    gone = (
-        test
-        for test in recorded
-        if (file := file_of(test)) in deleted or (file in seen and not seen[file].holds(test))
-    )
-    respell = Respeller(names).test
-    pairs = pair_renamed(gone, new, names).items()
-    return {old: test for old, test in pairs if respell(old) == respell(test)}
-
-
-def apply_moves(store: Store, moves: Moves) -> None:
+def _apply_moves(store: Store, moves: Moves) -> None:
     if not moves:
         return
-    staying = {file_of(t) for p in store.profiles.values() for t in p.tests if t not in moves}
+    staying = set(map(file_of, store.tests() - moves.keys()))
     files = {
         file_of(old): file_of(new) for old, new in moves.items() if file_of(old) not in staying
     }

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from ..errors import ShardctlError
+from ..errors import ShardctlError, Warn
 from ..files import cannot_write, read_utf8, write_atomic
 from ..jsonio import decode_versioned
 from ..storage import make_folder
 from .records import Benchmark, KernelProfile, OpRow, Profiled
 
 T = TypeVar("T", Benchmark, Profiled)
-Warn = Callable[[str], None]
 
 KEPT_PROFILES = 6
 

@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from shardctl.dashboard.page import render
 from shardctl.dashboard.report import Report
+from shardctl.durations.operators.following import Renames
 from shardctl.durations.store import Store
 from support.browser import VIEWS
 from support.operator_files import NSYS_CSV, PADDLE
@@ -31,7 +32,7 @@ HOSTILE = [
 @pytest.fixture
 def show(tab, tmp_path):
     def show(store, fragment=""):
-        report = Report("<b>suite</b>", tmp_path, lambda: store, [], pytest.fail)
+        report = Report("<b>suite</b>", tmp_path, lambda: (store, Renames()), [], pytest.fail)
         (tmp_path / "report.html").write_bytes(render(report.sections()))
         return tab.open((tmp_path / "report.html").as_uri() + fragment)
 

@@ -1,11 +1,12 @@
 import pytest
 
 from shardctl.dashboard.payload import history_sections
+from shardctl.durations.operators.names import OperatorNames
 from support.stores import store_with, timing_of
 
 
 def planning(store, shards):
-    return history_sections(store, "cpu", shards)["planning"]
+    return history_sections(store, "cpu", shards, OperatorNames())["planning"]
 
 
 def savings(store, shards):

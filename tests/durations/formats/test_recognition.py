@@ -6,7 +6,7 @@ import pytest
 
 from shardctl.durations.errors import ShardctlError
 from shardctl.durations.formats import Source, read_durations, read_timings
-from shardctl.durations.storage import dump_store, store_of
+from shardctl.durations.storage import as_store, dump_store
 from shardctl.durations.units import MAX_SECONDS
 
 SEEDS = [
@@ -52,7 +52,7 @@ def test_damaged_files_give_sound_timings_or_a_clear_error(tmp_path):
 
 
 def test_a_store_comes_back_as_a_store(tmp_path):
-    store = store_of({"t.py::a": 1.0}, source="x")
+    store = as_store({"t.py::a": 1.0}, tmp_path / "x")
     (tmp_path / "store").write_bytes(dump_store(store))
     assert read_durations(tmp_path / "store", warn=pytest.fail) == store
 

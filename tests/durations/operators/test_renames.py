@@ -113,3 +113,26 @@ def test_gradients_total_under_their_operator_as_its_backward_part(project):
     rows = project.shardctl("slow", "--by", "op", "--format", "json").json["rows"]
     totals = [(row["name"], row["seconds"], row["backward_seconds"]) for row in rows]
     assert totals == [("add", 7, 4), ("sum", 3, None)]
+
+
+def test_the_dashboard_follows_a_rename_in_logs_that_were_never_merged(project):
+    write_suite(project, "elementwise_add", "reduce_sum")
+    project.shardctl("run", "--shard=1/1")
+    project.shardctl("import", "-", "--store", project.aside / "other.json", stdin=PADDLE)
+    (project.root / "test_elementwise_add_op.py").unlink()
+    new = write_suite(project, "add", "sum")
+    page = project.shardctl("dashboard", "--out=-").out
+    assert all(test in page for test in new)
+
+
+def test_pytest_finds_the_map_although_a_conftest_leaves_the_project(project):
+    project.seed({"test_elementwise_add_op.py::test_elementwise_add_op": 1234})
+    project.shardctl("import", "-", stdin=PADDLE)
+    write_suite(project, "add", "sum")
+    project.write("conftest.py", f"import os; os.chdir({str(project.aside)!r})")
+    project.pytest("--shardctl-shard=1/2", project.root, code=None)
+    first = project.ran()
+    project.pytest("--shardctl-shard=2/2", project.root, code=None)
+    (plan,) = project.root.glob(".shardctl/runs/*/plan-*.json")
+    assert len({*first, *project.ran()}) == 5
+    assert any(s["seconds"] == 1234 for s in json.loads(plan.read_text())["shards"])

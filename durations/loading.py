@@ -1,0 +1,27 @@
+"""The timings that a command plans or reports by, under the ids that the tests have today."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .errors import Warn
+from .formats import read_durations
+from .operators.following import Renames
+from .storage import load_durations
+from .store import Store
+
+
+def load_timings(
+    store: Path, durations: Path | None, *, select: str | None, root: Path, warn: Warn
+) -> tuple[Store | dict[str, float], Renames]:
+    """From `durations`, which may be any timing file, or else from the store."""
+    if durations is None:
+        content = load_durations(store)
+    else:
+        content = read_durations(durations, select=select, warn=warn, root=root)
+    renames = Renames.load(root)
+    if isinstance(content, Store):
+        renames.follow_checkout(content)
+    elif moves := renames.moves_in_checkout(content):
+        content = {moves.get(test, test): seconds for test, seconds in content.items()}
+    return content, renames

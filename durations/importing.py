@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from .files import as_unicode
 from .formats import Reading, Source
 from .ids import file_of
-from .matching import match_files, match_tests
-from .store import RunRecord, Store, Timing
+from .matching import NameIndex
+from .store import Profile, RunRecord, Store, Timing
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Imported:
 
 
 class Importer:
-    """Adds the files of one command, in order, to one profile."""
+    """Adds the files of one command, in order, to one profile. It scans the store only once."""
 
     def __init__(self, store: Store, profile: str | None, time: float) -> None:
         self.store = store
@@ -45,6 +45,9 @@ class Importer:
         self._time = time
         self._run: RunRecord | None = None
         self._in_run: set[str] = set()
+        self._known = NameIndex(store.tests())
+        self._digests = set(store.folded())
+        self._divided = _with_class_totals(store.profiles.get(self.profile, Profile()).tests)
 
     def add(self, source: Source, reading: Reading) -> Imported:
         digest = self._digest(source, reading)
@@ -56,14 +59,20 @@ class Importer:
             entries=len(reading.seconds),
             seconds=round(sum(reading.seconds.values()), 6),
             left_out=reading.left_out,
-            known=_count_known(self.store, reading),
+            known=self._count_known(reading),
             in_checkout=_count_present(source.root, reading.seconds),
             profile=self.profile,
-            repeated=digest in self.store.folded(),
+            repeated=digest in self._digests,
         )
         if reading.seconds and not report.repeated:
             report.added = self._add_samples(source, reading, digest)
         return report
+
+    def _count_known(self, reading: Reading) -> int:
+        if reading.unit == "test":
+            return self._known.count(reading.seconds)
+        paths = self._known.paths(reading.seconds)
+        return sum(file_of(name) in paths for name in reading.seconds)
 
     def _digest(self, source: Source, reading: Reading) -> str:
         digest = hashlib.sha256(repr((self.profile, reading.selected)).encode())
@@ -81,9 +90,12 @@ class Importer:
             if name not in tests:
                 tests[name] = Timing()
             tests[name].add(seconds, run.serial, reading.outcome(name))
-        for file in {file_of(name) for name in tests if is_class_total(name)}:
+        self._known.add(reading.seconds)
+        self._digests.add(digest)
+        self._divided |= _with_class_totals(reading.seconds)
+        for file in self._divided.intersection(map(file_of, reading.seconds)):
             tests.pop(file, None)  # It would count a second time beside its parts.
-        return len(reading.seconds.keys() & tests.keys())
+        return sum(name in tests for name in reading.seconds)
 
     def _run_for(self, source: Source, reading: Reading) -> RunRecord:
         """Files without a test in common are one run, or a report a class would flush `runs`."""
@@ -95,28 +107,20 @@ class Importer:
         return self._run
 
 
-def is_class_total(name: str) -> bool:
+def known_files(store: Store) -> frozenset[str]:
+    """The files of pytest's that the store has tests of."""
+    files = {file for file in map(file_of, store.tests()) if file.endswith(".py")}
+    return frozenset(files.union(*(profile.files for profile in store.profiles.values())))
+
+
+def _with_class_totals(names: Iterable[str]) -> set[str]:
+    return {file_of(name) for name in names if _is_class_total(name)}
+
+
+def _is_class_total(name: str) -> bool:
     file, _, rest = name.partition("::")
     own_name = rest and "::" not in rest and "[" not in rest and "." not in rest
     return bool(own_name) and file.endswith(".py") and not rest.startswith("test")
-
-
-def known_files(store: Store) -> set[str]:
-    """The files of pytest's that the store has tests of."""
-    names = (name for profile in store.profiles.values() for name in profile.tests)
-    files = {file_of(name) for name in names}
-    imported = {file for profile in store.profiles.values() for file in profile.files}
-    return {file for file in files if file.endswith(".py")} | imported
-
-
-def _count_known(store: Store, reading: Reading) -> int:
-    known = {name for profile in store.profiles.values() for name in profile.tests}
-    if reading.unit != "test":
-        files = match_files(map(file_of, reading.seconds), map(file_of, known))
-        return sum(file_of(name) in files for name in reading.seconds)
-    # Either side may be the one with bare names.
-    found = set(match_tests(known, reading.seconds))
-    return len(found.union(match_tests(reading.seconds, known).values()))
 
 
 def _count_present(root: Path, names: Collection[str]) -> int:

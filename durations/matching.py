@@ -70,6 +70,46 @@ def match_tests(recorded: Collection[str], tests: Collection[str]) -> dict[str, 
     return matches
 
 
+class NameIndex:
+    """Recorded names, for asking again and again which of a few others are among them."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names: set[str] = set()
+        self._namesakes: dict[str, set[str]] = defaultdict(set)
+        self._short: set[tuple[str, str]] = set()
+        self._bare: set[tuple[str, str]] = set()
+        self.add(names)
+
+    def add(self, names: Iterable[str]) -> None:
+        new = set(names) - self._names
+        self._names |= new
+        for file in set(map(file_of, new)):
+            self._namesakes[_parts(file)[-1]].add(file)
+        for name in new:
+            own, owner = name_and_class(name)
+            self._short.update([(own, owner), (own, "")])
+            if "::" not in name:
+                self._bare.add((own, owner))
+
+    def paths(self, names: Iterable[str]) -> dict[str, str]:
+        """The recorded path of each of their files that has one."""
+        files = set(map(file_of, names))
+        lasts = {_parts(file)[-1] for file in files}
+        return match_files(files, (file for last in lasts for file in self._namesakes[last]))
+
+    def count(self, names: Collection[str]) -> int:
+        """How many are recorded in a way that `match_tests` knows. Either side may be bare."""
+        paths = self.paths(names)
+
+        def has_short_name(name: str) -> bool:
+            own, owner = name_and_class(name)
+            if "::" not in name and (own, owner) in self._short:
+                return True
+            return (own, owner) in self._bare or (own, "") in self._bare
+
+        return sum(move(name, paths) in self._names or has_short_name(name) for name in names)
+
+
 def find_test(name: str, tests: Collection[str]) -> str | None:
     """The one test that a person means by an id, or by a part of one."""
     if name in tests:

@@ -7,7 +7,7 @@ pytest writes ``tests/test_io.py::TestRead::test_all`` as ``tests.test_io.TestRe
 from __future__ import annotations
 
 import os
-from functools import cached_property
+from functools import lru_cache
 
 from .reading import Source
 
@@ -41,13 +41,10 @@ class Namer:
                 return "::".join(found)
         return "::".join(dict.fromkeys(filter(None, (file, classname))))
 
-    @cached_property
-    def _known(self) -> dict[str, str]:
-        return {_dotted(file): file for file in sorted(self._source.known_files())}
-
     def _in_store(self, parts: list[str]) -> list[str] | None:
+        known = _by_dotted(self._source.known_files())
         for end in range(len(parts), 0, -1):
-            if file := self._known.get(".".join(parts[:end])):
+            if file := known.get(".".join(parts[:end])):
                 return [file, *parts[end:]]
         return None
 
@@ -67,6 +64,11 @@ class Namer:
             if python and os.path.isfile(full):  # A doctest, or a plugin's own kind of file.
                 return [path, *parts[end:]]
         return None
+
+
+@lru_cache(maxsize=1)  # All files of an import ask about the same store.
+def _by_dotted(files: frozenset[str]) -> dict[str, str]:
+    return {_dotted(file): file for file in sorted(files)}
 
 
 def _dotted(file: str) -> str:

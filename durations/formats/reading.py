@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +23,7 @@ class Source:
     select: str | None = None
     root: Path = Path()
     """The checkout, whose files tell where a dotted class name comes from."""
-    known_files: Callable[[], Iterable[str]] = tuple
+    known_files: Callable[[], frozenset[str]] = frozenset
     """The test files that the store knows, for the same purpose."""
 
     def error(self, problem: str, *, hint: str) -> ShardctlError:

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from shardctl.durations.formats import Reading, Source
 from shardctl.durations.history import History
 from shardctl.durations.importing import Importer
+from shardctl.durations.storage import as_store
 from shardctl.durations.store import FAILED, MAX_RUNS, SKIPPED, Store
 from shardctl.durations.suite import suite_of_tests
 
@@ -63,3 +65,15 @@ def test_the_report_counts_matches_under_other_names(importer, tmp_path):
     names = ["t.py::test_a", "test_b (__main__.C)", "gone.py::test_c"]
     report = add(importer, dict.fromkeys(names, 2), root=tmp_path)
     assert (report.entries, report.seconds, report.known, report.in_checkout) == (3, 6, 2, 1)
+
+
+def test_many_files_cost_little_more_than_one_in_a_large_store():
+    def seconds_for(files):
+        store = as_store({f"t/test_{n // 20}.py::test_{n}": 1 for n in range(20_000)}, Path("x"))
+        start = time.process_time()
+        importer = Importer(store, None, 1000.0)
+        for n in range(files):
+            assert add(importer, {f"test_{n}.py::test_{20 * n}": 2, f"new_{n}": 1}).known == 1
+        return time.process_time() - start
+
+    assert seconds_for(200) < 20 * seconds_for(1)

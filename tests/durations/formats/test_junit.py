@@ -80,7 +80,7 @@ def test_pytests_own_report_maps_back_to_its_node_ids(project, read, warned, fam
     ],
 )
 def test_ids_are_recovered_without_a_checkout(read, classname, more, known, holder):
-    reading = read(report(case(classname, more=more)), known_files=lambda: known)
+    reading = read(report(case(classname, more=more)), known_files=lambda: frozenset(known))
     assert reading.seconds == {f"{holder}::t": 1}
 
 

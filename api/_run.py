@@ -12,7 +12,7 @@ from ..scheduler.merging import judge_logs
 from ..scheduler.runlog import runs_folder
 from ..scheduler.verdict import Verdict, worst
 from ..workers.ci import find_pipeline
-from ._store import StrPath
+from ._store import StrPath, path_from
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = No
     pipeline = find_pipeline()
     verdicts = judge_logs(
         [Path(path) for path in given],
-        runs_folder(project_root()),
+        runs_folder(project_root(), path_from("SHARDCTL_LOGS")),
         run_id=run_id,
         expected_id=pipeline.run_id if pipeline else None,
     )

@@ -34,10 +34,15 @@ class Store:
         return History.of(self._content, profile, self._names)
 
 
+def path_from(variable: str) -> Path | None:
+    return Path(text) if (text := os.environ.get(variable)) else None
+
+
 def load_store(*, path: StrPath | None = None) -> Store:
     """Read a store, by default the project's. Where there is no file, the store is empty."""
     root = storage.project_root()
-    content = storage.load_store(storage.store_path(root) if path is None else Path(path))
+    file = path_from("SHARDCTL_STORE") if path is None else Path(path)
+    content = storage.load_store(file or storage.store_path(root))
     renames = Renames.load(root)
     renames.follow_checkout(content)
     return Store(

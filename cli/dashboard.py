@@ -76,7 +76,7 @@ def command(
         title=as_unicode((durations or root).name),
         timings=durations or store,
         load=functools.partial(read_source, store, durations, select, profile),
-        logs=list(paths) or ([] if durations else [logs or runs_folder(root)]),
+        logs=list(paths) or ([] if durations else [runs_folder(root, logs)]),
         warn=functools.cache(warn),  # A server reads the logs again and again.
         profile=profile,
         shards=shards,

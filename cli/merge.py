@@ -56,6 +56,7 @@ def command(
       shardctl merge downloaded-artifacts/ --junit report.xml
       shardctl merge --redis redis://queue.internal --run-id nightly-12
     """
+    runs = runs_folder(project_root(), logs)
     if paths:
         fleet.refuse_flags("does not go with PATH: the logs come from one or the other", "redis")
     elif redis is not None:
@@ -63,12 +64,12 @@ def command(
         from .merge_fleet import fetch_logs
 
         run_id = fleet.named_run(run_id)
-        paths = tuple(fetch_logs(redis, run_id, suite, project_root()))
+        paths = tuple(fetch_logs(redis, run_id, suite, runs))
     gc.disable()  # Reading logs makes many objects and no cycles.
     pipeline = find_pipeline()
     verdicts = judge_logs(
         paths,
-        logs or runs_folder(project_root()),
+        runs,
         run_id=run_id,
         expected_id=pipeline.run_id if pipeline else None,
         suite=suite,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..scheduler.runlog import runs_folder
 from ..scheduler.verdict import ExitCode
 from ..workers.fleet.following import Follower
 from ..workers.fleet.station import Machine
@@ -16,17 +15,17 @@ from .live import Display
 _PATIENCE = 60.0
 
 
-def fetch_logs(url: str, run_id: str, suite: str | None, root: Path) -> list[Path]:
+def fetch_logs(url: str, run_id: str, suite: str | None, runs: Path) -> list[Path]:
     """A run that workers are still serving is waited for."""
     link = connect(url, _PATIENCE)
     paths = []
     for *earlier, ledger in find_run(link, run_id, suite, code=ExitCode.INCOMPLETE):
         standing = ledger.standing()
-        transcript = Transcript(ledger, runs_folder(root))
+        transcript = Transcript(ledger, runs)
         if standing.phase != "done":
             with Display() as display:
                 standing = Follower(transcript, display, Machine.lease).follow(wait=0)
-        for attempt in [*read_run(earlier, root).attempts, transcript.attempt(standing)]:
+        for attempt in [*read_run(earlier, runs).attempts, transcript.attempt(standing)]:
             save(attempt)
             paths += [log.path for log in attempt.logs]
     return paths

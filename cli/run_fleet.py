@@ -51,7 +51,7 @@ def run_on_fleet(asked: RunOptions, url: str) -> int:
     *earlier, ledger = submission.attempts()
     transcript = Transcript(ledger, runs_folder(root))
     standing, interrupted = _follow(asked, transcript, machine)
-    run = Run([*read_run(earlier, root).attempts, transcript.attempt(standing)])
+    run = Run([*read_run(earlier, runs_folder(root)).attempts, transcript.attempt(standing)])
     for attempt in run.attempts:
         save(attempt)
     verdict = judge(run)

@@ -24,8 +24,9 @@ encode_event = msgspec.json.Encoder().encode
 decode_event = msgspec.json.Decoder(Event).decode
 
 
-def runs_folder(root: Path) -> Path:
-    return root / FOLDER / "runs"
+def runs_folder(root: Path, logs: Path | None = None) -> Path:
+    """`logs` is what ``--logs`` or ``SHARDCTL_LOGS`` names."""
+    return logs or root / FOLDER / "runs"
 
 
 def run_folder(runs: Path, run_id: str) -> Path:

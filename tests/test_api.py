@@ -87,6 +87,15 @@ def test_a_saved_plan_is_run_and_the_run_read_back(project):
     assert project.store.read_bytes() == before
 
 
+def test_the_variables_that_move_the_store_and_the_logs_count(project, monkeypatch):
+    (project.aside / "run.jsonl").write_bytes(seeds.log_bytes(seeds.log()))
+    store = save(store_with({"a.py::t": [7]}), project.aside / "store.json")
+    monkeypatch.setenv("SHARDCTL_LOGS", str(project.aside))
+    monkeypatch.setenv("SHARDCTL_STORE", str(store))
+    assert api.read_run().verdict == "passed"
+    assert api.load_store().estimates() == {"a.py::t": 7}
+
+
 def test_flaky_and_quarantined_tests_are_marked(project):
     (path := project.root / "run.jsonl").write_bytes(seeds.log_bytes(seeds.log()))
     (suite,) = api.read_run(paths=[path]).suites

@@ -43,7 +43,7 @@ class Identity:
 
     @property
     def runs(self) -> Path:
-        return self.logs or runs_folder(self.root)
+        return runs_folder(self.root, self.logs)
 
 
 def new_writer_id() -> str:

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from ...durations.errors import ShardctlError, quote
 from ...durations.history import History
 from ...scheduler.batches import Batch, Source, surveys
-from ...scheduler.runlog import runs_folder
 from ...scheduler.runs import LOCAL_PREFIX, Run
 from ...scheduler.share import Sharding, Share
 from ...scheduler.verdict import ExitCode, Verdict, judge
@@ -82,7 +81,7 @@ class Submission:
         changed = difference(spec, self.hello.walk, self._edits)
         if not request.resume or self.hello.walk.selection != spec.walk.selection:
             self._check(spec)
-        verdict = judge(read_run(chain, request.identity.root))
+        verdict = judge(read_run(chain, request.identity.runs))
         if verdict.code == ExitCode.PASSED and not changed:
             return False
         if changed:
@@ -146,10 +145,9 @@ class Submission:
         return True
 
 
-def read_run(chain: list[Ledger], root: Path) -> Run:
+def read_run(chain: list[Ledger], runs: Path) -> Run:
     """The attempts that Redis still has, as they stand."""
     pairs = ((ledger, ledger.standing()) for ledger in chain)
-    runs = runs_folder(root)
     return Run([Transcript(each, runs).attempt(s) for each, s in pairs if s.phase != "gone"])
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..durations.errors import ShardctlError
+from ..durations.files import exists
 from ..durations.storage import FOLDER
 from ..scheduler.events import Began, Collected, Problem, Result, Started
 from ..scheduler.plan import Plan, load_plan
@@ -37,7 +38,7 @@ def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
     wanted = sharding.index, sharding.count, identity.suite, lane, environment()
     logs = {
         path: started
-        for path, started in (find_logs([folder]) if folder.is_dir() else {}).items()
+        for path, started in (find_logs([folder]) if exists(folder) else {}).items()
         if (started.shard, started.shards, started.suite, started.lane, started.environment)
         == wanted
         and started.plan

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import click
 
-from ..dashboard.lastruns import log_files
 from ..dashboard.page import render
 from ..dashboard.report import Report
 from ..durations.errors import ShardctlError
@@ -91,7 +90,7 @@ def command(
 
 
 def _write(report: Report, out: Path, *, own_logs: bool) -> Path:
-    if out.resolve() in (file.resolve() for file in (report.timings, *log_files(report.logs))):
+    if out.resolve() in (file.resolve() for file in (report.timings, *report.log_files())):
         raise ShardctlError(f"{out}: is a file to report on", hint="give --out another path")
     gc.disable()  # A large store is many objects and no cycles.
     sections = report.sections()

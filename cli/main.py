@@ -66,8 +66,6 @@ def main() -> None:
         _fail(error.format_message(), context and f"see `{context.command_path} --help`")
     except ShardctlError as error:
         _fail(error.message, error.hint, error.exit_code)
-    except PermissionError as error:
-        _fail(f"{error.filename}: {error.strerror}", "check the permissions of it and its folders")
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
 

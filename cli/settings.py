@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from ..durations.errors import ShardctlError, quote
-from ..durations.files import read_text
+from ..durations.files import exists, read_text
 from ..durations.storage import project_root
 
 _MOST_KEY_PARTS = 1000
@@ -81,7 +81,7 @@ def _as_typed(value: object, option: click.Option, source: Path) -> str | list[s
 
 
 def _read_table(path: Path) -> dict[str, Any]:
-    text = read_text(path) if path.is_file() else ""
+    text = read_text(path) if exists(path) else ""
     if "shardctl" not in text:
         return {}
     # tomllib needs memory by the square of a dotted key's length.

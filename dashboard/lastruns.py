@@ -1,42 +1,20 @@
-"""The latest runs in a folder of logs, and where their wall time went."""
+"""The latest runs in a folder of logs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..durations.errors import ShardctlError, Warn
-from ..durations.files import exists
 from ..scheduler.events import Started
 from ..scheduler.runlog import read_log, read_started
 from ..scheduler.runs import assemble
 from ..scheduler.verdict import Verdict, judge
-from .timeline import Track
 
 _MOST_RUNS = 8
 _MOST_BYTES = 4_000_000
 """Earlier runs are read while their logs fit in this; the latest always is."""
-_IDLE_GAP = 0.5
-
-
-@dataclass
-class Breakdown:
-    wall: float
-    bound: float
-    """The tests alone, spread evenly over the workers; or the longest of them."""
-    parts: dict[str, float]
-    """The average worker's seconds. They add up to `wall`."""
-
-
-def log_files(paths: Iterable[Path]) -> list[Path]:
-    files: list[Path] = []
-    for path in paths:
-        if exists(path):
-            is_dir = path.is_dir()
-            files += [*path.rglob("*.jsonl"), *path.rglob("*.jsonl.gz")] if is_dir else [path]
-    return sorted(file for file in files if file.is_file())
 
 
 def latest_runs(files: list[Path], warn: Warn) -> list[Verdict]:
@@ -64,31 +42,3 @@ def _first_lines(files: list[Path], warn: Warn) -> Iterator[tuple[Path, Started]
                 yield file, started
         except ShardctlError as error:
             warn(f"left out {error.message}")
-
-
-def break_down(tracks: list[Track]) -> Breakdown:
-    attempts = {id(track.attempt): track.attempt for track in tracks}
-    ends = [span.start + span.seconds for track in tracks for span in track.spans]
-    wall = max([0.0, *ends, *(attempt.seconds for attempt in attempts.values())])
-    parts = dict.fromkeys(("test", "startup", "import", "fixture", "retry", "other", "idle"), 0.0)
-    longest = 0.0
-    for track in tracks:
-        for span in track.spans:
-            own = span.result.seconds if span.result else span.seconds
-            kind = "test" if span.kind == "running" else span.kind
-            parts[kind] += own
-            longest = max(longest, own if kind == "test" else 0.0)
-        parts["idle"] += _idle(track, wall)
-    parts = {name: seconds / len(tracks) for name, seconds in parts.items()}
-    parts["other"] = max(wall - sum(parts.values()), 0.0)
-    return Breakdown(wall, max(parts["test"], longest), parts)
-
-
-def _idle(track: Track, wall: float) -> float:
-    """The wait at the end, and long gaps. Short ones are pytest's own work between tests."""
-    idle = end = 0.0
-    for span in track.spans:
-        if span.start - end > _IDLE_GAP:
-            idle += span.start - end
-        end = max(end, span.start + span.seconds)
-    return idle + wall - end

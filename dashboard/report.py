@@ -15,9 +15,10 @@ from ..durations.store import Store
 from ..scheduler.digest import digest
 from ..scheduler.events import MAX_SHARDS
 from ..scheduler.folding import fold
+from ..scheduler.runs import log_files
 from ..scheduler.verdict import Verdict
 from .kernels import kernel_section
-from .lastruns import latest_runs, log_files
+from .lastruns import latest_runs
 from .payload import Section, history_sections
 from .run_payload import run_section
 
@@ -41,9 +42,12 @@ class Report:
     _history: tuple[str, Section] = field(default=("", {}), init=False)
     _verdicts: tuple[str, list[Verdict]] = field(default=("", []), init=False)
 
+    def log_files(self) -> list[Path]:
+        return [file for path in self.logs for file in log_files(path)]
+
     def sections(self, *, history_seen: str = "", runs_seen: str = "") -> Section:
         """The page's data, less the parts that the reader has seen, by their stamps."""
-        files = log_files(self.logs)
+        files = self.log_files()
         states = _states(files)
         runs_stamp = digest(states)
         if self._verdicts[0] != runs_stamp:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..scheduler.verdict import Verdict
-from .lastruns import break_down
+from .breakdown import break_down
 from .timeline import Span, Track, tracks_of
 
 _MOST_OUTPUTS = 200

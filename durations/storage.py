@@ -42,17 +42,22 @@ _PYTEST_FILES = {
 
 def project_root(here: Path | None = None) -> Path:
     """The folder that holds ``.shardctl``: pytest's rootdir, found without starting pytest."""
-    here = here or Path.cwd()
-    if (here / FOLDER).is_dir():
+    try:
+        here = here or Path.cwd()
+    except OSError as error:
+        raise ShardctlError(
+            f"the current folder cannot be found: {error.strerror}", hint="change to the project"
+        ) from error
+    if os.path.isdir(here / FOLDER):
         return here
     folders = (here, *here.parents)
     for folder in folders:
         for name, section in _PYTEST_FILES.items():
-            if (folder / name).is_file() and section.encode() in read_utf8(folder / name):
+            if os.path.isfile(folder / name) and section.encode() in read_utf8(folder / name):
                 return folder
     for name in ("pyproject.toml", "setup.py"):
         for folder in folders:
-            if (folder / name).is_file():
+            if os.path.isfile(folder / name):
                 return folder
     return here
 
@@ -123,9 +128,10 @@ def _locked(path: Path) -> Iterator[None]:
             f"{path}: another process has held its lock for {LOCK_SECONDS} s",
             hint="end that process and try again",
         ) from error
-    except OSError as error:
+    except (OSError, ShardctlError) as error:
+        cause = cannot_write(path, error) if isinstance(error, OSError) else error
         hint = "check the permissions and the free disk space, or give --store a writable path"
-        raise ShardctlError(cannot_write(path, error).message, hint=hint) from error
+        raise ShardctlError(cause.message, hint=hint) from error
     try:
         remove_leftovers(target)
         yield
@@ -135,10 +141,13 @@ def _locked(path: Path) -> Iterator[None]:
 
 def make_folder(folder: Path) -> None:
     """Create a folder, and have git see nothing but the store in the ``.shardctl`` above it."""
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise cannot_write(folder, error) from error
     for parent in (folder, *folder.parents):
         if parent.name == FOLDER:
-            if not (parent / ".gitignore").exists():
+            if not exists(parent / ".gitignore"):
                 write_atomic(parent / ".gitignore", f"*\n!{STORE_NAME}\n".encode())
             return
 

@@ -43,8 +43,8 @@ class LogWriter:
         name = f"shard-{started.shard}{worker}-{started.writer}.jsonl"
         self.path = run_folder(runs, started.run) / name
         self.log = Log(self.path, started)
+        make_folder(self.path.parent)
         try:
-            make_folder(self.path.parent)
             self._stream = self.path.open("xb", buffering=0)
         except OSError as error:
             raise cannot_write(self.path, error) from error

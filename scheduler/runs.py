@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..durations.errors import ShardctlError
-from ..durations.files import exists
+from ..durations.files import cannot_read, exists
 from .events import Began, Finished, Result, Started, Voided
 from .runlog import E, Log, read_log, read_started
 
@@ -106,16 +106,22 @@ def valid_results(log: Log) -> list[Result]:
     return results[::-1]
 
 
+def log_files(path: Path) -> list[Path]:
+    """The file, or those in the folder that are named like run logs. It need not exist."""
+    try:
+        files = [*path.rglob("*.jsonl"), *path.rglob("*.jsonl.gz")] if path.is_dir() else [path]
+        return sorted(file for file in files if file.is_file())
+    except OSError as error:
+        raise cannot_read(path, error) from error
+
+
 def find_logs(paths: Iterable[Path]) -> dict[Path, Started]:
     """The run logs in files and folders, by their first lines."""
-    found = {}
+    found: dict[Path, Started] = {}
     for path in paths:
         if not exists(path):
             raise ShardctlError(f"{path}: no such file or folder", hint="give the run's logs")
-        files = [*path.rglob("*.jsonl"), *path.rglob("*.jsonl.gz")] if path.is_dir() else [path]
-        for file in sorted(files):
-            if file.is_file() and (started := read_started(file)):
-                found[file] = started
+        found |= {file: started for file in log_files(path) if (started := read_started(file))}
     return found
 
 

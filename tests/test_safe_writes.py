@@ -153,7 +153,16 @@ def test_a_run_starts_only_where_it_can_keep_its_log(project, read_only):
     assert project.ran() == ["test_a.py::test_a"]
 
 
-@pytest.mark.parametrize("command", ["plan --shards=2", "merge", "import times.json"])
+@pytest.mark.parametrize(
+    "command",
+    ["plan --shards=2", "merge", "import times.json", "slow", "ops", "dashboard", "run --resume"],
+)
 def test_a_folder_that_cannot_be_read_is_not_taken_for_empty(project, read_only, command):
     project.store.parent.chmod(0)
     assert "Permission denied" in read_only(*command.split(), code=2).err
+
+
+def test_a_current_folder_that_was_deleted_is_an_error(project):
+    (gone := project.root / "gone").mkdir()
+    done = project.shardctl("slow", code=2, cwd=gone, preexec_fn=gone.rmdir)
+    assert "the current folder cannot be found" in done.err

@@ -8,7 +8,7 @@ from typing import Final
 
 import msgspec
 
-from ..files import cannot_write, read_utf8, write_atomic
+from ..files import exists, read_utf8, write_atomic
 from ..jsonio import decode_versioned
 from ..storage import FOLDER, make_folder
 
@@ -67,7 +67,7 @@ def names_path(root: Path) -> Path:
 
 def load_names(root: Path) -> OperatorNames:
     path = names_path(root)
-    if not path.exists():
+    if not exists(path):
         return OperatorNames()
     remedy = "delete it, and import the name map again"
     data = read_utf8(path)
@@ -78,10 +78,7 @@ def save_names(root: Path, names: OperatorNames) -> None:
     """Lets git see the file: it belongs with the commit that renames the tests."""
     path = names_path(root)
     ignore, exception = path.with_name(".gitignore"), f"!{FILE_NAME}".encode()
-    try:
-        make_folder(path.parent)
-    except OSError as error:
-        raise cannot_write(path, error) from error
+    make_folder(path.parent)
     if exception not in (lines := read_utf8(ignore).splitlines()):
         write_atomic(ignore, b"\n".join([*lines, exception, b""]))
     data = msgspec.json.encode(names, order="deterministic")

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from ..errors import ShardctlError, Warn
-from ..files import cannot_write, read_utf8, write_atomic
+from ..files import exists, read_utf8, write_atomic
 from ..jsonio import decode_versioned
 from ..storage import make_folder
 from .records import Benchmark, KernelProfile, OpRow, Profiled
@@ -26,7 +26,7 @@ def save_benchmark(store: Path, benchmark: Benchmark) -> None:
     """A run adds to what it has measured on the profile; an import stands alone."""
     content = benchmark.rows if benchmark.profile is None else benchmark.profile
     path = _file(store.parent / "operators", benchmark.name, content)
-    if benchmark.profile is not None and path.exists():
+    if benchmark.profile is not None and exists(path):
         rows = newest_rows([_load(path, Benchmark), benchmark])
         benchmark = msgspec.structs.replace(benchmark, rows=rows)
     _save(path, benchmark)
@@ -34,7 +34,7 @@ def save_benchmark(store: Path, benchmark: Benchmark) -> None:
 
 def load_benchmarks(store: Path, warn: Warn) -> list[Benchmark]:
     """Oldest first."""
-    found = _load_all((store.parent / "operators").glob("*.json"), Benchmark, warn)
+    found = _load_all(_files(store.parent / "operators"), Benchmark, warn)
     return sorted(found, key=lambda benchmark: (benchmark.time, benchmark.name))
 
 
@@ -49,7 +49,7 @@ def newest_rows(benchmarks: Iterable[Benchmark]) -> list[OpRow]:
 
 def add_profile(store: Path, test: str, profile: KernelProfile) -> Profiled:
     path = _file(store.parent / "profiles", test)
-    earlier = _load(path, Profiled).profiles if path.exists() else []
+    earlier = _load(path, Profiled).profiles if exists(path) else []
     if earlier and (earlier[-1].kind, earlier[-1].kernels) == (profile.kind, profile.kernels):
         earlier.pop()  # The same file again is no new profile.
     profiled = Profiled(test, [*earlier, profile][-KEPT_PROFILES:])
@@ -58,11 +58,15 @@ def add_profile(store: Path, test: str, profile: KernelProfile) -> Profiled:
 
 
 def profile_files(store: Path) -> list[Path]:
-    return sorted((store.parent / "profiles").glob("*.json"))
+    return _files(store.parent / "profiles")
 
 
 def load_profiles(files: Iterable[Path], warn: Warn) -> list[Profiled]:
     return _load_all(files, Profiled, warn)
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.json")) if exists(folder) else []
 
 
 def _file(folder: Path, *key: object) -> Path:
@@ -70,10 +74,7 @@ def _file(folder: Path, *key: object) -> Path:
 
 
 def _save(path: Path, content: Benchmark | Profiled) -> None:
-    try:
-        make_folder(path.parent)
-    except OSError as error:
-        raise cannot_write(path, error) from error
+    make_folder(path.parent)
     write_atomic(path, msgspec.json.encode(content) + b"\n")
 
 

@@ -3,7 +3,8 @@ from itertools import combinations
 
 import pytest
 
-from shardctl.dashboard.lastruns import break_down, latest_runs
+from shardctl.dashboard.breakdown import break_down
+from shardctl.dashboard.lastruns import latest_runs
 from shardctl.dashboard.timeline import tracks_of
 
 

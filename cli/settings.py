@@ -43,6 +43,8 @@ def apply_settings(context: click.Context) -> None:
         elif key in own or key in shared:
             defaults[option.name] = _as_typed(own.get(key, shared.get(key)), option, path)
             origins[option.name] = f"{path}: [tool.shardctl] {key}"
+    if name == "store" and defaults.get("collect") in ("own", "all"):
+        del defaults["collect"]  # It is meant for `run`, whose option has only the name in common.
     context.default_map = {name: defaults}
     context.with_resource(_blaming(origins))
 

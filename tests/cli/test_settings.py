@@ -25,3 +25,10 @@ def test_a_bad_variable_is_named_unless_a_flag_overrules_it(project):
     assert "error: SHARDCTL_SHARDS: " in project.shardctl("plan", code=2, **options).err
     assert "'--shards': 0" in project.shardctl("plan", "--shards=0", code=2, **options).err
     project.shardctl("plan", "--shards=2", "--tests=-", **options)
+
+
+def test_runs_way_of_collecting_is_not_taken_for_the_flag_of_store(project):
+    project.write("pyproject.toml", '[tool.shardctl]\ncollect = "all"')
+    project.write("test_a.py", "def test_a(): pass")
+    project.seed({"test_a.py::test_a": 1})
+    assert "1 of 1 (100%)" in project.shardctl("store").out

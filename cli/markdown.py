@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,8 +11,9 @@ import click
 
 from ..durations.units import show_count, show_seconds
 from ..scheduler.verdict import ExitCode, ShardReport, Verdict, worst
+from .fences import code_block, code_span
 from .terminal import printable
-from .verdict_text import WORDS, summary_text, title_of
+from .verdict_text import summary_text, title_of
 
 if TYPE_CHECKING:
     from ..dashboard.regressions import Regression
@@ -50,7 +50,7 @@ def markdown(
 
 def _headline(verdicts: list[Verdict]) -> str:
     code = worst(verdicts)
-    return f"## {_MARKS[code]} shardctl: {WORDS[code]}"
+    return f"## {_MARKS[code]} shardctl: {code.name}"
 
 
 def _blocks(verdicts: list[Verdict], slowed: Sequence[Regression], room: _Room) -> Iterator[str]:
@@ -58,7 +58,7 @@ def _blocks(verdicts: list[Verdict], slowed: Sequence[Regression], room: _Room) 
     for verdict in sorted(verdicts, key=lambda each: each.code == ExitCode.PASSED):
         if len(verdicts) > 1:
             yield f"### {_MARKS[verdict.code]} {_code(title_of(verdict))}"
-        yield f"**{WORDS[verdict.code]}**: {summary_text(verdict)} ({_code(title_of(verdict))})"
+        yield f"**{verdict.code.name}**: {summary_text(verdict)} ({_code(title_of(verdict))})"
         yield from _findings(verdict, room)
         yield from _balance(verdict, room)
     changes = [
@@ -136,19 +136,11 @@ def _one_line(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    text = _one_line(text)
-    ticks = _ticks(text, 1)
-    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+    return code_span(_one_line(text))
 
 
 def _code_block(text: str, room: int) -> str:
     text = click.unstyle(text).strip("\n")
     if len(text) > room:
         text = f"{text[: room // 2]}\n[...]\n{text[-room // 2 :]}"
-    ticks = _ticks(text, 3)
-    return f"{ticks}text\n{printable(text)}\n{ticks}"
-
-
-def _ticks(text: str, least: int) -> str:
-    """More backticks than any run in the text, so that the text cannot close them."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+    return code_block(printable(text))

@@ -17,7 +17,7 @@ from ..workers.timings import fold_runs
 from . import github
 from .markdown import markdown
 from .terminal import print_json
-from .verdict_text import WORDS, show_verdict
+from .verdict_text import show_verdict
 
 if TYPE_CHECKING:
     from ..dashboard.regressions import Regression
@@ -86,7 +86,7 @@ def slowed_down(path: Path, verdicts: list[Verdict]) -> list[Regression]:
 def verdicts_json(verdicts: list[Verdict]) -> dict[str, object]:
     code = worst(verdicts)
     return {
-        "verdict": WORDS[code].lower(),
+        "verdict": code.name.lower(),
         "exit_code": int(code),
         "run_id": verdicts[0].run.started.run,
         "suites": [_suite_json(verdict) for verdict in verdicts],
@@ -100,7 +100,7 @@ def _suite_json(verdict: Verdict) -> dict[str, object]:
     return {
         "suite": started.suite,
         "lane": started.lane,
-        "verdict": WORDS[verdict.code].lower(),
+        "verdict": verdict.code.name.lower(),
         "plan": started.plan,
         "counts": dict(verdict.counts()),
         "failures": [dict(zip(("test", "outcome", "message"), f, strict=True)) for f in failures],

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,12 +10,12 @@ from typing import Any
 
 import click
 
-from ..durations.exporting import _as_text
+from ..durations.exporting import csv_text
+from .fences import code_span
 from .terminal import print_json, printable
 
 FORMATS = ("table", "json", "markdown", "csv")
 
-_BACKTICKS = re.compile("`+")
 _PLAIN = re.compile(r"[A-Za-z\d ,.;:%()+-]*")
 
 
@@ -116,19 +114,9 @@ def _prose(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    """A code span, in which no link, mention or HTML comes alive."""
-    fence = "`" * (max(map(len, _BACKTICKS.findall(text)), default=0) + 1)
-    pad = " " if "`" in text else ""
     # Parsers differ on whether a backslash before an escaped pipe undoes it.
-    escaped = re.sub(r"(\\*)\|", r"\1\1\\|", text)
-    return text and f"{fence}{pad}{escaped}{pad}{fence}"
+    return text and code_span(re.sub(r"(\\*)\|", r"\1\1\\|", text))
 
 
 def _csv(table: Table) -> str:
-    stream = io.StringIO()
-    stream.write(",".join(column.key for column in table.columns) + "\n")
-    csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
-        [_as_text(value) if isinstance(value, str) else value for value in record.values()]
-        for record in table.records()
-    )
-    return stream.getvalue()
+    return csv_text((column.key for column in table.columns), map(dict.values, table.records()))

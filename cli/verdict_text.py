@@ -13,8 +13,6 @@ from ..scheduler.events import Result
 from ..scheduler.verdict import ExitCode, Verdict
 from .terminal import printable
 
-WORDS = {ExitCode.PASSED: "PASSED", ExitCode.FAILED: "FAILED", ExitCode.INCOMPLETE: "INCOMPLETE"}
-
 _COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.INCOMPLETE: "yellow"}
 _ORDER = "failed crashed timeout error passed skipped xfailed xpassed quarantined".split()  # noqa: SIM905
 _MOST_LISTED = 50
@@ -67,7 +65,7 @@ def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) 
         show_rule("=", "short summary")
         click.echo(printable("\n".join(lines)))
     seconds = show_seconds(max((shard.seconds for shard in verdict.shards), default=0.0))
-    text = f"{WORDS[verdict.code]}: {summary_text(verdict)} in {seconds} ({title_of(verdict)})"
+    text = f"{verdict.code.name}: {summary_text(verdict)} in {seconds} ({title_of(verdict)})"
     click.secho(printable(text), fg=_COLOURS[verdict.code], bold=True)
 
 

@@ -6,7 +6,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from .errors import Warn
 from .ids import name_and_class
@@ -47,16 +47,21 @@ def _pytest_split(seconds: dict[str, float], warn: Warn) -> str:
 
 
 def _csv(seconds: dict[str, float], warn: Warn) -> str:
+    return csv_text(("test", "seconds"), seconds.items())
+
+
+def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    """CSV in which a spreadsheet takes no cell for a formula."""
     stream = io.StringIO()
-    # Names are always quoted: a spreadsheet that splits at ";" would start a cell inside one.
+    stream.write(",".join(header) + "\n")
+    # Text is always quoted: a spreadsheet that splits at ";" would start a cell inside it.
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    stream.write("test,seconds\n")
-    writer.writerows((_as_text(name), value) for name, value in seconds.items())
+    writer.writerows(map(_no_formula, row) for row in rows)
     return stream.getvalue()
 
 
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+def _no_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _pytorch_slow(seconds: dict[str, float], warn: Warn) -> str:

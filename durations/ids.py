@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-_DEVICES = "cpu|cuda|mps|xpu|xla|hpu|meta"
+DEVICES = "cpu|cuda|mps|xpu|xla|hpu|meta"
 _DTYPES = r"(?:b?float|u?int|complex|qu?int)\d+(?:_e\dm\d\w*?)?|bool"
-_VARIANT = re.compile(rf"(?:_(?:{_DEVICES}|{_DTYPES}))+$")
-_DEVICE_CLASS = re.compile(rf"(?:{_DEVICES.upper()})$")
+_VARIANT = re.compile(rf"(?:_(?:{DEVICES}|{_DTYPES}))+$")
+_DEVICE_CLASS = re.compile(rf"(?:{DEVICES.upper()})$")
 _UNITTEST_NAME = re.compile(r"(\S.*?) \(([\w.]+)\)")
 _MOST_SCOPES = 32
 """Each scope is a copy of the id's start, so a damaged id could otherwise fill the memory."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .ids import file_of, name_and_class
+from .ids import DEVICES, file_of, name_and_class
 
 OTHER = "other"
 
@@ -39,7 +39,7 @@ _PLAIN_FAMILIES = {
 }
 
 _DTYPE = r"(?:b?float|u?int|complex|qu?int)\d+(?:_e\dm\d[a-z]*)?|bool"
-_NAME = re.compile(rf"test_(.+)_(cpu|cuda|mps|xpu|xla|hpu|meta)(?:_({_DTYPE})(?:_(?:{_DTYPE}))*)?")
+_NAME = re.compile(rf"test_(.+)_({DEVICES})(?:_({_DTYPE})(?:_(?:{_DTYPE}))*)?")
 _NAMESPACE = re.compile(r"(?:^|_)((?:_refs|nn_functional|linalg|fft|special)_.+)")
 _PADDLE = re.compile(r"test_(\w+)_op")
 _LOOSE = re.compile(r"test_(\w+?)(?:_op_\w+)?")

@@ -136,3 +136,11 @@ def test_pytest_finds_the_map_although_a_conftest_leaves_the_project(project):
     (plan,) = project.root.glob(".shardctl/runs/*/plan-*.json")
     assert len({*first, *project.ran()}) == 5
     assert any(s["seconds"] == 1234 for s in json.loads(plan.read_text())["shards"])
+
+
+def test_another_tools_timing_file_follows_a_rename_too(project):
+    old = write_suite(project, "elementwise_add", "reduce_sum")
+    project.write("t.json", json.dumps({old[1]: 3}))
+    project.shardctl("import", "-", stdin=PADDLE)
+    new = write_suite(project, "add", "sum")
+    assert project.shardctl("export", "--durations=t.json").json == {new[1]: 3}

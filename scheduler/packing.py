@@ -12,6 +12,9 @@ MOST_PARTS = 20_000
 this. A file's tests tend to drift together, and spread over the shards that drift costs less."""
 
 _CAPACITY_TRIES = 5
+_DEAR = WORTH_A_COST // 4
+"""A piece seeks a shard that already pays a cost only if it is under this many times that cost.
+Well below `WORTH_A_COST`, or the parts of a file that was cut would all find together again."""
 
 
 class Bin:
@@ -94,7 +97,7 @@ def _greedy(layout: Layout, pieces: list[Piece], count: int, capacity: int) -> l
             heapq.heapreplace(heap, (bins[heap[0][1]].load, heap[0][1]))
         chosen = heap[0][1]
         if piece.keys:
-            dear = [key for key in piece.keys if layout.costs[key] * WORTH_A_COST > piece.own]
+            dear = [key for key in piece.keys if layout.costs[key] * _DEAR > piece.own]
             rivals = {i for key in dear if chosen not in payers[key] for i in payers[key]}
             if rivals:
                 chosen = min((*_rank(bins[i], piece, capacity), i) for i in {chosen, *rivals})[-1]

@@ -14,7 +14,7 @@ from .bounds import lower_bound, total_work
 from .digest import digest
 from .events import MAX_SHARDS, Lane
 from .packing import Bin, longest, pack
-from .pieces import MICROSECONDS, Layout
+from .pieces import MICROSECONDS, WORTH_A_COST, Layout
 from .plan import Guesses, Keep, Plan, Rules, Shard
 
 SLOW_SECONDS = 60.0
@@ -103,7 +103,10 @@ class _Planner:
     def pack(self, count: int, bound: int | None = None) -> list[Bin]:
         bound = bound or lower_bound(self.layout, count).load
         bins = pack(self.layout, count, bound)
-        good_enough = math.ceil(bound * (_CLOSE_WITH_COSTS if self.layout.costs else _CLOSE))
+        # Cheap imports are repeated on purpose, and the search would only undo that.
+        even = min(sum(shard.load for shard in bins) // count, bound + bound // WORTH_A_COST)
+        aim = max(bound, even) * _CLOSE_WITH_COSTS if self.layout.costs else bound * _CLOSE
+        good_enough = math.ceil(aim)
         gap = longest(bins) - good_enough
         if gap > (_WORTH_A_SEARCH if self.layout.costs else 0):
             from .search import improve  # Importing numpy takes longer than most plans do.

@@ -160,3 +160,11 @@ def test_a_plan_reads_back_unless_it_was_tampered_with(tmp_path):
     path.write_text(path.read_text().replace('"a.py": 2', '"a.py": 3'))
     with pytest.raises(ShardctlError, match="changed"):
         load_plan(path)
+
+
+def test_the_parts_of_a_cut_file_do_not_find_together_again():
+    """Tests of one file tend to drift together, so a plan that gathers them is brittle."""
+    seconds = {f"f{file}::t{n}": 1.0 for file in range(4) for n in range(16)}
+    costs = {f"f{file}": 0.2 for file in range(4)}
+    plan = make_plan(Suite(seconds, costs=costs, uses={file: (file,) for file in costs}), 4)
+    assert [len(set(map(file_of, shard.tests))) for shard in plan.shards] == [4] * 4

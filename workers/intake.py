@@ -61,6 +61,8 @@ class Intake:
 
     def add(self, slot: Slot, views: Sequence[View], order: Sequence[str]) -> None:
         """Queue the tests of the files that nobody had imported before."""
+        assert slot.process is not None
+        self.backlog.maker.costs.update(slot.process.libraries)  # The store may not know them.
         homes: dict[str, str] = {}
         for collected in (view.collected for view in self.backlog.first_views(views)):
             numbers = dict.fromkeys(collected.tests, 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..durations.ids import function_of
 from ..scheduler.admission import Device
 from ..scheduler.dispatch import Task
-from ..scheduler.events import Collected, Event, Result
+from ..scheduler.events import Collected, Event, Result, Shared
 from ..scheduler.health import FATAL
 from ..scheduler.progress import WorkerState
 from ..scheduler.runlog import LogWriter
@@ -31,6 +31,8 @@ class Process:
     asked: list[str] | None = None
     """The files that it is importing."""
     collections: list[Collected] = field(default_factory=list)
+    libraries: dict[str, float] = field(default_factory=dict)
+    """What the heavy ones took to import."""
     kind: object = None
     """The `Task.process` of what it has run."""
     tests_run: int = 0
@@ -63,6 +65,9 @@ class Slot:
         process = self.process
         assert process is not None
         process.unlogged += events
+        for event in events:
+            if isinstance(event, Shared) and event.key.startswith("library:"):
+                process.libraries[event.key] = event.seconds
         if not (journal.is_open and process.unlogged):
             return
         process.log = process.log or journal.open_worker(

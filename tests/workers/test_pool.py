@@ -70,6 +70,17 @@ def test_an_idle_worker_takes_over_what_is_stuck_behind_a_slow_test(project):
     assert pids["test_rest"] != pids["test_waits_for_the_rest"]
 
 
+def test_even_a_first_run_imports_no_heavy_library_again_for_a_few_short_tests(project):
+    for n in range(12):
+        project.write(f"heavy/part{n}.py", "import time\ntime.sleep(0.25)")
+    project.write("heavy/__init__.py", "".join(f"from . import part{n}\n" for n in range(12)))
+    tests = "".join(f"def test_{n}(): time.sleep(0.06)\n" for n in range(6))
+    project.write("test_heavy.py", f"import time, heavy\n{tests}")
+    project.write("test_light.py", "def test_quick(): pass")
+    project.shardctl("run", "-j2")
+    assert len({pid for pid, test in project.witnessed() if "heavy" in test}) == 1
+
+
 def test_a_pool_inside_a_shard_runs_just_that_shard(project):
     for n in range(6):
         project.write(f"test_{n}.py", "def test_a(): pass\ndef test_b(): pass")

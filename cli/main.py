@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
 
@@ -56,6 +57,8 @@ def cli(context: click.Context) -> None:
 
 
 def main() -> None:
+    # Tests run in other processes. This one makes many objects, and hardly a cycle.
+    gc.set_threshold(100_000)
     try:
         sys.exit(cli.main(prog_name="shardctl", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -68,6 +71,8 @@ def main() -> None:
         _fail(error.message, error.hint, error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
+    finally:
+        gc.freeze()  # Or Python would search them all on its way out.
 
 
 def _fail(message: str, hint: str | None, code: int = 2) -> None:

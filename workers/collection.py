@@ -52,7 +52,7 @@ class Importer:
 
     def collect_more(self, session: pytest.Session, files: Collection[str]) -> list[pytest.Item]:
         """Import further files. A second ``perform_collect`` would lose conftest fixtures."""
-        with _little_garbage_collection():
+        with little_garbage_collection():
             items = [item for node in self._take(files) for item in session.genitems(node)]
         session.config.hook.pytest_collection_modifyitems(
             session=session, config=session.config, items=items
@@ -80,7 +80,7 @@ class Importer:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        with _little_garbage_collection():
+        with little_garbage_collection():
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -183,7 +183,7 @@ class Importer:
 
 
 @contextlib.contextmanager
-def _little_garbage_collection() -> Iterator[None]:
+def little_garbage_collection() -> Iterator[None]:
     """Importing makes a great many objects and frees few, so looking for cycles is mostly waste."""
     usual = gc.get_threshold()
     rare = (max(usual[0], 100_000) if usual[0] else 0, *usual[1:])

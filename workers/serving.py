@@ -14,7 +14,7 @@ from ..scheduler.events import Walk
 from ..scheduler.plan import Keep
 from . import coverage, modes, plugin, system
 from .clock import now
-from .collection import Importer
+from .collection import Importer, little_garbage_collection
 from .last_failed import LastFailed
 from .protocol import Collect, Command, Hello, Idle, Importing, Leaving, RunTests, Settings, Warned
 from .recorder import Recorder
@@ -49,7 +49,8 @@ class Server:
             early_config.pluginmanager.register(plugin)
         coverage.redirect(early_config.known_args_namespace, self._settings)
         try:
-            yield
+            with little_garbage_collection():
+                yield
         except Exception as error:
             self._channel.send(Leaving(collection_failed=not isinstance(error, pytest.UsageError)))
             raise

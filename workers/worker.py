@@ -47,6 +47,8 @@ HASH_SEED = "1"
 
 _MARK = "_SHARDCTL_PROCESS"
 _LEAST_TIMEOUT_OUTSIDE_TESTS = 60.0
+_QUICKEST_TEST = 0.0003
+_LONGEST_REST = 0.01
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Worker:
         self.unstarted: set[str] = set()
         """The tests of the last `run` that have not begun."""
         self.leaving: Leaving | None = None
+        self.rest_until = 0.0
+        """It has tests enough until then. Waking for each of their events would slow it down."""
         self._launch = launch
         self._folder = Path(tempfile.mkdtemp(prefix="process-", dir=launch.scratch))
         self._importing: str | None = None
@@ -158,6 +162,8 @@ class Worker:
             return []
         code = self._process.poll()
         messages = [message for line in self._channel.lines() if (message := self._follow(line))]
+        if messages and self.running:
+            self.rest_until = now() + min(len(self.unstarted) * _QUICKEST_TEST, _LONGEST_REST)
         timed_out = code is None and not messages and self._overdue()
         if timed_out:
             system.ask_for_stack(self._process.pid)
@@ -197,7 +203,7 @@ class Worker:
                 ) from error
 
     def _send(self, command: Command) -> None:
-        self.idle, self.active_since = False, now()
+        self.idle, self.active_since, self.rest_until = False, now(), 0.0
         self._channel.send(command)
 
     def _follow(self, line: bytes) -> Message | None:
@@ -288,8 +294,14 @@ class Worker:
 def wait_for(workers: Sequence[Worker], seconds: float) -> list[Worker]:
     """The workers with something to say. One that has hung up is asked often, till it is gone."""
     gone = [worker for worker in workers if worker.hung_up]
-    listening = {worker.fileno(): worker for worker in workers if not worker.hung_up}
-    ready = system.readable(listening, min(seconds, 0.005) if gone else seconds)
+    seconds, moment = min(seconds, 0.005) if gone else seconds, now()
+    listening = {}
+    for worker in (worker for worker in workers if not worker.hung_up):
+        if worker.rest_until > moment:
+            seconds = min(seconds, worker.rest_until - moment)
+        else:
+            listening[worker.fileno()] = worker
+    ready = system.readable(listening, seconds)
     return gone + [listening[descriptor] for descriptor in ready]
 
 

@@ -88,7 +88,8 @@ class TaskMaker:
             tuple(tests),
             sum(suite.seconds[test] for test in tests),
             files,
-            (*self.imports_of(files), *fixtures),
+            # A task with a process of its own pays the same anywhere, so it is free to move.
+            () if self._isolate else (*self.imports_of(files), *fixtures),
             guessed=tests[0] in suite.guessed,
             needs=needs,
             memory=max(needs.gpu_memory, *map(self._memory_of, tests)),

@@ -1,12 +1,16 @@
 """The dispatch policy, stepped by hand and in the simulator."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardctl.durations.history import History
 from shardctl.durations.suite import Suite
 from shardctl.scheduler.dispatch import Dispatcher, Task
+from shardctl.scheduler.events import Collected
 from shardctl.scheduler.planner import make_plan
 from shardctl.scheduler.simulate import pool_seconds, static_seconds
+from shardctl.scheduler.tasks import TaskMaker
 
 
 def task(name, seconds, *costs, **more):
@@ -51,6 +55,17 @@ def test_work_is_left_alone_until_taking_it_beats_the_import():
     pool.take("busy", 0)
     assert pool.take("idle", 1) == []
     assert names(pool.take("idle", 60)) == ["a2"], "a1 is long overdue by now"
+
+
+@pytest.mark.parametrize(("isolate", "taken"), [(None, []), ("test", ["a.py::t2"])])
+def test_an_import_keeps_no_test_from_moving_that_would_pay_it_anyway(isolate, taken):
+    tests = ["a.py::t1", "a.py::t2"]
+    maker = TaskMaker(Suite(dict.fromkeys(tests, 1.0)), History(), keep=None, isolate=isolate)
+    maker.learn([Collected(file="a.py", seconds=10, tests=tests)])
+    pool = dispatcher(maker.costs, idle=[], busy=[maker.task([test]) for test in tests])
+    pool.has_paid("busy", maker.imports_of(["a.py"]))
+    pool.take("busy", 0)
+    assert names(pool.take("idle", 0)) == taken
 
 
 def test_a_slow_device_leaves_work_that_a_fast_one_ends_sooner():

@@ -20,6 +20,9 @@ from .walk import Node, describe, find_files
 
 _Reporting = Generator[None, pytest.CollectReport, pytest.CollectReport]
 
+_RARELY = 99_991
+"""Not a round number, so that a threshold which a conftest.py sets meanwhile is told from ours."""
+
 
 class Importer:
     """`choose` is asked, after the walk, which files to collect in pytest's usual single pass."""
@@ -186,7 +189,7 @@ class Importer:
 def little_garbage_collection() -> Iterator[None]:
     """Importing makes a great many objects and frees few, so looking for cycles is mostly waste."""
     usual = gc.get_threshold()
-    rare = (max(usual[0], 100_000) if usual[0] else 0, *usual[1:])
+    rare = (max(usual[0], _RARELY) if usual[0] else 0, *usual[1:])
     gc.set_threshold(*rare)
     try:
         yield

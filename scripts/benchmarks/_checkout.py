@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import statistics
 import uuid
 import xml.etree.ElementTree as ElementTree
@@ -67,16 +68,19 @@ class Executors:
     checkout: Checkout
     plain: Outcomes
     _ratios: dict[str, list[float]] = field(default_factory=dict, init=False)
-    _unsaved: list[str] = field(default_factory=list, init=False)
 
-    def learn(self) -> None:
-        """Save the timings of the static runs so far, as a pipeline does after each."""
-        while self._unsaved:
-            self.checkout.time(*SHARDCTL, "merge", f"--run-id={self._unsaved.pop(0)}")
+    def with_own_store(self) -> Executors:
+        """The same suite and timings, in a store that can learn without teaching this one."""
+        folder = self.checkout.folder
+        store = shutil.copy(folder / ".shardctl" / "durations.json", folder / "learning.json")
+        env = {**self.checkout.env, "SHARDCTL_STORE": str(store)}
+        return Executors(replace(self.checkout, env=env), self.plain)
 
-    def over_bounds(self) -> dict[str, float]:
+    def report_bounds(self, title: str) -> None:
         """For each executor used so far, the median of a run's wall time over its lower bound."""
-        return {name: statistics.median(ratios) for name, ratios in self._ratios.items()}
+        for name, ratios in self._ratios.items():
+            figure = f"{title}, {name}, wall time over the lower bound"
+            self.checkout.bench.figure(figure, statistics.median(ratios), at_most=1.05)
 
     def static(self, *, record: bool = False) -> float:
         """The slowest shard. Unless asked it learns nothing, as the peers do not."""
@@ -84,8 +88,7 @@ class Executors:
         seconds = in_pairs(
             lambda index: self._run(run, f"--shard={index}/{SHARDS}"), range(1, SHARDS + 1)
         )
-        self._unsaved += [] if record else [run]
-        name = f"{SHARDS} shards, first run" if record else f"{SHARDS} shards"
+        name = f"{SHARDS} shards, recorded" if record else f"{SHARDS} shards"
         return self._checked(name, run, max(seconds), SHARDS, record=record)
 
     def pool(self) -> float:

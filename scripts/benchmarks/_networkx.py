@@ -5,10 +5,12 @@ from __future__ import annotations
 import compileall
 import importlib.util
 import shutil
+from functools import partial
 from pathlib import Path
 
-from ._checkout import Checkout
-from .harness import Bench
+from ._checkout import Checkout, Executors, in_pairs
+from ._peers import TIMINGS, record
+from .harness import SHARDCTL, Bench
 
 PATHS = ["networkx"]
 
@@ -23,3 +25,22 @@ def networkx_checkout(bench: Bench, name: str, *, cached: bool) -> Checkout:
         compileall.compile_dir(checkout.folder, quiet=1, workers=0)
         checkout.cache_bytecode()
     return checkout
+
+
+def recorded_networkx(bench: Bench) -> dict[str, Executors]:
+    """A checkout without a cache and one with, in which every tool has a serial run's timings."""
+    cold = networkx_checkout(bench, "cold", cached=False)
+    warm = networkx_checkout(bench, "warm", cached=True)
+    # The peers know only the tests' own time. shardctl also times imports, which the cache changes.
+    (seconds, plain), *_ = in_pairs(
+        lambda command: command(),
+        [
+            lambda: record(warm),
+            *(partial(c.time, *SHARDCTL, "run", "--", *c.arguments) for c in (cold, warm)),
+        ],
+    )
+    bench.note(f"{plain.total():,} tests, {seconds:.1f} s in one process")
+    for name in TIMINGS:
+        (cold.folder / name).parent.mkdir(exist_ok=True)
+        shutil.copy(warm.folder / name, cold.folder / name)
+    return {"no cache": Executors(cold, plain), "cached": Executors(warm, plain)}

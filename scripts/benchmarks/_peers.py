@@ -1,14 +1,14 @@
 """Other tools on a checkout. Each is screened once, and only the best mode is repeated.
 
-Screening drops a mode at its first shard that is slower than an earlier mode's slowest. Repeats run
-only the two slowest shards, which can only flatter a peer.
+Screening drops a mode at its first shard that is slower than an earlier mode's slowest. The run that
+won counts as the first repeat, which can only flatter a peer.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,11 +87,10 @@ class Screened:
         return max(self.seconds)
 
     def again(self) -> float:
-        shards = sorted(range(1, SHARDS + 1), key=lambda shard: self.seconds[shard - 1])[-2:]
-        runs = in_pairs(
-            lambda s: _pytest(self.checkout, *_OPTIONS[self.peer](self.mode, s)), shards
-        )
-        return max(run.seconds for run in runs)
+        return max(run.seconds for run in _shards(self.checkout, self.peer, self.mode, math.inf))
+
+    def repeats(self) -> Callable[[], float]:
+        return _after(self.slowest, self.again)
 
 
 def screen(ours: Executors, peer: str, to_beat: float = math.inf) -> Screened | None:
@@ -130,18 +129,6 @@ def _check_passed(name: str, runs: list[Timed], plain: Outcomes) -> None:
         raise RuntimeError(f"{name} passed {passed} tests, and plain pytest {expected}")
 
 
-def static_leads(ours: Executors, rivals: list[Screened]) -> dict[str, float]:
-    """For each peer, its slowest shard over shardctl's."""
-    measures = {rival.peer: _after(rival.slowest, rival.again) for rival in rivals}
-    return _leads(ours, measures, ours.static)
-
-
-def learnt_lead(ours: Executors, rival: Screened) -> float:
-    """The same once shardctl has saved its runs. A peer's file holds only one, however many ran."""
-    ours.learn()
-    return _leads(ours, {rival.peer: rival.again}, ours.static)[rival.peer]
-
-
 def pool_lead(ours: Executors) -> float:
     """The wall time of xdist's best mode over the pool's."""
 
@@ -151,14 +138,12 @@ def pool_lead(ours: Executors) -> float:
     screened = {mode: xdist(mode) for mode in _XDIST_MODES}
     ours.checkout.bench.note(f"xdist: {', '.join(f'{m} {s:.1f}' for m, s in screened.items())}")
     best = min(screened, key=screened.get)
-    return _leads(ours, {best: _after(screened[best], lambda: xdist(best))}, ours.pool)[best]
+    return lead(ours, best, _after(screened[best], lambda: xdist(best)), ours.pool)
 
 
-def _leads(
-    ours: Executors, rivals: Mapping[str, Callable[[], float]], measure: Callable[[], float]
-) -> dict[str, float]:
-    medians = ours.checkout.bench.side_by_side({**rivals, "shardctl": measure})
-    return {name: medians[name] / medians["shardctl"] for name in rivals}
+def lead(ours: Executors, name: str, rival: Callable[[], float], own: Callable[[], float]) -> float:
+    medians = ours.checkout.bench.side_by_side({name: rival, "shardctl": own})
+    return medians[name] / medians["shardctl"]
 
 
 def _after(first: float, measure: Callable[[], float]) -> Callable[[], float]:

@@ -7,7 +7,7 @@ plain pytest's results. Each side has the timings of one run, and its shards go 
 from __future__ import annotations
 
 from ._checkout import SHARDS, WORKERS, Checkout, Executors
-from ._peers import PEERS, pool_lead, record, screen, static_leads
+from ._peers import PEERS, lead, pool_lead, record, screen
 from ._suites import packaging, statsmodels
 from .harness import Bench
 
@@ -21,12 +21,12 @@ def compare(bench: Bench, name: str, checkout: Checkout) -> None:
     serial, plain = record(checkout)
     bench.note(f"{name}: {plain.total():,} tests, {serial:.1f} s in one process")
     ours = Executors(checkout, plain)
-    bench.note(f"slowest of {SHARDS} shards with no history: {ours.static(record=True):.4g}")
+    first = Executors(checkout, plain).static(record=True)
+    bench.note(f"slowest of {SHARDS} shards with no history: {first:.4g}")
     bench.note(f"Redis, {WORKERS} workers: {ours.redis():.4g}")
 
     best = min((screen(ours, peer) for peer in PEERS), key=lambda rival: rival.slowest)
-    lead = static_leads(ours, [best])[best.peer]
-    bench.figure(f"{name}, {SHARDS} shards, against {best.peer}", lead, "x", at_least=1)
+    ahead = lead(ours, best.peer, best.repeats(), ours.static)
+    bench.figure(f"{name}, {SHARDS} shards, against {best.peer}", ahead, "x", at_least=1)
     bench.figure(f"{name}, {WORKERS} workers, against xdist", pool_lead(ours), "x", at_least=1)
-    for executor, ratio in ours.over_bounds().items():
-        bench.note(f"{executor}, wall time over the lower bound: {ratio:.3g}")
+    ours.report_bounds(name)

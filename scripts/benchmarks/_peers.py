@@ -1,7 +1,7 @@
 """Other tools on a checkout. Each is screened once, and only the best mode is repeated.
 
-Screening drops a mode at its first shard that is slower than an earlier mode's slowest. The run that
-won counts as the first repeat, which can only flatter a peer.
+Screening drops a mode at its first shard that is slower than an earlier mode's slowest. The run
+that won counts as the first repeat, which can only flatter a peer.
 """
 
 from __future__ import annotations

@@ -156,7 +156,14 @@ class Backlog:
         self.dispatcher.retire(worker)
         trial = self.health.trial
         if trial and (trial.suspect == worker or self.dispatcher.workers == [trial.suspect]):
-            self._close_trial(Rulings(), broken=False)
+            self.drop_trial()
+
+    def drop_trial(self) -> bool:
+        """Let the suspect go on without a second opinion. False if there is no suspect."""
+        if self.health.trial is None:
+            return False
+        self._close_trial(Rulings(), broken=False)
+        return True
 
     def _task(
         self, tests: Sequence[str], *, like: Task | None = None, retry: int = 0, fresh: bool = False

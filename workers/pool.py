@@ -59,7 +59,8 @@ class Pool:
             self._slots.append(Slot(str(number + 1), home, profile))
         self._share: Share | None = None
         self._intake: Intake | None = None
-        self._unimportable: set[str] = set()
+        self._unimportable: dict[str, set[str]] = {}
+        """The files that kill their importer, with the slots in which they have."""
         self._tally = Tally(observer)
         self._load_history = history
 
@@ -82,7 +83,7 @@ class Pool:
                 for message in slot.process.worker.poll():
                     self._handle(slot, slot.process, message)
         # What one slot does can free another, as when it returns a task that it cannot run.
-        while any([self._advance(slot) for slot in self._slots]):  # noqa: C419
+        while any([self._advance(slot) for slot in self._slots]) or self._unblock():  # noqa: C419
             pass
 
     def stop(self) -> None:
@@ -136,6 +137,11 @@ class Pool:
         if not more:
             slot.dismiss()
         return False
+
+    def _unblock(self) -> bool:
+        """A paused worker would wait for ever on a trial that no other can hold."""
+        at_rest = self._intake is not None and all(worker.idle for worker in self.workers)
+        return at_rest and self._backlog.drop_trial()
 
     def _collect(self, slot: Slot, process: Process, files: list[str]) -> None:
         assert self._share is not None
@@ -304,7 +310,10 @@ class Pool:
             end = Exited(end.code, died=False, go_on=False, problem=problem)
         self.disorderly |= end.died
         if end.unimportable:
-            self._unimportable.add(end.unimportable)
+            killed = self._unimportable.setdefault(end.unimportable, set())
+            if slot.name in killed:  # pytest imports a file unasked if an argument names its tests.
+                slot.deaths.append(None)
+            killed.add(slot.name)
         if self._intake is not None:
             self._end_batch(slot)
         self._check_maxfail()

@@ -56,7 +56,7 @@ def refusal(worker: Worker) -> ShardctlError:
 
 
 def _try(launch: Launch, errors: dict[str, Uncollected]) -> Survey | None:
-    worker = Worker(launch)
+    worker, left_out = Worker(launch), set(errors)
     walk, collections = None, []
     for message in messages(worker):
         if isinstance(message, Hello):
@@ -76,5 +76,15 @@ def _try(launch: Launch, errors: dict[str, Uncollected]) -> Survey | None:
                 break
             return found
         elif isinstance(message, Exited) and message.unimportable:
+            if message.unimportable in left_out:
+                raise _unavoidable(errors[message.unimportable])
             return None
     raise refusal(worker)
+
+
+def _unavoidable(error: Uncollected) -> ShardctlError:
+    """pytest imports a file unasked if an argument names its tests."""
+    return ShardctlError(
+        f"{error.name}: cannot be imported: {error.message}",
+        hint="mend it, or take its tests out of the arguments after --",
+    )

@@ -110,7 +110,9 @@ class XdistController:
             self._blame_file(link.importing, f"{died} importing {link.importing}: {error}")
         else:
             self._lead.journal.write(Problem(message=f"{died} outside any test", detail=str(error)))
-        if error and (link.retired or link.running or link.importing):
+        # A file that it was told to leave out, as an argument names its tests, would kill each one.
+        avoidable = link.importing not in (None, *node.workerinput["shardctl_fatal_files"])
+        if error and (link.retired or link.running or avoidable):
             self._spare_restart()
 
     @pytest.hookimpl(trylast=True)

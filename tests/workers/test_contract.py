@@ -201,6 +201,29 @@ def test_a_file_that_kills_its_importer_costs_only_itself(project, execute):
     assert verdict["counts"] == {"passed": 4, "error": 1}
 
 
+def test_a_test_that_a_plugin_passes_over_is_named_as_not_run(project, execute):
+    project.write("test_a.py", PLAIN)
+    project.write(
+        "conftest.py", "def pytest_runtest_protocol(item): return item.name == 'test_a' or None"
+    )
+    verdict = execute(code=3)
+    assert verdict["not_run"] == ["test_a.py::test_a"]
+    assert outcomes(verdict) == {"test_b": "passed"}
+
+
+def test_many_failures_under_ids_that_no_other_process_has_end_the_run(project, execute):
+    project.write(
+        "test_a.py",
+        """
+        import uuid, pytest
+
+        @pytest.mark.parametrize("name", [str(uuid.uuid4()) for _ in range(10)])
+        def test_it(name): assert False
+        """,
+    )
+    assert execute(code=1)["counts"] == {"failed": 10}
+
+
 def test_a_run_that_selects_nothing_is_not_green(project, execute):
     project.write("test_a.py", PLAIN)
     verdict = execute(arguments=["-k", "nothing_is_called_so"], code=3)

@@ -105,6 +105,14 @@ def test_a_worker_that_keeps_dying_is_given_up_on(project):
     assert "SIGABRT" in done.out
 
 
+def test_naming_a_test_of_a_file_that_kills_its_importer_ends_in_an_error(project):
+    project.write("test_a.py", "import os\nos._exit(3)\ndef test_a(): pass")
+    done = project.shardctl("run", "-j2", "--", "test_a.py::test_a", code=1)
+    assert "ERROR test_a.py" in done.out
+    done = project.shardctl("plan", "--shards=2", "--", "test_a.py::test_a", code=2)
+    assert "test_a.py: cannot be imported: the process exited with code 3" in done.err
+
+
 def test_the_others_take_over_from_a_worker_that_cannot_start(project):
     project.write(
         "conftest.py", "import os\nif os.environ['SHARDCTL_WORKER_ID'] == '1': os.abort()"

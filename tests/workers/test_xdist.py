@@ -120,6 +120,12 @@ def test_workers_that_keep_dying_before_any_test_fail_the_run(project):
     assert "died outside any test" in done.out
 
 
+def test_naming_a_test_of_a_file_that_kills_its_importer_ends_the_restarts(project):
+    project.write("test_a.py", "import os\nos._exit(3)\ndef test_a(): pass")
+    done = project.pytest("-n", 1, "--shardctl", "test_a.py::test_a", code=1)
+    assert "maximum crashed workers reached" in done.out
+
+
 def test_tests_left_by_the_restart_limit_are_named(project):
     project.write("test_a.py", "import os\ndef test_crash(): os._exit(0)\n" + SIX)
     done = project.pytest("-n", 1, "--max-worker-restart=0", "--shardctl", code=1)

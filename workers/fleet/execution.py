@@ -32,6 +32,8 @@ class Execution:
         """Units that this process lacks or knows by other ids than the one that surveyed them."""
         self.refused: set[str] = set()
         self.crowded = False
+        self._passed_over: set[str] = set()
+        """Tests that had their turn and got no result, as when a plugin runs nothing for them."""
         self._adopted: dict[str, tuple[Process, int]] = {}
         """Functions that run here in full: in which process, and as part of which unit."""
         self._fatal: dict[str, set[int]] = defaultdict(set)
@@ -91,6 +93,7 @@ class Execution:
                 if result.test in seconds:  # Otherwise a teardown that an earlier batch left.
                     result.predicted = seconds[result.test]
                     self._note(process, result)
+            self._passed_over |= seconds.keys() - process.worker.unstarted - self.results.keys()
         finally:
             self.crowded |= session.station.release(session.seat)
         return time.monotonic() - began
@@ -116,7 +119,11 @@ class Execution:
         return refusals
 
     def _rest(self, unit: Unit) -> Unit:
-        pairs = [p for p in zip(unit.tests, unit.seconds, strict=True) if p[0] not in self.results]
+        pairs = [
+            (test, seconds)
+            for test, seconds in zip(unit.tests, unit.seconds, strict=True)
+            if test not in self.results and test not in self._passed_over
+        ]
         return Unit([test for test, _ in pairs], [seconds for _, seconds in pairs], unit.ordered)
 
     def _fit(self, process: Process, unit: Unit, place: int) -> Unit:

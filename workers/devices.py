@@ -10,6 +10,7 @@ from itertools import takewhile
 from ..durations.errors import ShardctlError, quote
 from ..scheduler.admission import Device
 from . import gpu
+from .bundled import missing_extra
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 UNIDENTIFIED = "unidentified GPU"
@@ -54,6 +55,8 @@ def choose_devices(wanted: str) -> list[Device]:
     try:
         devices = visible_devices()
         cause = f"{VISIBLE} is {quote(os.environ[VISIBLE])}" if VISIBLE in os.environ else None
+    except gpu.NoLibrary as error:
+        raise missing_extra("--gpus", "gpu") from error
     except gpu.NoDriver as error:
         devices, cause = [], str(error)
     if not devices:

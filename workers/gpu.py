@@ -28,12 +28,16 @@ class NoDriver(Exception):
     """NVML cannot be asked; the message says why."""
 
 
+class NoLibrary(NoDriver):
+    """nvidia-ml-py is not installed."""
+
+
 def list_cards() -> list[Card]:
     """All of the machine's GPUs in PCI order, whatever is visible. CUDA is not initialised."""
     try:
         import pynvml
     except ImportError as error:
-        raise NoDriver("nvidia-ml-py is not installed (it is in shardctl's gpu extra)") from error
+        raise NoLibrary from error
     try:
         pynvml.nvmlInit()
         try:

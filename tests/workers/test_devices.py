@@ -7,7 +7,7 @@ import pytest
 
 from shardctl.cli.run_options import plan_workers
 from shardctl.durations.errors import ShardctlError
-from shardctl.workers.devices import choose_devices, doubts_about, pinned_to
+from shardctl.workers.devices import any_devices, choose_devices, doubts_about, pinned_to
 from support.gpus import FAKES, card, sliced
 
 FOUR = [card(number) for number in range(4)]
@@ -124,3 +124,12 @@ def test_rocm_variables_mean_nothing_to_a_cuda_build(machine):
 def test_the_number_of_workers_follows_the_gpus(machine, jobs, per_gpu, workers):
     machine(FOUR)
     assert plan_workers(jobs, "auto", per_gpu)[0] == workers
+
+
+def test_without_the_gpu_extra_the_install_command_is_named(machine, monkeypatch):
+    machine(FOUR)
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    with pytest.raises(ShardctlError, match="gpu extra, which is not installed") as refused:
+        entries()
+    assert "pip install '.[gpu]'" in refused.value.hint
+    assert any_devices() == []

@@ -75,7 +75,7 @@ class Admission:
         )
         if needs.gpus > 1 and any(device.sliced for device in self._devices):
             there += "; a process can use only one MIG slice"
-        there = there or "none (finding GPUs takes shardctl's gpu extra)"
+        there = there or "none (`shardctl run --gpus auto` says why)"
         return f"{wanted}, and this run has {there}"
 
     def devices_for(self, worker: str, needs: Needs) -> list[Device]:

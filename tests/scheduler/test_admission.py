@@ -75,3 +75,8 @@ def test_a_fitting_gpu_without_a_worker_is_explained():
 def test_without_a_gpu_only_a_count_of_gpus_is_refused():
     assert sharing(None).able(Needs(gpu_memory=GB))
     assert not sharing(None).able(Needs(gpus=1))
+
+
+def test_a_run_without_gpus_does_not_guess_at_the_cause():
+    expected = "needs 2 GPUs, and this run has none (`shardctl run --gpus auto` says why)"
+    assert sharing(None).why_unable(Needs(gpus=2)) == expected

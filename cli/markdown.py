@@ -13,7 +13,7 @@ from ..durations.units import show_count, show_seconds
 from ..scheduler.verdict import ExitCode, ShardReport, Verdict, worst
 from .fences import code_block, code_span
 from .terminal import printable
-from .verdict_text import summary_text, title_of
+from .verdict_text import predicted_text, summary_text, title_of
 
 if TYPE_CHECKING:
     from ..dashboard.regressions import Regression
@@ -126,7 +126,7 @@ def _row(shard: ShardReport, slowest: float) -> str:
     notes = ["\u2588" * round(_BAR * shard.seconds / slowest) if slowest else ""]
     notes += [] if shard.finished else ["did not finish"]
     notes += [f"attempt {shard.attempts}"] if shard.attempts > 1 else []
-    times = f"{show_seconds(shard.predicted)} | {show_seconds(shard.seconds)}"
+    times = f"{predicted_text(shard)} | {show_seconds(shard.seconds)}"
     return f"| {shard.index} | {shard.tests:,} | {times} | {' '.join(notes)} |"
 
 

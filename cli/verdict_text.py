@@ -10,7 +10,7 @@ import click
 
 from ..durations.units import show_count, show_seconds
 from ..scheduler.events import Result
-from ..scheduler.verdict import ExitCode, Verdict
+from ..scheduler.verdict import ExitCode, ShardReport, Verdict
 from .terminal import printable
 
 _COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.INCOMPLETE: "yellow"}
@@ -41,6 +41,11 @@ def title_of(verdict: Verdict) -> str:
     started = verdict.run.started
     suite = f", suite {started.suite}" if started.suite else ""
     return f"run {started.run}{suite}{f', {started.lane} lane' if started.lane else ''}"
+
+
+def predicted_text(shard: ShardReport) -> str:
+    """A fleet, for one, predicts nothing."""
+    return show_seconds(shard.predicted) if shard.predicted else "-"
 
 
 def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) -> None:
@@ -100,7 +105,7 @@ def _shard_table(verdict: Verdict) -> None:
         off = f"{shard.seconds / shard.predicted - 1:+.0%}" if shard.predicted else ""
         notes = [off if shard.finished else "did not finish"]
         notes += [f"attempt {shard.attempts}"] if shard.attempts > 1 else []
-        times = show_seconds(shard.predicted), show_seconds(shard.seconds)
+        times = predicted_text(shard), show_seconds(shard.seconds)
         rows.append((str(shard.index), f"{shard.tests:,}", *times, ", ".join(notes)))
     rows += [(str(index), "", "", "", "missing") for index in verdict.missing_shards[:_MOST_LISTED]]
     for index, tests, predicted, actual, notes_text in rows:

@@ -78,8 +78,7 @@ def command(logs: Path | None, **given: Any) -> int:
         if asked.redis is None:
             fleet.refuse_flags("needs --redis", "join", "wait", "lease")
             return run_locally(asked, logs)
-        fleet.refuse_flags("does not go with --redis", "logs")
         fleet.require_extra()
         from .run_fleet import run_on_fleet
 
-        return run_on_fleet(asked, asked.redis)
+        return run_on_fleet(asked, asked.redis, logs)

@@ -26,7 +26,7 @@ from ..workers.fleet.link import Link
 from ..workers.fleet.records import Order, Standing
 from ..workers.fleet.station import Machine, Station
 from ..workers.fleet.submitting import Request, Submission, read_run
-from ..workers.fleet.transcript import Transcript, save
+from ..workers.fleet.transcript import Transcript, check_folder, save
 from ..workers.journal import Identity
 from ..workers.supervisor import catching_signals
 from ..workers.text import clean
@@ -42,16 +42,18 @@ _MOST_WARNINGS = 30
 _LEAST_PATIENCE = 10.0
 
 
-def run_on_fleet(asked: RunOptions, url: str) -> int:
+def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
     _check(asked)
     root = project_root()
     machine = _machine(asked, root) if asked.join else None
     link = connect(url, max(asked.wait, _LEAST_PATIENCE))
-    submission = Submission(link, _request(asked, root, link), note)
+    submission = Submission(link, _request(asked, root, logs, link), note)
+    runs = runs_folder(root, logs)
+    check_folder(runs)
     *earlier, ledger = submission.attempts()
-    transcript = Transcript(ledger, runs_folder(root))
+    transcript = Transcript(ledger, runs)
     standing, interrupted = _follow(asked, transcript, machine)
-    run = Run([*read_run(earlier, runs_folder(root)).attempts, transcript.attempt(standing)])
+    run = Run([*read_run(earlier, runs).attempts, transcript.attempt(standing)])
     for attempt in run.attempts:
         save(attempt)
     verdict = judge(run)
@@ -60,7 +62,8 @@ def run_on_fleet(asked: RunOptions, url: str) -> int:
         verdict.add_gap(lost.message, lost.hint or "")
     if not asked.join:
         record_or_warn(asked.store, verdict, warn)
-    prune_local_runs(runs_folder(root))
+    if logs is None:  # Nothing is deleted from a folder of the user's.
+        prune_local_runs(runs)
     _report(asked, verdict, list(transcript.warnings), submission.hello.junit)
     return ExitCode.INTERRUPTED if interrupted else verdict.code
 
@@ -87,7 +90,7 @@ def _machine(asked: RunOptions, root: Path) -> Machine:
     return Machine(root, workers, devices, pin=asked.gpus is not None, lease=asked.lease)
 
 
-def _request(asked: RunOptions, root: Path, link: Link) -> Request:
+def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link) -> Request:
     order = Order(
         arguments=[_portable(argument, root) for argument in asked.arguments],
         kernels=asked.kernels,
@@ -111,6 +114,7 @@ def _request(asked: RunOptions, root: Path, link: Link) -> Request:
         suite=asked.suite or "",
         profile=asked.profile or "cpu",
         arguments=[link.hide(argument) for argument in asked.pytest_arguments()],
+        logs=logs,
     )
     history = partial(
         history_or_none, asked.store, asked.durations, asked.profile, select=asked.select, warn=warn

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...durations.files import write_atomic
+from ...durations.errors import ShardctlError
+from ...durations.files import cannot_write, write_atomic
 from ...durations.storage import make_folder
 from ...scheduler.events import Event, Finished, Problem, Started
 from ...scheduler.runlog import Log, encode_event, run_folder
@@ -66,6 +68,19 @@ class Transcript:
         worker = "" if started.worker is None else f"-worker-{started.worker}"
         name = "".join(c if c.isalnum() else "-" for c in f"{worker[:100]}-{started.writer[:32]}")
         return Log(self._folder / f"shard-1{name}.jsonl", started, events)
+
+
+def check_folder(runs: Path) -> None:
+    """The logs are saved last, so a folder that refuses them would cost a whole run's verdict."""
+    try:
+        make_folder(runs)
+        try:
+            tempfile.TemporaryFile(dir=runs).close()
+        except OSError as error:
+            raise cannot_write(runs, error) from error
+    except ShardctlError as error:
+        error.hint = f"{error.hint}, or name another folder with --logs or SHARDCTL_LOGS"
+        raise
 
 
 def save(attempt: Attempt) -> None:

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from shardctl.scheduler.runs import KEPT_LOCAL_RUNS
+
 PLAIN = "def test_a(): pass\ndef test_b(): pass\n"
 JOIN = ("--join", "--run-id=r")
 
@@ -102,3 +104,22 @@ def test_a_local_run_needs_neither_redis_nor_rq(project):
     for word in ("run", "merge", "worker", "status", "cancel"):
         done = shardctl(word, f"--redis=unix://{project.root}/socket")
         assert (done.returncode, "pip install" in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("by_flag", [True, False])
+def test_the_logs_go_to_the_users_folder_and_nothing_is_pruned_there(project, fleet, by_flag):
+    project.write("test_a.py", PLAIN)
+    logs = project.aside / "logs"
+    for number in range(KEPT_LOCAL_RUNS + 1):
+        (logs / f"local-{number}").mkdir(parents=True)
+    env = {"SHARDCTL_LOGS": str(logs)}
+    fleet.run(*JOIN, *[f"--logs={logs}"] * by_flag, env={} if by_flag else env)
+    assert not (project.root / ".shardctl").exists()
+    assert len(list(logs.glob("local-*"))) == KEPT_LOCAL_RUNS + 1
+    assert "2 passed" in project.shardctl("merge", env=env).out
+
+
+def test_a_run_is_submitted_only_if_its_logs_can_be_kept(project, fleet):
+    project.write("test_a.py", PLAIN)
+    assert "--logs" in fleet.call("run", *JOIN, "--logs=test_a.py/logs", code=2).err
+    assert fleet.server.client.dbsize() == 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -109,10 +110,10 @@ def valid_results(log: Log) -> list[Result]:
 def log_files(path: Path) -> list[Path]:
     """The file, or those in the folder that are named like run logs. It need not exist."""
     try:
-        files = [*path.rglob("*.jsonl"), *path.rglob("*.jsonl.gz")] if path.is_dir() else [path]
+        files = _named_like_logs(path) if path.is_dir() else [path]
         return sorted(file for file in files if file.is_file())
     except OSError as error:
-        raise cannot_read(path, error) from error
+        raise cannot_read(Path(error.filename or path), error) from error
 
 
 def find_logs(paths: Iterable[Path]) -> dict[Path, Started]:
@@ -148,6 +149,19 @@ def prune_local_runs(runs: Path) -> None:
         folders = sorted(runs.glob(f"{LOCAL_PREFIX}*"), key=lambda path: path.stat().st_mtime)
         for folder in folders[:-KEPT_LOCAL_RUNS]:
             shutil.rmtree(folder)
+
+
+def _named_like_logs(top: Path) -> Iterable[Path]:
+    for folder, _, names in os.walk(top, onerror=_refuse_folder):
+        yield from (Path(folder, name) for name in names if name.endswith((".jsonl", ".jsonl.gz")))
+
+
+def _refuse_folder(error: OSError) -> None:
+    """Passing over it could let an earlier attempt stand for a failed one."""
+    if not isinstance(error, FileNotFoundError):  # Another process may just have pruned it.
+        refusal = cannot_read(Path(error.filename), error)
+        refusal.hint = "it may hold run logs: make it readable, or name only the folders that do"
+        raise refusal from error
 
 
 def _fullness(log: Log) -> tuple[int, bool]:

@@ -13,6 +13,7 @@ from shardctl.durations.storage import load_store
 from support import killer
 from support.fuzz import seeds
 from support.project import BIN
+from support.redis_fleet import fleet  # noqa: F401
 
 COMMANDS = {"merge": ["merge", "run.jsonl"], "import": ["import", "times.json"]}
 each_command = pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
@@ -160,6 +161,27 @@ def test_a_run_starts_only_where_it_can_keep_its_log(project, read_only):
 def test_a_folder_that_cannot_be_read_is_not_taken_for_empty(project, read_only, command):
     project.store.parent.chmod(0)
     assert "Permission denied" in read_only(*command.split(), code=2).err
+
+
+@pytest.mark.parametrize("mode", [0o000, 0o400])
+def test_logs_beside_a_folder_that_cannot_be_read_get_no_verdict(project, read_only, mode):
+    logs = project.aside / "logs"
+    for attempt in ("first", "second"):
+        (logs / attempt).mkdir(parents=True)
+        shutil.copy(project.root / "run.jsonl", logs / attempt)
+    (logs / "second").chmod(mode)
+    done = read_only("merge", logs, "--no-update", code=2)
+    (logs / "second").chmod(0o700)
+    assert str(logs / "second") in done.err
+    assert "cannot be read: Permission denied" in done.err
+    assert not done.out
+
+
+def test_a_read_only_checkout_can_run_on_a_fleet(project, read_only, fleet):  # noqa: F811
+    run = ("run", "--redis", fleet.server.url, "--join", "--run-id=r")
+    assert "--logs" in read_only(*run, code=2).err
+    assert project.ran() == []
+    assert "1 passed" in read_only(*run, "--logs", project.aside / "logs").out
 
 
 def test_a_current_folder_that_was_deleted_is_an_error(project):

@@ -70,7 +70,6 @@ def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = No
 
 
 def _suite(verdict: Verdict) -> Suite:
-    broken = [f"{error.name} cannot be collected: {error.message}" for error in verdict.errors]
     return Suite(
         name=verdict.run.started.suite,
         lane=verdict.run.started.lane,
@@ -87,5 +86,5 @@ def _suite(verdict: Verdict) -> Suite:
         },
         not_run=(*verdict.not_run, *verdict.files_not_run),
         missing_shards=tuple(verdict.missing_shards),
-        problems=(*(problem.message for problem in verdict.problems), *broken),
+        problems=tuple(verdict.problem_messages),
     )

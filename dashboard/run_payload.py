@@ -26,17 +26,12 @@ def run_section(verdict: Verdict, now: float | None) -> dict[str, Any]:
         "verdict": "running" if live else verdict.code.name.lower(),
         "counts": verdict.counts(),
         "notRun": len(verdict.not_run),
-        "problems": [] if live else _problems(verdict),
+        "problems": [] if live else verdict.problem_messages,
         "shards": verdict.shards,
         "breakdown": break_down(tracks),
         "tracks": [_track(track) for track in tracks],
         "incidents": _incidents(tracks),
     }
-
-
-def _problems(verdict: Verdict) -> list[str]:
-    broken = [f"{error.name} cannot be collected: {error.message}" for error in verdict.errors]
-    return [problem.message for problem in verdict.problems] + broken
 
 
 def _track(track: Track) -> dict[str, Any]:

@@ -65,6 +65,12 @@ class Verdict:
         return [entry for entry in self.uncollected if entry.outcome == "error"]
 
     @property
+    def problem_messages(self) -> list[str]:
+        """In words, the problems and what could not be collected."""
+        broken = [f"{error.name} cannot be collected: {error.message}" for error in self.errors]
+        return [problem.message for problem in self.problems] + broken
+
+    @property
     def left_to_other_lane(self) -> int:
         """The slow lane does not import all files, so it goes by the plan."""
         started = self.run.started

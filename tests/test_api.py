@@ -6,6 +6,8 @@ import os
 import pytest
 
 from shardctl import api
+from shardctl.dashboard.lastruns import latest_runs
+from shardctl.dashboard.run_payload import run_section
 from support.fuzz import seeds
 from support.stores import save, store_with
 
@@ -85,6 +87,15 @@ def test_a_saved_plan_is_run_and_the_run_read_back(project):
     }
     assert results["test_a.py::test_broken"].message == "AssertionError: no"
     assert project.store.read_bytes() == before
+
+
+def test_a_file_that_cannot_be_collected_is_a_problem_here_and_in_the_dashboard(project):
+    project.write("test_a.py", "import nowhere")
+    project.shardctl("run", code=1)
+    (problem,) = api.read_run().suites[0].problems
+    assert problem.startswith("test_a.py cannot be collected: ModuleNotFoundError")
+    (verdict,) = latest_runs(project.logs(), pytest.fail)
+    assert run_section(verdict, None)["problems"] == [problem]
 
 
 def test_the_variables_that_move_the_store_and_the_logs_count(project, monkeypatch):

@@ -19,7 +19,7 @@ from ..durations.operators.nsys import read_nsys
 from ..durations.operators.records import Profiled
 from ..durations.operators.shelf import add_profile
 from ..scheduler.verdict import ExitCode
-from ..workers.bundled import arguments_for
+from ..workers.bundled import arguments_for, is_bundled
 from . import options
 from .profile_tables import show_profiles
 from .sources import read_source
@@ -86,7 +86,7 @@ def command(
     if test and not (arguments or kernels or op_traces) and os.path.isfile(file_of(test)):
         arguments = (file_of(test),)  # It may lie outside the project's testpaths.
     for_pytest = arguments_for(arguments, kernels=kernels, op_traces=op_traces)
-    tests = [test] if test else _slowest(store, profile)[:slowest]
+    tests = [test] if test else _slowest(store, profile, kernels or bool(op_traces))[:slowest]
     profiles, failed = _run_all(tests, for_pytest, timeout or None, store)
     if profiles:
         show_profiles(profiles, output, top, several=slowest is not None)
@@ -107,10 +107,12 @@ def _attach(report: Path, test: str | None, store: Path) -> Profiled:
     return add_profile(store, known or test, found)
 
 
-def _slowest(store: Path, profile: str | None) -> list[str]:
+def _slowest(store: Path, profile: str | None, kernels: bool) -> list[str]:
+    """Of the suite that is to run, if the store holds both. A bare name may be of either."""
     content, _ = read_source(store, None, None, profile)
     if ranked := rank_tests(content.profile(profile or content.default_profile)):
-        return [row.test for row in ranked]
+        tests = [row.test for row in ranked]
+        return [test for test in tests if "::" not in test or is_bundled(test) == kernels] or tests
     raise ShardctlError(
         "there are no timings to tell the slowest tests by",
         hint="`shardctl run` or `shardctl import FILE` records some",

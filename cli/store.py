@@ -18,6 +18,7 @@ from ..durations.overview import ProfileOverview, overview
 from ..durations.storage import dump_store, editing, load_store, project_root
 from ..durations.store import Store
 from ..durations.units import show_bytes, show_count, show_seconds
+from ..workers.bundled import is_bundled
 from .options import EXISTING_FILE, FILE, format_option, store_option
 from .sources import read_source, require_store
 from .terminal import console, note, print_json, printable, warn
@@ -46,10 +47,11 @@ def command(context: click.Context, /, **options: object) -> None:
       shardctl store rename tests/old tests/new  after a move
       shardctl store join                        after a git conflict
     """
-    if context.invoked_subcommand is None:
+    name = context.invoked_subcommand
+    if name is None:
         context.invoke(show, **options)
     else:
-        context.default_map = {context.invoked_subcommand: options}
+        context.default_map = {name: {**(context.default_map or {}).get(name, {}), **options}}
 
 
 @command.command()
@@ -108,7 +110,9 @@ def prune(profile: str | None, dry_run: bool, store: Path, pytest_args: tuple[st
     today = [test for test in found.tests if file_of(test) not in broken]
     with contextlib.nullcontext(content) if dry_run else editing(store) as content:
         name = profile or content.default_profile
-        dropped = maintenance.prune(content, name, today, found.files, project_root())
+        dropped = maintenance.prune(
+            content, name, today, found.files, project_root(), spare=is_bundled
+        )
     for name, tests in dropped.items():
         verb = "would drop" if dry_run else "dropped"
         lines = [f"{verb} {show_count(len(tests), 'test')} from profile {name}"]

@@ -32,11 +32,18 @@ def drop_profile(store: Store, name: str) -> int:
 
 
 def prune(
-    store: Store, profile_name: str, tests: Collection[str], files: Collection[str], root: Path
+    store: Store,
+    profile_name: str,
+    tests: Collection[str],
+    files: Collection[str],
+    root: Path,
+    *,
+    spare: Callable[[str], bool] = lambda _: False,
 ) -> dict[str, list[str]]:
     """Drop what no longer exists, given what pytest collects here. Returns it, by profile.
 
     Other profiles lose only the tests of deleted files: their hardware may collect other ids.
+    `spare` tells the tests of another suite, which are not expected here.
     """
     dropped = {}
     recognised = False
@@ -51,7 +58,7 @@ def prune(
         gone = {test for test in profile.tests if file_of(test) in deleted}
         if name == profile_name:
             gone |= _uncollected(profile, tests, paths)
-        if gone:
+        if gone := {test for test in gone if not spare(test)}:
             dropped[name] = sorted(gone)
     if dropped and not recognised:
         raise ShardctlError(

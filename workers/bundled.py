@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..durations.errors import ShardctlError
 
 FOLDER = Path(__file__).parent / "kernels"
+
+_OWN_TEST = re.compile(r"(test_\w+\.py)::Test(?:Decomp|Operators|Trace)\w*(?:CPU|CUDA)::")
 
 
 def arguments_for(
@@ -28,6 +32,17 @@ def arguments_for(
     words = [str(FOLDER / word) if word in named else word for word in arguments]
     paths = [] if named else [str(FOLDER)]
     return ["-c", str(FOLDER / "pytest.ini"), f"--rootdir={FOLDER}", *paths, *traces, *words]
+
+
+def is_bundled(test: str) -> bool:
+    """Whether an id is one of the suite's, whose timings may share a store with a project's."""
+    match = _OWN_TEST.match(test)
+    return match is not None and match[1] in _files()
+
+
+@functools.cache
+def _files() -> set[str]:
+    return {path.name for path in FOLDER.glob("test_*.py")}
 
 
 def missing_extra(feature: str, extra: str) -> ShardctlError:

@@ -54,6 +54,17 @@ def test_a_name_that_gives_no_single_test_is_refused(project, name, message):
     assert project.ran() == []
 
 
+@needs_torch
+def test_the_slowest_test_is_one_of_the_suite_that_runs(project):
+    project.write("test_a.py", "def test_a(): pass")
+    bundled = "test_trace.py::TestTraceCPU::test_replay_gone"
+    project.seed({bundled: 9, "test_a.py::test_a": 1})
+    assert "profiling test_a.py::test_a" in project.shardctl("profile", "--slowest=1").err
+    project.seed({bundled: 1, "test_a.py::test_a": 9})
+    refused = project.shardctl("profile", "--slowest=1", "--kernels", code=2)
+    assert f"profiling {bundled}" in refused.err
+
+
 def test_only_running_a_test_needs_torch(project):
     (project.aside / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
     assert "pip install '.[torch]'" in project.shardctl("profile", "test_a", code=2).err

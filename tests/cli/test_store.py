@@ -62,6 +62,14 @@ def test_prune_keeps_the_tests_of_a_file_that_fails_to_collect(stocked):
     assert "test_a.py::test_gone" in History.of(load_durations(stocked.store)).seconds
 
 
+def test_prune_keeps_the_torch_suites_timings_but_not_a_namesakes(project):
+    project.write("test_a.py", "def test_a(): pass")
+    kept = ["test_a.py::test_a", "test_rnn.py::TestDecompCPU::test_rnn_decomp_module_cpu_float64"]
+    project.seed(dict.fromkeys([*kept, "test_rnn.py::TestMine::test_deleted"], 1))
+    project.shardctl("store", "prune")
+    assert list(History.of(load_durations(project.store)).seconds) == kept
+
+
 def test_rename_works_on_the_store_that_the_settings_name(project):
     project.write("pyproject.toml", '[tool.shardctl]\nstore = "ci/times.json"\n')
     path = project.write("ci/times.json", '{"old/a.py::t": 1}')

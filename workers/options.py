@@ -1,18 +1,20 @@
-"""What the ``--shardctl-*`` options and ``SHARDCTL_*`` variables ask of a pytest process."""
+"""What the ``--shardctl-*`` options ask of a pytest process. Their defaults are ``run``'s."""
 
 from __future__ import annotations
 
-import os
 import time
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar, get_args
 
 import pytest
 
+from ..durations.errors import quote
 from ..durations.history import History
+from ..durations.settings import Settings, bad_setting
 from ..durations.storage import project_root, store_path
 from ..scheduler.admission import Device
-from ..scheduler.plan import load_plan
+from ..scheduler.plan import Keep, load_plan
 from ..scheduler.share import Sharding, parse_shard
 from .ci import find_shard
 from .clock import now
@@ -20,12 +22,15 @@ from .devices import any_devices, local_profile
 from .journal import Identity
 from .timings import history_or_none
 
+C = TypeVar("C", bound=str)
+
 
 class Options:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._since = now() - time.process_time()
         self._root = project_root(config.invocation_params.dir)
+        self._settings = Settings(self._root, "run")
         self.warnings: list[str] = []
         shard, plan = config.option.shardctl_shard, self._path("plan")
         self.sharded = shard is not None
@@ -36,11 +41,15 @@ class Options:
             index,
             count,
             plan=load_plan(plan) if plan else None,
-            keep=config.option.shardctl_keep,
-            collect_all=config.option.shardctl_collect == "all",
+            keep=self._choice("keep", get_args(Keep)),
+            collect_all=self._choice("collect", ("own", "all")) == "all",
         )
         self.store = self._path("store") or store_path(self._root)
         self.profile = self._text("profile")
+        # Read now: later, a bad setting would be an internal error to pytest.
+        self._durations, self._select = self._path("durations"), self._text("select")
+        self._run_id, self._suite = self._text("run-id"), self._text("suite")
+        self._logs = self._path("logs")
 
     @cached_property
     def devices(self) -> list[Device]:
@@ -50,30 +59,43 @@ class Options:
     def history(self) -> History:
         # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
         profile = self.profile if self.sharding.count > 1 else self.identity.profile
-        durations = self._path("durations")
         return history_or_none(
-            self.store, durations, profile, root=self._root, warn=self.warnings.append
+            self.store,
+            self._durations,
+            profile,
+            select=self._select,
+            root=self._root,
+            warn=self.warnings.append,
         )
 
     @cached_property
     def identity(self) -> Identity:
         return Identity(
             self._root,
-            run_id=self._text("run_id"),
-            suite=self._text("suite") or "",
+            run_id=self._run_id,
+            suite=self._suite or "",
             profile=self.profile or local_profile(self.devices),
             arguments=_without_ours(self._config.invocation_params.args),
             since=self._since,
-            logs=self._path("logs"),
+            logs=self._logs,
         )
 
-    def _text(self, name: str) -> str | None:
-        value: str | None = self._config.getoption(f"shardctl_{name}")
-        return value or os.environ.get(f"SHARDCTL_{name.upper()}") or None
+    def _text(self, key: str, *, is_path: bool = False) -> str | None:
+        if flag := self._config.getoption(f"--shardctl-{key}", None):
+            return str(flag)
+        setting = self._settings.find(key, is_path=is_path)
+        return str(setting.value) if setting else None
 
-    def _path(self, name: str) -> Path | None:
-        text = self._text(name)
+    def _path(self, key: str) -> Path | None:
+        text = self._text(key, is_path=True)
         return self._config.invocation_params.dir / text if text else None
+
+    def _choice(self, key: str, choices: tuple[C, ...]) -> C | None:
+        text = self._text(key)
+        chosen = next((choice for choice in choices if choice == text), None)
+        if chosen is None and (setting := self._settings.find(key)):
+            raise bad_setting(setting, f"{quote(text)} is not one of {', '.join(choices)}")
+        return chosen
 
 
 def _without_ours(arguments: tuple[str, ...]) -> list[str]:

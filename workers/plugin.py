@@ -31,7 +31,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--shardctl-collect",
         choices=["own", "all"],
-        default="own",
         help="Import only the shard's own files, or all for plugins that need every test.",
     )
     parser.addini(

@@ -1,4 +1,6 @@
-"""A bad default is blamed on the place that set it."""
+"""Where defaults reach, and that a bad one is blamed on the place that set it."""
+
+import json
 
 import pytest
 
@@ -32,3 +34,54 @@ def test_runs_way_of_collecting_is_not_taken_for_the_flag_of_store(project):
     project.write("test_a.py", "def test_a(): pass")
     project.seed({"test_a.py::test_a": 1})
     assert "1 of 1 (100%)" in project.shardctl("store").out
+
+
+def test_the_plugin_plans_by_the_same_settings_as_run(project):
+    project.write("pyproject.toml", '[tool.shardctl]\nkeep = "class"\nstore = "times.json"')
+    project.write("sub/test_a.py", "class TestA:\n  def test_a(_): pass\n  def test_b(_): pass")
+    tests = [f"sub/test_a.py::TestA::test_{name}" for name in "ab"]
+    project.write("times.json", json.dumps(dict.fromkeys(tests, 50)))
+    project.pytest("--shardctl-shard=1/2", cwd=project.root / "sub")
+    assert project.ran() in (tests, [])
+    project.shardctl("run", "--shard=2/2", cwd=project.root / "sub")
+    assert "PASSED: 2 passed" in project.shardctl("merge").out
+
+
+def test_for_the_plugin_too_a_flag_beats_a_variable_which_beats_the_tables(project):
+    shared = '[tool.shardctl]\nrun_id = "shared"\nlogs = "kept"\n'
+    project.write("pyproject.toml", shared + '[tool.shardctl.run]\nrun-id = "own"')
+    project.write("test_a.py", "def test_a(): pass")
+    env = {"SHARDCTL_RUN_ID": "variable"}
+    project.pytest("--shardctl")
+    project.pytest("--shardctl", env=env)
+    project.pytest("--shardctl", "--shardctl-run-id=flag", env=env)
+    assert {path.name for path in (project.root / "kept").iterdir()} == {"own", "variable", "flag"}
+
+
+def test_the_plugin_names_a_bad_setting_and_no_setting_switches_it_on(project):
+    project.write("pyproject.toml", '[tool.shardctl]\nshard = "1/2"\nkeep = "module"')
+    project.write("test_a.py", "def test_a(): pass")
+    assert "shardctl:" not in project.pytest().out
+    assert '[tool.shardctl] keep: "module" is not' in project.pytest("--shardctl", code=4).err
+    overruled = ("--shardctl", "--shardctl-keep=file")
+    project.pytest(*overruled)
+    env = {"SHARDCTL_COLLECT": "some"}
+    assert "SHARDCTL_COLLECT: " in project.pytest(*overruled, env=env, code=4).err
+
+
+def test_settings_reach_the_subcommands_of_store(project):
+    project.write("pyproject.toml", "[tool.shardctl.store]\ndry-run = true")
+    project.write("test_a.py", "def test_a(): pass")
+    project.seed({"test_a.py::test_a": 1, "test_a.py::test_gone": 1})
+    assert "would drop 1 test" in project.shardctl("store", "prune").out
+    env = {"SHARDCTL_PROFILE": "gpu"}
+    assert 'no profile "gpu"' in project.shardctl("store", "prune", env=env, code=2).err
+
+
+def test_no_setting_chooses_what_store_drops_or_overwrites(project):
+    project.write("pyproject.toml", '[tool.shardctl]\nprofile = "cpu"\nout = "plan.json"')
+    project.seed({"a": 1})
+    project.write("other.json", '{"b": 1}')
+    assert "Missing argument" in project.shardctl("store", "drop", code=2).err
+    assert "durations.json: 2 tests" in project.shardctl("store", "join", "other.json").out
+    assert not (project.root / "plan.json").exists()

@@ -14,7 +14,7 @@ from ..durations.ids import file_of, function_of
 from .admission import Admission
 from .dispatch import Dispatcher, Task
 from .events import Result
-from .health import FATAL, Health
+from .health import FATAL, PASSES, Health
 from .tasks import TaskMaker
 from .views import View, Views
 
@@ -123,7 +123,8 @@ class Backlog:
     def note(self, result: Result) -> None:
         """Fill in what the process that ran a test does not know about it."""
         if task := self._task_of.get(result.test):
-            result.retry = task.retry
+            # Another worker may skip what has failed on the first. That must not overrule it.
+            result.retry = 0 if result.outcome == "skipped" else task.retry
             result.predicted = round(self.maker.suite.seconds[result.test], 6)
 
     def end_batch(
@@ -135,7 +136,8 @@ class Backlog:
         crowded = self.admission.was_crowded(worker)
         self.admission.release(worker)
         for result in results.values():
-            if result.test not in self._task_of or self._task_of[result.test].retry > result.retry:
+            latest = self._task_of.get(result.test)
+            if latest is None or (latest.retry > result.retry and result.outcome != "skipped"):
                 continue
             if result.failed and crowded and OUT_OF_MEMORY.search(result.message):
                 rulings.voided.append((result, "it ran out of GPU memory beside other tests"))
@@ -212,9 +214,10 @@ class Backlog:
 
     def _take(self, worker: str, result: Result, rulings: Rulings) -> None:
         test, trial = result.test, self.health.trial
-        self.failed.discard(test)
+        if result.outcome != "skipped":
+            self.failed.discard(test)
         if trial is not None and trial.test == test and trial.suspect != worker:
-            self._close_trial(rulings, broken=not result.failed)
+            self._close_trial(rulings, broken=result.outcome in PASSES)
         if test not in self.refusals:
             self.health.record(worker, result)
         if not result.failed:

@@ -14,9 +14,12 @@ from .events import Result
 FATAL = ("crashed", "timeout")
 """The outcomes that cost a worker its process."""
 
+PASSES = ("passed", "xpassed")
+"""Only these speak against a suspect: another worker may well skip what fails there."""
+
 STREAK = 8
-_STREAK_WITHOUT_A_PASS = 3
-_PATIENCE = 4
+STREAK_WITHOUT_A_PASS = 3
+PATIENCE = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Health:
         self._patience = 1
 
     def record(self, worker: str, result: Result) -> None:
-        if result.outcome in ("passed", "xpassed"):
+        if result.outcome in PASSES:
             self.passes[worker] += 1
             self._streaks[worker].clear()
         elif result.failed and not result.quarantined and not result.retry:
@@ -42,7 +45,7 @@ class Health:
     def accuse(self, worker: str) -> Trial | None:
         """Open a trial if the worker looks broken and none is under way."""
         streak = self._streaks[worker]
-        needed = _STREAK_WITHOUT_A_PASS if self.passes and not self.passes[worker] else STREAK
+        needed = STREAK_WITHOUT_A_PASS if self.passes and not self.passes[worker] else STREAK
         if self.trial is not None or len(streak) < needed * self._patience:
             return None
         self.trial = Trial(worker, streak[-1].test)
@@ -52,5 +55,5 @@ class Health:
         """End the trial. Returns the failures that turn out to be the worker's."""
         assert self.trial is not None
         streak, self.trial = self._streaks.pop(self.trial.suspect), None
-        self._patience *= 1 if broken else _PATIENCE
+        self._patience *= 1 if broken else PATIENCE
         return streak if broken else []

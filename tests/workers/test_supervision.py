@@ -123,6 +123,27 @@ def test_the_others_take_over_from_a_worker_that_cannot_start(project):
     assert len(project.ran()) == 4
 
 
+def test_failures_are_not_overruled_by_a_worker_that_skips_the_tests(project):
+    project.write(
+        "test_a.py",
+        """
+        import os, pathlib, time, pytest
+
+        @pytest.mark.parametrize("n", range(60))
+        def test_it(n):
+            if os.environ["SHARDCTL_WORKER_ID"] == "1":
+                pathlib.Path(f"failed-{n}").touch()
+                assert False
+            while len(list(pathlib.Path().glob("failed-*"))) < 8:
+                time.sleep(0.01)
+            pytest.skip("not on this worker's device")
+        """,
+    )
+    project.seed({f"test_a.py::test_it[{n}]": 10 for n in range(60)})
+    (verdict,) = project.shardctl("run", "-j2", "--format=json", code=1).json["suites"]
+    assert verdict["counts"]["failed"] == len(list(project.root.glob("failed-*")))
+
+
 def test_a_crash_after_the_last_test_is_not_green(project):
     project.write("test_a.py", "import atexit, os\ndef test_a(): atexit.register(os.abort)")
     assert "outside any test" in project.shardctl("run", code=1).out

@@ -17,14 +17,10 @@ from ...scheduler.backlog import OUT_OF_MEMORY
 from ...scheduler.batches import Batch, Seat, Trial, Unit
 from ...scheduler.digest import digest
 from ...scheduler.events import Result, Voided
-from ...scheduler.health import STREAK
+from ...scheduler.health import PASSES, PATIENCE, STREAK, STREAK_WITHOUT_A_PASS
 from .execution import Execution
 from .ledger import Sequel
 from .records import Entry
-
-_STREAK_WITHOUT_A_PASS = 3
-_PATIENCE = 4
-_PASSES = ("passed", "xpassed")
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Rulings:
 
     @property
     def looks_broken(self) -> bool:
-        needed = STREAK if self._has_passed else _STREAK_WITHOUT_A_PASS
+        needed = STREAK if self._has_passed else STREAK_WITHOUT_A_PASS
         return len(self._streak) >= needed * self._patience
 
     def sequel(self, batch: Batch, execution: Execution) -> Sequel:
@@ -80,7 +76,7 @@ class Rulings:
         sequel.last = [each.part(units) for each, units in kept if units]
         used = min(tried.retries_used + 1, self._retries)
         sequel.first.insert(0, replace(tried, avoid=avoid, trial=trial, retries_used=used))
-        self._patience *= 1 if self._has_passed and self._patience == 1 else _PATIENCE
+        self._patience *= 1 if self._has_passed and self._patience == 1 else PATIENCE
         self._has_passed = False
         return True
 
@@ -88,7 +84,7 @@ class Rulings:
         self, sequel: Sequel, batch: Batch, unit: Unit, results: list[Result], execution: Execution
     ) -> None:
         """On one test, or on several that can only run again together."""
-        if any(result.outcome in _PASSES for result in results):
+        if any(result.outcome in PASSES for result in results):
             self._has_passed, self._streak = True, []
         failed = [result for result in results if result.failed]
         if not failed:
@@ -147,9 +143,8 @@ def whom_to_avoid(seat: Seat, peers: Sequence[Seat], *, only_machines: bool = Fa
 
 
 def _convicts(trial: Trial, results: Mapping[str, Result]) -> bool:
-    """Only a pass speaks against the suspect: this machine may well skip what fails there."""
     tried = [results[test] for tests in trial.voids.values() for test in tests if test in results]
-    passed = bool(tried) and all(result.outcome in _PASSES for result in tried)
+    passed = bool(tried) and all(result.outcome in PASSES for result in tried)
     return passed and not any(result.failed for result in results.values())
 
 

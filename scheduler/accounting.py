@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from ..durations.ids import function_of
 from .events import Collected, Result
 from .runlog import Log
+from .views import by_function, is_reshuffled
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class _View:
+class _FunctionView:
     """One function as one process saw it."""
 
     tests: frozenset[str]
@@ -61,10 +61,12 @@ def _settle(
     answered: Collection[str],
 ) -> None:
     """A function that its holders saw differently is done once the fullest view of it is."""
-    views: dict[str, list[_View]] = defaultdict(list)
+    views: dict[str, list[_FunctionView]] = defaultdict(list)
     for collected, tests in held:
         for function, members in by_function(tests).items():
-            views[function].append(_View(frozenset(members), collected.values.get(function)))
+            views[function].append(
+                _FunctionView(frozenset(members), collected.values.get(function))
+            )
     for function, seen in views.items():
         size = max(len(view.tests) for view in seen)
         fullest = [view for view in seen if len(view.tests) == size]
@@ -80,16 +82,3 @@ def _settle(
         if missing and len(seen) < len(held):
             account.disputed.add(file)
         account.unanswered += sorted(missing)
-
-
-def is_reshuffled(digests: Iterable[str | None]) -> bool:
-    """Whether processes gave the same values to different ids. Random values are no such thing."""
-    distinct = set(filter(None, digests))
-    return len({digest.partition(":")[0] for digest in distinct}) < len(distinct)
-
-
-def by_function(tests: Iterable[str]) -> dict[str, list[str]]:
-    functions = defaultdict(list)
-    for test in tests:
-        functions[function_of(test)].append(test)
-    return functions

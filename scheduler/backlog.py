@@ -115,7 +115,7 @@ class Backlog:
             if source.process in alive and not (whole and view.tests_of(odd)):
                 task.allowed = frozenset([alive[source.process]])
                 self.dispatcher.add(None, [task], first=True)
-            elif not task.retry or set(task.tests) <= set(view.collected.tests):
+            elif not task.retry or view.tests.issuperset(task.tests):
                 pending = [other for other in pending if not _within(other, odd)]
                 pending += self._adopt(task, odd, view)
         return fit

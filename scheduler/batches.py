@@ -14,10 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..durations.ids import file_of, function_of
-from .accounting import by_function
 from .digest import digest
 from .dispatch import BATCH_SECONDS, Task, long_first
-from .events import Collected, Needs, Uncollected
+from .events import Needs, Uncollected
 from .tasks import TaskMaker
 
 _FEWEST_WORKERS = 4
@@ -50,7 +49,7 @@ class Source(Struct, omit_defaults=True):
 
     process: str = ""
     functions: dict[str, str] = {}
-    """The `signatures` of its parametrized functions."""
+    """The `views.signatures` of its parametrized functions."""
     broken: bool = False
     """It could not be collected in full there."""
 
@@ -159,19 +158,6 @@ def choose(
         if (fits_here or on_trial) and not any(peer.suits(terms) for peer in peers):
             return job
     return None
-
-
-def signatures(collected: Collected) -> dict[str, str]:
-    """For each parametrized function, a digest of its ids and then of their values."""
-    return {
-        function: f"{ids_digest(tests)} {collected.values.get(function, '')}"
-        for function, tests in by_function(collected.tests).items()
-        if tests != [function]
-    }
-
-
-def ids_digest(tests: Iterable[str]) -> str:
-    return digest(sorted(tests))[:12]
 
 
 def surveys(files: Sequence[str], workers: int) -> list[Batch]:

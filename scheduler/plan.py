@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Final, Literal
@@ -13,9 +12,10 @@ from msgspec import Struct
 from ..durations import jsonio
 from ..durations.errors import ShardctlError
 from ..durations.files import read_utf8, write_atomic
-from ..durations.ids import class_of, file_of, function_of, scopes_of
+from ..durations.ids import class_of, file_of, scopes_of
 from .digest import digest, spread
 from .events import Lane, ShardNumber
+from .views import by_function
 
 FORMAT: Final = "shardctl-plan"
 VERSION: Final = 1
@@ -67,11 +67,8 @@ class Rules(Struct, omit_defaults=True):
         uncut: Collection[str] = (),
     ) -> dict[str, int]:
         """The shard of each test of one file. Functions in `uncut` stay in one piece."""
-        functions = defaultdict(list)
-        for test in tests:
-            functions[function_of(test)].append(test)
         shards: dict[str, int] = {}
-        for function, members in functions.items():
+        for function, members in by_function(tests).items():
             home = self._home(function)
             cases = {} if function in uncut else self._cases(function, members)
             shards.update((test, cases.get(test[len(function) :], home)) for test in members)

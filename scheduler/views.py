@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from functools import cached_property
 
-from ..durations.ids import file_of
-from .accounting import by_function, is_reshuffled
+from ..durations.ids import file_of, function_of
+from .digest import digest
 from .events import Collected
 
 
@@ -14,12 +16,21 @@ class View:
 
     def __init__(self, collected: Collected, process: Hashable) -> None:
         self.collected, self.process = collected, process
-        self._functions: dict[str, list[str]] | None = None
+
+    @cached_property
+    def tests(self) -> frozenset[str]:
+        return frozenset(self.collected.tests)
+
+    @cached_property
+    def signatures(self) -> dict[str, str]:
+        return signatures(self.collected)
 
     def tests_of(self, function: str) -> list[str]:
-        if self._functions is None:
-            self._functions = by_function(self.collected.tests)
         return self._functions.get(function, [])
+
+    @cached_property
+    def _functions(self) -> dict[str, list[str]]:
+        return by_function(self.collected.tests)
 
 
 class Views:
@@ -50,3 +61,29 @@ class Views:
             return False
         self._agreed.add((view, function))
         return True
+
+
+def is_reshuffled(digests: Iterable[str | None]) -> bool:
+    """Whether processes gave the same values to different ids. Random values are no such thing."""
+    distinct = set(filter(None, digests))
+    return len({each.partition(":")[0] for each in distinct}) < len(distinct)
+
+
+def by_function(tests: Iterable[str]) -> dict[str, list[str]]:
+    functions = defaultdict(list)
+    for test in tests:
+        functions[function_of(test)].append(test)
+    return functions
+
+
+def signatures(collected: Collected) -> dict[str, str]:
+    """For each parametrized function, a digest of its ids and then of their values."""
+    return {
+        function: f"{ids_digest(tests)} {collected.values.get(function, '')}"
+        for function, tests in by_function(collected.tests).items()
+        if tests != [function]
+    }
+
+
+def ids_digest(tests: Iterable[str]) -> str:
+    return digest(sorted(tests))[:12]

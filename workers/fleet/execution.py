@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ...durations.ids import file_of, function_of
-from ...scheduler.accounting import by_function, is_reshuffled
-from ...scheduler.batches import Batch, Unit, ids_digest
+from ...scheduler.batches import Batch, Unit
 from ...scheduler.events import Needs, Result
+from ...scheduler.health import FATAL
+from ...scheduler.views import by_function, ids_digest, is_reshuffled
 from ..protocol import RunTests
 from .process import Process
 from .session import Session
@@ -104,7 +105,7 @@ class Execution:
             process.retries[result.test] = 0
         self.results[result.test] = result
         self.writers[result.test] = process.started.writer
-        if result.outcome in ("crashed", "timeout"):
+        if result.outcome in FATAL:
             function = function_of(result.test)
             self._fatal[function].add(_cases(process, function).index(result.test))
 
@@ -182,7 +183,7 @@ class Execution:
 
 
 def _cases(process: Process, function: str) -> list[str]:
-    return by_function(process.views[file_of(function)].collected.tests)[function]
+    return process.views[file_of(function)].tests_of(function)
 
 
 def _first_tests(units: list[Unit], most: int) -> list[Unit]:

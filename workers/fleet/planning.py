@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ...durations.history import History
 from ...durations.ids import file_of
-from ...scheduler.batches import Source, form, signatures
+from ...scheduler.batches import Source, form
 from ...scheduler.events import Collected, Uncollected
 from ...scheduler.tasks import TaskMaker
+from ...scheduler.views import signatures
 from .ledger import Ledger, Sequel
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from ...durations.ids import file_of
 from ...scheduler.admission import Device
-from ...scheduler.batches import signatures
-from ...scheduler.events import Collected, Event, Problem, Result, Started, Uncollected
+from ...scheduler.events import Event, Problem, Result, Started, Uncollected
+from ...scheduler.views import View
 from ..protocol import Hello, Idle, Warned
 from ..supervisor import GRACE_SECONDS
 from ..worker import Exited, Launch, Message, Worker, wait_for
@@ -28,19 +27,6 @@ class LostClaim(Exception):
 
 class Halted(Exception):
     """pytest has ended the session while importing, and would do so on any worker."""
-
-
-@dataclass
-class View:
-    """One file as this process saw it."""
-
-    collected: Collected
-    tests: frozenset[str] = field(init=False)
-    signatures: dict[str, str] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.tests = frozenset(self.collected.tests)
-        self.signatures = signatures(self.collected)
 
 
 class Process:

@@ -14,6 +14,7 @@ from ...durations.quarantine import Quarantine
 from ...scheduler.batches import Batch, Seat
 from ...scheduler.events import Collected, Event, Finished, Needs, Result, Uncollected
 from ...scheduler.share import Sharding, Share
+from ...scheduler.views import View
 from ..clock import now
 from ..job import Launcher
 from ..journal import Identity, first_line
@@ -22,7 +23,7 @@ from ..survey import refusal
 from ..worker import HASH_SEED, Exited, Message
 from .fitness import Unfit, check_machine, difference, edits_in
 from .ledger import Ledger
-from .process import TICK_SECONDS, Dismissed, Halted, LostClaim, Process, View
+from .process import TICK_SECONDS, Dismissed, Halted, LostClaim, Process
 from .station import Station
 
 _CHECK_SECONDS = 1.0
@@ -188,8 +189,8 @@ class Session:
                 events.append(self._lanes.divide(message))
             elif isinstance(message, Event):
                 events.append(message)
-        process.views |= {file: View(Collected(file=file)) for file in files}
-        process.views |= {e.file: View(e) for e in events if isinstance(e, Collected)}
+        process.views |= {file: View(Collected(file=file), process) for file in files}
+        process.views |= {e.file: View(e, process) for e in events if isinstance(e, Collected)}
         return events
 
     def _end_of_import(self, process: Process, end: Exited, events: Iterable[Event]) -> None:

@@ -13,7 +13,7 @@ from torch._decomp import decomposition_table
 from shardctl.workers.kernels import batching, compare, device, opinfo, running
 from shardctl.workers.kernels.compare import Disagreement, NothingCompared
 from shardctl.workers.kernels.decompositions import check_decompositions
-from shardctl.workers.kernels.families import Trial
+from shardctl.workers.kernels.families import Conditions
 from shardctl.workers.kernels.grammar import parse_call
 from shardctl.workers.kernels.replay import check_replay
 from shardctl.workers.kernels.test_core_backward import check_core_backward
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::Deprecat
 def run(check, name, dtype=torch.float32):
     running.seed(name, "cpu")
     [op] = [op for op in opinfo.operators() if op.name == name]
-    return check(op, Trial("cpu", dtype, samples=4))
+    return check(op, Conditions("cpu", dtype, samples=4))
 
 
 @pytest.fixture
@@ -78,9 +78,9 @@ def test_a_wrong_decomposition_of_a_gradient_fails(monkeypatch, check):
 )
 @pytest.mark.parametrize("training", [True, False])
 def test_a_wrong_recurrence_fails(monkeypatch, module, op, training):
-    trial = Trial("cpu", torch.float32, samples=8)
+    conditions = Conditions("cpu", torch.float32, samples=8)
     running.seed(module, "cpu")
-    assert check_module(f"nn.{module}", trial, training=training)
+    assert check_module(f"nn.{module}", conditions, training=training)
     right = decomposition_table[op.input]
 
     def wrong(*args):
@@ -90,7 +90,7 @@ def test_a_wrong_recurrence_fails(monkeypatch, module, op, training):
 
     monkeypatch.setitem(decomposition_table, op.input, wrong)
     with pytest.raises(Disagreement):
-        check_module(f"nn.{module}", trial, training=training)
+        check_module(f"nn.{module}", conditions, training=training)
 
 
 @pytest.mark.parametrize("second", [batching.reverse_over_reverse, batching.forward_over_reverse])

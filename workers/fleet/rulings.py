@@ -31,8 +31,8 @@ class _Failure:
     retried: bool
 
 
-class Rulings:
-    """One worker's, for one run."""
+class Arbiter:
+    """Rules on the batches of one worker in one run."""
 
     def __init__(self, seat: Seat, retries: int) -> None:
         self._seat, self._retries = seat, retries

@@ -15,7 +15,7 @@ from .ledger import Claim, Sequel
 from .planning import plan_batches
 from .process import Halted, LostClaim, Process
 from .records import Entry, Unreadable
-from .rulings import Rulings, uphold, whom_to_avoid
+from .rulings import Arbiter, uphold, whom_to_avoid
 from .session import Session
 
 _MOST_LOSSES = 5
@@ -26,7 +26,7 @@ class Shift:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._station, self._ledger, self._seat = session.station, session.ledger, session.seat
-        self._rulings = Rulings(session.seat, session.spec.order.retries)
+        self._arbiter = Arbiter(session.seat, session.spec.order.retries)
         self._trial: str | None = None
 
     def serve(self, needed_elsewhere: Callable[[bool], bool]) -> None:
@@ -116,9 +116,9 @@ class Shift:
             batch = replace(batch, trial=None, avoid="")
         execution = Execution(self._session, batch, self._earlier(claim))
         execution.run()
-        sequel = self._rulings.sequel(batch, execution)
-        if self._rulings.looks_broken and self._trial is None:
-            self._rulings.accuse(sequel, self._station.peers(self._seat, self._ledger, fresh=True))
+        sequel = self._arbiter.sequel(batch, execution)
+        if self._arbiter.looks_broken and self._trial is None:
+            self._arbiter.accuse(sequel, self._station.peers(self._seat, self._ledger, fresh=True))
         return sequel
 
     def _doubt(self, batch: Batch, errors: list[Uncollected]) -> Sequel | None:

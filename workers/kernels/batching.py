@@ -12,7 +12,7 @@ from torch.func import jvp, vjp, vmap
 
 from .compare import NothingCompared, gist, noting, pairs, require_close, require_dtype
 from .derivatives import Tensors, as_function
-from .families import Family, Trial
+from .families import Conditions, Family
 from .opinfo import Operator
 from .settings import Settings
 
@@ -58,14 +58,14 @@ def _gradient(f: Function, primals: Tensors, cotangents: Tensors) -> Tensors:
     return tuple(vjp(f, *primals)[1](cotangents))
 
 
-def check_batching(second: Second, op: Operator, trial: Trial) -> int:
+def check_batching(second: Second, op: Operator, conditions: Conditions) -> int:
     forward = second is forward_over_reverse
     if not (op.has_forward_over_reverse if forward else op.has_second_derivative):
         raise NothingCompared("torch does not have this second derivative of the operator")
     if op.name == "as_strided_partial_views":
         raise NothingCompared("its samples read memory outside their tensors, which no batch has")
     compared, reason = 0, "no sample has a dense input and output to differentiate"
-    for sample in op.samples(trial.device, trial.dtype, trial.samples, grad=True):
+    for sample in op.samples(conditions.device, conditions.dtype, conditions.samples, grad=True):
         f, primals = as_function(op, sample)
         outputs = f(*primals)
         dense = all(x.layout == torch.strided for x in (*primals, *outputs))
@@ -75,7 +75,7 @@ def check_batching(second: Second, op: Operator, trial: Trial) -> int:
         for in_dims in _IN_DIMS:
             try:
                 with noting(f"in sample {sample.number} of {op.name}"):
-                    compared += _compare(partial(second, f), batches, in_dims, trial.slack)
+                    compared += _compare(partial(second, f), batches, in_dims, conditions.slack)
             except RuntimeError as error:
                 if not _is_unsupported(error):
                     raise

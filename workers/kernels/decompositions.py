@@ -25,7 +25,7 @@ from .compare import (
     tolerance_for,
 )
 from .derivatives import gradients
-from .families import Family, Trial
+from .families import Conditions, Family
 from .inputs import converted
 from .operators import bind, decomposition, undetermined
 from .opinfo import Operator
@@ -42,11 +42,11 @@ def comprehensive_class(settings: Settings, *dtypes: torch.dtype) -> type:
     return _FAMILY.over_operators(settings, check_decompositions, dtypes, Operator.is_listed)
 
 
-def check_decompositions(op: Operator, trial: Trial) -> int:
+def check_decompositions(op: Operator, conditions: Conditions) -> int:
     """Run the samples forward and, where the dtype has gradients, backward."""
-    grad = op.is_differentiable(trial.device, trial.dtype)
-    mode = _CrossCheck(trial)
-    for sample in op.samples(trial.device, trial.dtype, trial.samples, grad=grad):
+    grad = op.is_differentiable(conditions.device, conditions.dtype)
+    mode = _CrossCheck(conditions)
+    for sample in op.samples(conditions.device, conditions.dtype, conditions.samples, grad=grad):
         with noting(f"in sample {sample.number} of {op.name}"):
             with mode:
                 output = op(*sample.args, **sample.kwargs)
@@ -61,9 +61,9 @@ def check_decompositions(op: Operator, trial: Trial) -> int:
 class _CrossCheck(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Runs each ATen call both ways, and goes on with the native result."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, conditions: Conditions) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.trial = trial
+        self.conditions = conditions
         self.compared = 0
 
     def __torch_dispatch__(
@@ -89,7 +89,7 @@ class _CrossCheck(TorchDispatchMode):  # type: ignore[no-untyped-call]
         doubles = {where: double for where, _, double in references}
         for where, ours, theirs in pairs(what, result, native):
             require_dtype(where, ours.dtype, theirs.dtype)
-            tolerance = self.trial.slack * tolerance_for(ours.dtype, single=3e-5, double=1e-7)
+            tolerance = self.conditions.slack * tolerance_for(ours.dtype, single=3e-5, double=1e-7)
             if where in doubles:
                 _judge_half(where, ours, theirs, doubles[where], tolerance)
             else:

@@ -34,7 +34,7 @@ _INTEGER_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
-class Trial:
+class Conditions:
     """What one test gives its check, beside the operator."""
 
     device: str
@@ -60,7 +60,7 @@ class Family:
         settings: Settings,
         subject: str,
         dtype: torch.dtype,
-        check: Callable[[Trial], int],
+        check: Callable[[Conditions], int],
         *,
         quick: bool,
     ) -> tuple[str, Callable[..., None]]:
@@ -69,8 +69,8 @@ class Family:
         samples = settings.samples or self.samples
 
         def test(self: object, request: pytest.FixtureRequest) -> None:
-            trial = Trial(device, dtype, samples, slack(name))
-            run_check(request.node, device, lambda: check(trial))
+            conditions = Conditions(device, dtype, samples, slack(name))
+            run_check(request.node, device, lambda: check(conditions))
 
         test.__name__ = name
         # Integers have no backward pass, and few of the costly operators.
@@ -84,7 +84,7 @@ class Family:
     def over_operators(
         self,
         settings: Settings,
-        check: Callable[[Operator, Trial], int],
+        check: Callable[[Operator, Conditions], int],
         dtypes: Iterable[torch.dtype],
         applies: Callable[[Operator, str, torch.dtype], bool],
     ) -> type:

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .compare import NothingCompared, error, noting, require_close
 from .decompositions import comparable
 from .derivatives import Tensors, as_function, gradients, weighted_sum
-from .families import Family, Trial
+from .families import Conditions, Family
 from .operators import decomposition
 from .opinfo import Operator
 from .settings import Settings
@@ -35,10 +35,10 @@ def make_class(settings: Settings) -> type:
     return _FAMILY.over_operators(settings, check_core_backward, [torch.float64], applies)
 
 
-def check_core_backward(op: Operator, trial: Trial) -> int:
+def check_core_backward(op: Operator, conditions: Conditions) -> int:
     """With both passes decomposed, the gradients must match finite differences."""
     compared = 0
-    for sample in op.samples(trial.device, trial.dtype, trial.samples, grad=True):
+    for sample in op.samples(conditions.device, conditions.dtype, conditions.samples, grad=True):
         function, inputs = as_function(op.for_finite_differences, sample)
         if not any(tensor.numel() for tensor in inputs):
             continue

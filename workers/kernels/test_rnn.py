@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from .compare import NothingCompared, noting, pairs, require_close, require_dtype
 from .derivatives import gradients
-from .families import Family, Trial
+from .families import Conditions, Family
 from .operators import decomposition
 from .opinfo import Sample, module_samples
 from .settings import Settings
@@ -38,12 +38,16 @@ def make_class(settings: Settings) -> type:
     return _FAMILY.make_class(settings, tests)
 
 
-def check_module(name: str, trial: Trial, *, training: bool) -> int:
+def check_module(name: str, conditions: Conditions, *, training: bool) -> int:
     compared = 0
-    cases = module_samples(name, trial.device, trial.dtype, trial.samples, training=training)
+    cases = module_samples(
+        name, conditions.device, conditions.dtype, conditions.samples, training=training
+    )
     for module, sample in cases:
         with noting(f"in sample {sample.number} of {name}"):
-            compared += _check_sample(module, sample, trial.slack * _TOLERANCE[trial.dtype])
+            compared += _check_sample(
+                module, sample, conditions.slack * _TOLERANCE[conditions.dtype]
+            )
     if not compared:
         raise NothingCompared("the module reaches no decomposition")
     return compared

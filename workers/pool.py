@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..durations.errors import ShardctlError
 from ..durations.history import History
+from ..durations.units import show_count
 from ..scheduler.admission import Device
 from ..scheduler.backlog import Backlog, Rulings
 from ..scheduler.dispatch import BATCH_SECONDS
@@ -297,7 +298,7 @@ class Pool:
     def _check_maxfail(self) -> None:
         failures = len(self._tally.errors) + (len(self._backlog.failed) if self._intake else 0)
         if self.hello and 0 < self.hello.maxfail <= failures and not self.stopping:
-            self._observer.note(f"stopping after {failures} failure{'s' * (failures > 1)}")
+            self._observer.note(f"stopping after {show_count(failures, 'failure')}")
             self.stop()
 
     def _take_exit(self, slot: Slot, process: Process, end: Exited) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _LONGEST_TAIL = 100_000
 
 
@@ -26,6 +27,17 @@ def usable_cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return max(cores, 1)
+
+
+def usable_memory() -> int:
+    """The bytes that this machine has, within its container's limit."""
+    import psutil
+
+    limits = [int(psutil.virtual_memory().total)]
+    for path in _MEMORY_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
 
 
 def thread_limits(workers: int, env: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
-import psutil
 import torch
 
+from ..system import usable_memory
 from .settings import Settings
-
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def chosen(settings: Settings) -> str:
@@ -27,11 +24,7 @@ def total_memory(device: str) -> int | None:
     if device == "cuda":
         available = torch.cuda.is_available()
         return int(torch.cuda.get_device_properties(0).total_memory) if available else None
-    limits = [int(psutil.virtual_memory().total)]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    return usable_memory()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=${VENV:-$ROOT/.venv}
+PACKAGES=(api cli dashboard durations scheduler workers)
 
 # Create the virtual environment from the pinned versions, unless it is current, and enter it.
 use_venv() {

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from ..durations.errors import ShardctlError
-from ..durations.files import write_atomic
 from ..durations.storage import load_store
 from ..scheduler.events import Result
 from ..scheduler.verdict import Verdict, worst
@@ -57,9 +56,9 @@ def report(
     if publish:
         github.publish(verdicts, slowed)
     if junit is not None:
-        from ..scheduler.junit import junit_xml
+        from ..scheduler.junit import write_junit
 
-        write_atomic(junit, junit_xml(verdicts))
+        write_junit(junit, verdicts)
 
 
 def slowed_down(path: Path, verdicts: list[Verdict]) -> list[Regression]:

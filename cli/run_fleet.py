@@ -9,10 +9,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import click
-
 from ..durations.errors import ShardctlError, quote
-from ..durations.files import read_text, write_atomic
+from ..durations.files import read_text
 from ..durations.quarantine import Quarantine
 from ..durations.storage import project_root
 from ..durations.units import show_seconds
@@ -35,10 +33,9 @@ from .fleet import connect, named_run, refuse_flags
 from .live import Display
 from .reporting import report
 from .run_options import RunOptions, plan_workers
-from .terminal import note, printable, warn
-from .verdict_text import show_rule
+from .terminal import note, warn
+from .verdict_text import show_warnings
 
-_MOST_WARNINGS = 30
 _LEAST_PATIENCE = 10.0
 
 
@@ -169,11 +166,10 @@ def _give_up(asked: RunOptions, ledger: Ledger, standing: Standing, signals: lis
 
 
 def _report(asked: RunOptions, verdict: Verdict, warnings: list[str], junit: str | None) -> None:
-    if asked.output == "text" and warnings:
-        show_rule("=", "warnings summary")
-        click.echo(printable("\n".join(warnings[:_MOST_WARNINGS])))
+    if asked.output == "text":
+        show_warnings(warnings)
     report([verdict], output=asked.output, junit=asked.junit, store=asked.store)
     if junit is not None:
-        from ..scheduler.junit import junit_xml
+        from ..scheduler.junit import write_junit
 
-        write_atomic(Path(junit), junit_xml([verdict]))
+        write_junit(Path(junit), [verdict])

@@ -19,15 +19,13 @@ from ..workers.job import Job
 from ..workers.journal import Identity
 from ..workers.pool import WantsWorkers
 from ..workers.resuming import Earlier, find_earlier, read_replay, with_earlier
-from ..workers.supervisor import Outcome, supervise
+from ..workers.supervisor import Ending, supervise
 from ..workers.timings import history_or_none, record_or_warn
 from .live import Display
 from .reporting import report
 from .run_options import RunOptions
-from .terminal import note, printable, warn
-from .verdict_text import show_rule
-
-_MOST_WARNINGS = 30
+from .terminal import note, warn
+from .verdict_text import show_rule, show_warnings
 
 
 def run_locally(asked: RunOptions, logs: Path | None) -> int:
@@ -45,15 +43,15 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
     earlier = find_earlier(identity, job.sharding) if asked.resume else None
     if earlier is not None:
         job, identity = _resume(job, identity, earlier)
-    job, outcome = _supervise(asked, job, identity)
-    verdict = judge(with_earlier(earlier, outcome.attempt), whole_run=False)
-    if earlier is not None and earlier.started.checkout != outcome.attempt.started.checkout:
+    job, ending = _supervise(asked, job, identity)
+    verdict = judge(with_earlier(earlier, ending.attempt), whole_run=False)
+    if earlier is not None and earlier.started.checkout != ending.attempt.started.checkout:
         warn("the checkout has changed, and the tests that passed before were not run on it")
     if asked.shard is None:
         record_or_warn(asked.store, verdict, warn)
     if logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(identity.runs)
-    return _conclude(asked, job, outcome, verdict)
+    return _conclude(asked, job, ending, verdict)
 
 
 def _resume(job: Job, identity: Identity, earlier: Earlier) -> tuple[Job, Identity]:
@@ -92,13 +90,13 @@ def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
     with tempfile.TemporaryDirectory(prefix="shardctl-") as folder:
         arguments = identity.arguments or replay.started.arguments
         identity = replace(identity, logs=Path(folder), run_id="replay", arguments=arguments)
-        job, outcome = _supervise(asked, job, identity)
-    verdict = judge(Run([outcome.attempt]), whole_run=False)
+        job, ending = _supervise(asked, job, identity)
+    verdict = judge(Run([ending.attempt]), whole_run=False)
     verdict.not_run = [test for test in replay.tests if test not in verdict.results]
-    return _conclude(asked, job, outcome, verdict)
+    return _conclude(asked, job, ending, verdict)
 
 
-def _supervise(asked: RunOptions, job: Job, identity: Identity) -> tuple[Job, Outcome]:
+def _supervise(asked: RunOptions, job: Job, identity: Identity) -> tuple[Job, Ending]:
     alone = job.workers == 1 and not job.isolate and not job.recycle_after
     job = replace(
         job,
@@ -121,17 +119,12 @@ def _supervise(asked: RunOptions, job: Job, identity: Identity) -> tuple[Job, Ou
         return _supervise(asked, replace(job, workers=wanted.count, adopt_xdist=False), identity)
 
 
-def _conclude(asked: RunOptions, job: Job, outcome: Outcome, verdict: Verdict) -> int:
+def _conclude(asked: RunOptions, job: Job, ending: Ending, verdict: Verdict) -> int:
     if asked.output == "text":
-        if outcome.warnings and job.console is None:
-            show_rule("=", "warnings summary")
-            click.echo(printable("\n".join(outcome.warnings[:_MOST_WARNINGS])))
-            if len(outcome.warnings) > _MOST_WARNINGS:
-                click.echo(
-                    f"... more in each worker's .txt in {outcome.attempt.logs[0].path.parent}"
-                )
-        if outcome.coverage:
+        if job.console is None:
+            show_warnings(ending.warnings)
+        if ending.coverage:
             show_rule("=", "tests coverage")
-            click.echo(outcome.coverage.strip("\n"))
-    report([verdict], output=asked.output, junit=asked.junit, seen=outcome.shown, store=asked.store)
-    return ExitCode.INTERRUPTED if outcome.interrupted else verdict.code
+            click.echo(ending.coverage.strip("\n"))
+    report([verdict], output=asked.output, junit=asked.junit, seen=ending.shown, store=asked.store)
+    return ExitCode.INTERRUPTED if ending.interrupted else verdict.code

@@ -74,6 +74,13 @@ def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) 
     click.secho(printable(text), fg=_COLOURS[verdict.code], bold=True)
 
 
+def show_warnings(warnings: list[str]) -> None:
+    """pytest's warnings, from processes that have printed them nowhere."""
+    if warnings:
+        show_rule("=", "warnings summary")
+        click.echo(printable("\n".join(_limited(warnings, rest=""))))
+
+
 def show_rule(character: str, title: str) -> None:
     width = shutil.get_terminal_size().columns
     click.secho(f"{character} {printable(title)} {character}".center(width, character), bold=True)
@@ -91,12 +98,10 @@ def _line(word: str, result: Result) -> str:
     return f"{word} {result.test}{f' - {result.message}' if result.message else ''}"
 
 
-def _limited(lines: Iterable[str]) -> list[str]:
+def _limited(lines: Iterable[str], rest: str = ", all in --format json") -> list[str]:
     lines = list(lines)
     more = len(lines) - _MOST_LISTED
-    return (
-        lines if more <= 0 else [*lines[:_MOST_LISTED], f"... {more:,} more, all in --format json"]
-    )
+    return lines if more <= 0 else [*lines[:_MOST_LISTED], f"... {more:,} more{rest}"]
 
 
 def _shard_table(verdict: Verdict) -> None:

@@ -20,6 +20,7 @@ PASSES = ("passed", "xpassed")
 STREAK = 8
 STREAK_WITHOUT_A_PASS = 3
 PATIENCE = 4
+DEATHS_OUTSIDE_TESTS = 3
 
 
 @dataclass(frozen=True)

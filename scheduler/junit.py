@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, datetime
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ..durations.files import write_atomic
 from ..durations.ids import function_of
 from .events import Result
 from .verdict import Verdict
@@ -15,7 +17,11 @@ _ILLEGAL = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _TAGS = {"failed": "failure", "skipped": "skipped", "xfailed": "skipped"}
 
 
-def junit_xml(verdicts: list[Verdict]) -> bytes:
+def write_junit(path: Path, verdicts: list[Verdict]) -> None:
+    write_atomic(path, _xml(verdicts))
+
+
+def _xml(verdicts: list[Verdict]) -> bytes:
     """What did not run is an error in it, so that no reader takes an incomplete run for green."""
     root = Element("testsuites", name="shardctl")
     root.extend(map(_suite, verdicts))

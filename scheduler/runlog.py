@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import re
 from collections.abc import Iterator
@@ -27,6 +28,15 @@ decode_event = msgspec.json.Decoder(Event).decode
 def runs_folder(root: Path, logs: Path | None = None) -> Path:
     """`logs` is what ``--logs`` or ``SHARDCTL_LOGS`` names."""
     return logs or root / FOLDER / "runs"
+
+
+@contextlib.contextmanager
+def offering_another_folder() -> Iterator[None]:
+    try:
+        yield
+    except ShardctlError as error:
+        error.hint = f"{error.hint}, or name another folder with --logs or SHARDCTL_LOGS"
+        raise
 
 
 def run_folder(runs: Path, run_id: str) -> Path:

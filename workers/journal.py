@@ -14,10 +14,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..durations.errors import ShardctlError
 from ..scheduler.digest import digest
 from ..scheduler.events import FORMAT, VERSION, Event, Finished, Started
-from ..scheduler.runlog import Log, LogWriter, runs_folder
+from ..scheduler.runlog import Log, LogWriter, offering_another_folder, runs_folder
 from ..scheduler.runs import LOCAL_PREFIX, Attempt
 from ..scheduler.share import Share
 from .checkout import edits_of
@@ -100,11 +99,8 @@ class Journal:
             fields = {**_plan_fields(share), **fields}
         self.started = replace(self.started, **fields)
         self.started.run = self.started.run or self._local_id()
-        try:
+        with offering_another_folder():
             self._writers.append(LogWriter(self.identity.runs, self.started))
-        except ShardctlError as error:
-            error.hint = f"{error.hint}, or name another folder with --logs or SHARDCTL_LOGS"
-            raise
         if share is not None:
             self.write(share.walked())
             if self.started.shards > 1 or self.started.lane:

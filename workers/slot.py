@@ -9,7 +9,7 @@ from ..durations.ids import function_of
 from ..scheduler.admission import Device
 from ..scheduler.dispatch import Task
 from ..scheduler.events import Collected, Event, Result, Shared
-from ..scheduler.health import FATAL
+from ..scheduler.health import DEATHS_OUTSIDE_TESTS, FATAL
 from ..scheduler.progress import WorkerState
 from ..scheduler.runlog import LogWriter
 from ..scheduler.views import View
@@ -17,7 +17,6 @@ from .clock import now
 from .journal import Journal
 from .worker import Worker, hash_seed
 
-_DEATHS_OUTSIDE_TESTS = 3
 _FUNCTIONS_CRASHED = 10
 _TESTS_CRASHED = 50
 
@@ -98,7 +97,7 @@ class Slot:
 
     def keeps_dying(self) -> bool:
         return (
-            self.deaths.count(None) >= _DEATHS_OUTSIDE_TESTS
+            self.deaths.count(None) >= DEATHS_OUTSIDE_TESTS
             or len(set(self.deaths)) >= _FUNCTIONS_CRASHED
             or len(self.deaths) >= _TESTS_CRASHED
         )

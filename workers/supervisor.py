@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..durations.files import write_atomic
 from ..durations.history import History
 from ..scheduler.events import Problem
 from ..scheduler.progress import Observer
@@ -30,7 +29,7 @@ GRACE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Ending:
     attempt: Attempt
     interrupted: bool
     shown: bool
@@ -43,7 +42,7 @@ class Outcome:
 
 def supervise(
     job: Job, identity: Identity, history: Callable[[], History], observer: Observer
-) -> Outcome:
+) -> Ending:
     """Run a job. `history` is called once, while the workers start."""
     journal = Journal(identity, shard=job.sharding.index, shards=job.sharding.count)
     with (
@@ -61,15 +60,15 @@ def supervise(
         if not journal.is_open:
             journal.open(None)
         launch = None if signals else pool.launcher.coverage_launch()
-        coverage = _report_coverage(launch, journal) if launch else ""
+        coverage = _report_coverage(launch, journal, signals) if launch else ""
         journal.close(interrupted=bool(signals))
     shown = job.console is not None and not pool.disorderly
     if pool.hello and pool.hello.junit and not (shown and pool.launcher.started == 1):
-        from ..scheduler.junit import junit_xml
+        from ..scheduler.junit import write_junit
 
         verdict = judge(Run([journal.attempt]), whole_run=False)
-        write_atomic(Path(pool.hello.junit), junit_xml([verdict]))
-    return Outcome(journal.attempt, bool(signals), shown, list(pool.warnings), coverage)
+        write_junit(Path(pool.hello.junit), [verdict])
+    return Ending(journal.attempt, bool(signals), shown, list(pool.warnings), coverage)
 
 
 @contextlib.contextmanager
@@ -106,9 +105,9 @@ def _drive(pool: Pool, observer: Observer, signals: list[int]) -> None:
         pool.step(ready)
 
 
-def _report_coverage(launch: Launch, journal: Journal) -> str:
+def _report_coverage(launch: Launch, journal: Journal, signals: list[int]) -> str:
     worker = Worker(launch)
-    for message in messages(worker):
+    for message in messages(worker, until=lambda: bool(signals)):
         if isinstance(message, Hello):
             worker.stop()
         elif isinstance(message, Exited) and message.code not in (OK, NO_TESTS):

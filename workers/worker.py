@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -305,10 +305,10 @@ def wait_for(workers: Sequence[Worker], seconds: float) -> list[Worker]:
     return gone + [listening[descriptor] for descriptor in ready]
 
 
-def messages(worker: Worker) -> Iterator[Message]:
+def messages(worker: Worker, until: Callable[[], bool] = lambda: False) -> Iterator[Message]:
     """Wait for all that one worker has to say. Leaving the loop early kills it."""
     try:
-        while not worker.exited:
+        while not (worker.exited or until()):
             wait_for([worker], 0.1)
             yield from worker.poll()
     finally:

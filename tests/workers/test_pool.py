@@ -3,12 +3,14 @@
 import json
 import os
 import pty
+import signal
 import xml.etree.ElementTree as ElementTree
 from collections import Counter
 
 import pytest
 
 from shardctl.workers.system import usable_cores
+from support.waiting import wait_until
 
 NOTE_ENVIRONMENT = """
     import json, os, pathlib, tempfile, time, pytest
@@ -160,6 +162,29 @@ def test_coverage_is_that_of_a_serial_run(project):
     assert covered() == serial
     failed = project.shardctl("run", "-j2", "--", *arguments, "--cov-fail-under=95", code=1)
     assert "Coverage failure" in failed.out
+
+
+def test_ctrl_c_ends_a_coverage_report_that_hangs(project):
+    project.plugins.append("pytest_cov.plugin")
+    project.write("test_a.py", "def test_a(): pass")
+    project.write(
+        "conftest.py",
+        """
+        import os, time
+
+        if "SHARDCTL_WORKER_ID" not in os.environ:
+            open("reporting", "w").close()
+            time.sleep(1000)
+        """,
+    )
+    process = project.start("shardctl", "run", "-j2", "--", "--cov=.")
+    try:
+        wait_until((project.root / "reporting").exists)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    finally:
+        process.kill()
+    assert process.returncode == 130
 
 
 def test_pytests_own_junit_file_holds_every_workers_tests(project):

@@ -13,6 +13,7 @@ from ...durations.history import History
 from ...durations.quarantine import Quarantine
 from ...scheduler.batches import Batch, Seat
 from ...scheduler.events import Collected, Event, Finished, Needs, Result, Uncollected
+from ...scheduler.health import DEATHS_OUTSIDE_TESTS
 from ...scheduler.share import Sharding, Share
 from ...scheduler.views import View
 from ..clock import now
@@ -27,7 +28,6 @@ from .process import TICK_SECONDS, Dismissed, Halted, LostClaim, Process
 from .station import Station
 
 _CHECK_SECONDS = 1.0
-_DEATHS_OUTSIDE_TESTS = 3
 
 
 class Session:
@@ -224,5 +224,5 @@ class Session:
         self.process, self.seat.process = None, ""
         if end.died and end.problem:
             self._deaths += 1
-            if self._deaths >= _DEATHS_OUTSIDE_TESTS:
+            if self._deaths >= DEATHS_OUTSIDE_TESTS:
                 raise Unfit(f"{end.problem.message}, {self._deaths} times in a row")

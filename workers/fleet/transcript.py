@@ -7,11 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...durations.errors import ShardctlError
 from ...durations.files import cannot_write, write_atomic
 from ...durations.storage import make_folder
 from ...scheduler.events import Event, Finished, Problem, Started
-from ...scheduler.runlog import Log, encode_event, run_folder
+from ...scheduler.runlog import Log, encode_event, offering_another_folder, run_folder
 from ...scheduler.runs import Attempt
 from .ledger import Ledger
 from .records import Standing
@@ -72,15 +71,12 @@ class Transcript:
 
 def check_folder(runs: Path) -> None:
     """The logs are saved last, so a folder that refuses them would cost a whole run's verdict."""
-    try:
+    with offering_another_folder():
         make_folder(runs)
         try:
             tempfile.TemporaryFile(dir=runs).close()
         except OSError as error:
             raise cannot_write(runs, error) from error
-    except ShardctlError as error:
-        error.hint = f"{error.hint}, or name another folder with --logs or SHARDCTL_LOGS"
-        raise
 
 
 def save(attempt: Attempt) -> None:

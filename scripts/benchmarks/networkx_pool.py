@@ -1,4 +1,4 @@
-"""networkx's whole suite on 2 workers, beside xdist and over Redis. It takes about 30 minutes."""
+"""networkx's whole suite on 2 workers, beside xdist and over Redis. It takes about 25 minutes."""
 
 from __future__ import annotations
 

@@ -14,7 +14,6 @@ from ..durations.files import read_text
 from ..durations.quarantine import Quarantine
 from ..durations.storage import project_root
 from ..durations.units import show_seconds
-from ..scheduler.runlog import runs_folder
 from ..scheduler.runs import Run, prune_local_runs
 from ..scheduler.verdict import ExitCode, Verdict, judge
 from ..workers.fleet.crew import Crew
@@ -44,8 +43,9 @@ def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
     root = project_root()
     machine = _machine(asked, root) if asked.join else None
     link = connect(url, max(asked.wait, _LEAST_PATIENCE))
-    submission = Submission(link, _request(asked, root, logs, link), note)
-    runs = runs_folder(root, logs)
+    request = _request(asked, root, logs, link)
+    submission = Submission(link, request, note)
+    runs = request.identity.runs
     check_folder(runs)
     *earlier, ledger = submission.attempts()
     transcript = Transcript(ledger, runs)

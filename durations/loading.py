@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from .errors import Warn
-from .formats import read_durations
 from .operators.following import Renames
 from .storage import load_durations
 from .store import Store
@@ -18,6 +17,8 @@ def load_timings(
     if durations is None:
         content = load_durations(store)
     else:
+        from .formats import read_durations  # Every shard comes here, mostly for the store.
+
         content = read_durations(durations, select=select, warn=warn, root=root)
     renames = Renames.load(root)
     if isinstance(content, Store):

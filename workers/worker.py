@@ -294,10 +294,11 @@ class Worker:
 def wait_for(workers: Sequence[Worker], seconds: float) -> list[Worker]:
     """The workers with something to say. One that has hung up is asked often, till it is gone."""
     gone = [worker for worker in workers if worker.hung_up]
-    seconds, moment = min(seconds, 0.005) if gone else seconds, now()
-    listening = {}
-    for worker in (worker for worker in workers if not worker.hung_up):
-        if worker.rest_until > moment:
+    listening, moment = {}, now()
+    for worker in workers:
+        if worker.hung_up:
+            seconds = min(seconds, 0.005)
+        elif worker.rest_until > moment:
             seconds = min(seconds, worker.rest_until - moment)
         else:
             listening[worker.fileno()] = worker

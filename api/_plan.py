@@ -10,7 +10,7 @@ from typing import Literal
 from ..durations.errors import ShardctlError, quote
 from ..durations.suite import suite_of_history, suite_of_tests
 from ..durations.totals import with_totals
-from ..scheduler import plan, planner
+from ..scheduler.planning import plan, planner
 from ._store import Store, StrPath
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..durations.storage import project_root
-from ..scheduler.merging import judge_logs
-from ..scheduler.runlog import runs_folder
-from ..scheduler.verdict import Verdict, worst
-from ..workers.ci import find_pipeline
+from ..scheduler.results.merging import judge_logs
+from ..scheduler.results.runlog import runs_folder
+from ..scheduler.results.verdict import Verdict, worst
+from ..workers.runs.ci import find_pipeline
 from ._store import StrPath, path_from
 
 

@@ -16,8 +16,8 @@ from ..durations.errors import ShardctlError
 from ..durations.files import as_unicode, write_atomic
 from ..durations.storage import FOLDER, project_root
 from ..durations.units import show_bytes
-from ..scheduler.events import MAX_SHARDS
-from ..scheduler.runlog import runs_folder
+from ..scheduler.results.events import MAX_SHARDS
+from ..scheduler.results.runlog import runs_folder
 from .options import FILE, logs_option
 from .sources import read_source, source_options
 from .terminal import note, warn

@@ -13,7 +13,7 @@ from click.core import ParameterSource
 
 from ..durations.errors import ShardctlError, quote
 from ..workers.bundled import missing_extra
-from ..workers.ci import find_pipeline
+from ..workers.runs.ci import find_pipeline
 from ..workers.text import clean
 from .options import Duration, F
 from .terminal import warn

@@ -15,7 +15,7 @@ import click
 from ..durations.ids import file_of
 from ..durations.storage import project_root
 from ..durations.units import show_seconds
-from ..scheduler.verdict import Verdict
+from ..scheduler.results.verdict import Verdict
 from .markdown import MAX_BYTES, markdown
 from .terminal import printable, warn
 

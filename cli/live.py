@@ -6,9 +6,9 @@ import sys
 from typing import TYPE_CHECKING, Self
 
 from ..durations.units import show_seconds
-from ..scheduler.events import Result, Uncollected
-from ..scheduler.health import FATAL
-from ..scheduler.progress import Progress
+from ..scheduler.engine.health import FATAL
+from ..scheduler.results.events import Result, Uncollected
+from ..scheduler.results.progress import Progress
 from .terminal import console, note, printable, warn
 from .verdict_text import counts_text
 

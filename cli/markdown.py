@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..durations.units import show_count, show_seconds
-from ..scheduler.verdict import ExitCode, ShardReport, Verdict, worst
+from ..scheduler.results.verdict import ExitCode, ShardReport, Verdict, worst
 from .fences import code_block, code_span
 from .terminal import printable
 from .verdict_text import predicted_text, summary_text, title_of

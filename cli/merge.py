@@ -9,11 +9,11 @@ import click
 
 from ..durations.storage import project_root
 from ..durations.units import show_count
-from ..scheduler.merging import check_expected, judge_logs
-from ..scheduler.runlog import runs_folder
-from ..scheduler.verdict import worst
-from ..workers.ci import find_pipeline
-from ..workers.timings import record
+from ..scheduler.results.merging import check_expected, judge_logs
+from ..scheduler.results.runlog import runs_folder
+from ..scheduler.results.verdict import worst
+from ..workers.runs.ci import find_pipeline
+from ..workers.runs.timings import record
 from . import fleet, options
 from .reporting import report
 from .terminal import note

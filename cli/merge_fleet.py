@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..scheduler.verdict import ExitCode
+from ..scheduler.results.verdict import ExitCode
 from ..workers.fleet.following import Follower
 from ..workers.fleet.station import Machine
 from ..workers.fleet.submitting import read_run

@@ -16,7 +16,7 @@ from ..durations.operators.nsys import is_nsys
 from ..durations.operators.opperf import HINT, read_opperf
 from ..durations.operators.records import PROPERTY, Benchmark, OpRow
 from ..durations.operators.shelf import load_benchmarks, newest_rows, save_benchmark
-from ..scheduler.runs import Run, read_runs, valid_results
+from ..scheduler.results.runs import Run, read_runs, valid_results
 from .terminal import warn
 
 _HOW = "measure with `shardctl run --kernels -- --measure`, or give an opperf report"

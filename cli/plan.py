@@ -20,12 +20,12 @@ from ..durations.store import Store
 from ..durations.suite import Suite, suite_of_files, suite_of_history, suite_of_tests
 from ..durations.totals import with_totals
 from ..durations.units import show_count
-from ..scheduler.events import MAX_SHARDS, Collected, Lane
-from ..scheduler.plan import Keep, Plan
-from ..scheduler.planner import make_plan, plan_for_target
-from ..scheduler.share import parse_shard, suite_of_collected
+from ..scheduler.planning.plan import Keep, Plan
+from ..scheduler.planning.planner import make_plan, plan_for_target
+from ..scheduler.planning.share import parse_shard, suite_of_collected
+from ..scheduler.results.events import MAX_SHARDS, Collected, Lane
 from ..workers.bundled import arguments_for
-from ..workers.devices import any_devices, local_profile
+from ..workers.gpu.devices import any_devices, local_profile
 from . import options
 from .terminal import note, warn
 
@@ -118,7 +118,7 @@ def _listed_shard(text: str | None, shards: int | None) -> tuple[int, int | None
     if text.isdecimal() and len(text) < 10:
         return int(text), shards
     if text == "auto":
-        from ..workers.ci import describe_shard, find_shard
+        from ..workers.runs.ci import describe_shard, find_shard
 
         system, index, count = find_shard()
         note(describe_shard(system, index, count))
@@ -188,7 +188,7 @@ def _by_history(history: History, arguments: list[str]) -> Suite:
 def _by_collecting(history: History, arguments: list[str], *, look_first: bool) -> Suite | None:
     if look_first and not arguments and not _holds_python():
         return None
-    from ..workers.survey import survey
+    from ..workers.pool.survey import survey
 
     found = survey(arguments)
     files = {collected.file: collected for collected in found.collections}

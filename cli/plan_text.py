@@ -8,7 +8,7 @@ import sys
 import click
 
 from ..durations.units import show_count, show_seconds
-from ..scheduler.plan import Plan, Shard
+from ..scheduler.planning.plan import Plan, Shard
 from .terminal import printable
 
 _BAR = 36

@@ -18,7 +18,7 @@ from ..durations.matching import find_test
 from ..durations.operators.nsys import read_nsys
 from ..durations.operators.records import Profiled
 from ..durations.operators.shelf import add_profile
-from ..scheduler.verdict import ExitCode
+from ..scheduler.results.verdict import ExitCode
 from ..workers.bundled import arguments_for, is_bundled
 from . import options
 from .profile_tables import show_profiles
@@ -123,7 +123,7 @@ def _run_all(
     tests: list[str], arguments: Sequence[str], timeout: float | None, store: Path
 ) -> tuple[list[Profiled], bool]:
     """The profiles, and whether a test failed."""
-    from ..workers.profiling import profile_test, require_torch
+    from ..workers.profiling.running import profile_test, require_torch
 
     require_torch()
     profiles, failed = [], False

@@ -10,9 +10,9 @@ import click
 
 from ..durations.errors import ShardctlError
 from ..durations.storage import load_store
-from ..scheduler.events import Result
-from ..scheduler.verdict import Verdict, worst
-from ..workers.timings import fold_runs
+from ..scheduler.results.events import Result
+from ..scheduler.results.verdict import Verdict, worst
+from ..workers.runs.timings import fold_runs
 from . import github
 from .markdown import markdown
 from .terminal import print_json
@@ -56,7 +56,7 @@ def report(
     if publish:
         github.publish(verdicts, slowed)
     if junit is not None:
-        from ..scheduler.junit import write_junit
+        from ..scheduler.results.junit import write_junit
 
         write_junit(junit, verdicts)
 

@@ -14,8 +14,8 @@ from ..durations.files import read_text
 from ..durations.quarantine import Quarantine
 from ..durations.storage import project_root
 from ..durations.units import show_seconds
-from ..scheduler.runs import Run, prune_local_runs
-from ..scheduler.verdict import ExitCode, Verdict, judge
+from ..scheduler.results.runs import Run, prune_local_runs
+from ..scheduler.results.verdict import ExitCode, Verdict, judge
 from ..workers.fleet.crew import Crew
 from ..workers.fleet.following import Follower
 from ..workers.fleet.ledger import Ledger
@@ -24,10 +24,10 @@ from ..workers.fleet.records import Order, Standing
 from ..workers.fleet.station import Machine, Station
 from ..workers.fleet.submitting import Request, Submission, read_run
 from ..workers.fleet.transcript import Transcript, check_folder, save
-from ..workers.journal import Identity
-from ..workers.supervisor import catching_signals
+from ..workers.pool.supervisor import catching_signals
+from ..workers.runs.journal import Identity
+from ..workers.runs.timings import history_or_none, record_or_warn
 from ..workers.text import clean
-from ..workers.timings import history_or_none, record_or_warn
 from .fleet import connect, named_run, refuse_flags
 from .live import Display
 from .reporting import report
@@ -170,6 +170,6 @@ def _report(asked: RunOptions, verdict: Verdict, warnings: list[str], junit: str
         show_warnings(warnings)
     report([verdict], output=asked.output, junit=asked.junit, store=asked.store)
     if junit is not None:
-        from ..scheduler.junit import write_junit
+        from ..scheduler.results.junit import write_junit
 
         write_junit(Path(junit), [verdict])

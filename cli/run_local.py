@@ -11,16 +11,16 @@ import click
 
 from ..durations.history import History
 from ..durations.storage import project_root
-from ..scheduler.runs import Run, prune_local_runs
-from ..scheduler.share import Sharding
-from ..scheduler.verdict import ExitCode, Verdict, judge
-from ..workers.devices import local_profile
-from ..workers.job import Job
-from ..workers.journal import Identity
-from ..workers.pool import WantsWorkers
-from ..workers.resuming import Earlier, find_earlier, read_replay, with_earlier
-from ..workers.supervisor import Ending, supervise
-from ..workers.timings import history_or_none, record_or_warn
+from ..scheduler.planning.share import Sharding
+from ..scheduler.results.runs import Run, prune_local_runs
+from ..scheduler.results.verdict import ExitCode, Verdict, judge
+from ..workers.gpu.devices import local_profile
+from ..workers.pool.job import Job
+from ..workers.pool.pool import WantsWorkers
+from ..workers.pool.supervisor import Ending, supervise
+from ..workers.runs.journal import Identity
+from ..workers.runs.resuming import Earlier, find_earlier, read_replay, with_earlier
+from ..workers.runs.timings import history_or_none, record_or_warn
 from .live import Display
 from .reporting import report
 from .run_options import RunOptions

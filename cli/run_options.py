@@ -10,15 +10,15 @@ import click
 
 from ..durations.errors import ShardctlError, quote
 from ..durations.quarantine import Quarantine
-from ..scheduler.admission import Device
-from ..scheduler.events import Lane
-from ..scheduler.plan import Keep, load_plan
-from ..scheduler.share import Sharding, parse_shard
-from ..scheduler.tasks import Isolate
+from ..scheduler.engine.gpu_sharing import Device
+from ..scheduler.engine.tasks import Isolate
+from ..scheduler.planning.plan import Keep, load_plan
+from ..scheduler.planning.share import Sharding, parse_shard
+from ..scheduler.results.events import Lane
 from ..workers.bundled import arguments_for
-from ..workers.ci import describe_shard, find_shard
-from ..workers.devices import any_devices, choose_devices, doubts_about
-from ..workers.job import Job
+from ..workers.gpu.devices import any_devices, choose_devices, doubts_about
+from ..workers.pool.job import Job
+from ..workers.runs.ci import describe_shard, find_shard
 from ..workers.system import usable_cores
 from .terminal import note, warn
 

@@ -12,7 +12,7 @@ from ..dashboard.regressions import SLOW_MACHINE, Regression, find_regressions, 
 from ..durations.history import History
 from ..durations.store import Store
 from ..durations.units import show_count, show_seconds
-from ..scheduler.verdict import ExitCode
+from ..scheduler.results.verdict import ExitCode
 from .options import format_option
 from .slow_tables import GROUPINGS, flaky_table, regressions_table, slowest_table
 from .sources import read_source, require_store, source_options

@@ -24,7 +24,7 @@ from .sources import read_source, require_store
 from .terminal import console, note, print_json, printable, warn
 
 if TYPE_CHECKING:
-    from ..workers.survey import Survey
+    from ..workers.pool.survey import Survey
 
 _collect_option = click.option(
     "--collect/--no-collect", default=True, help="Ask pytest for today's tests, for the coverage."
@@ -195,7 +195,7 @@ def _join_into(path: Path, sides: list[Store]) -> Store:
 
 
 def _survey(*pytest_args: str) -> Survey:
-    from ..workers.survey import survey
+    from ..workers.pool.survey import survey
 
     found = survey(pytest_args)
     for error in found.errors:

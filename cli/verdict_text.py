@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import click
 
 from ..durations.units import show_count, show_seconds
-from ..scheduler.events import Result
-from ..scheduler.verdict import ExitCode, ShardReport, Verdict
+from ..scheduler.results.events import Result
+from ..scheduler.results.verdict import ExitCode, ShardReport, Verdict
 from .terminal import printable
 
 _COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.INCOMPLETE: "yellow"}

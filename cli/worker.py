@@ -8,8 +8,8 @@ import click
 
 from ..durations.storage import project_root
 from ..durations.units import show_count
-from ..scheduler.verdict import ExitCode
-from ..workers.supervisor import TICK_SECONDS, catching_signals
+from ..scheduler.results.verdict import ExitCode
+from ..workers.pool.supervisor import TICK_SECONDS, catching_signals
 from . import options
 from .fleet import connect, lease_option, redis_option
 from .run_options import plan_workers

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..durations.errors import ShardctlError, Warn
-from ..scheduler.events import Started
-from ..scheduler.runlog import read_log, read_started
-from ..scheduler.runs import assemble
-from ..scheduler.verdict import Verdict, judge
+from ..scheduler.results.events import Started
+from ..scheduler.results.runlog import read_log, read_started
+from ..scheduler.results.runs import assemble
+from ..scheduler.results.verdict import Verdict, judge
 
 _MOST_RUNS = 8
 _MOST_BYTES = 4_000_000

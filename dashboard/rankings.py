@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..durations.ids import file_of
 from ..durations.store import FAILED, FLAKY, PASSED, Profile, RunRecord, Store, Timing
-from ..scheduler.runs import LOCAL_PREFIX
+from ..scheduler.results.runs import LOCAL_PREFIX
 
 
 @dataclass(slots=True)

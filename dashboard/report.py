@@ -13,10 +13,10 @@ from ..durations.operators.following import Renames
 from ..durations.operators.shelf import load_profiles, profile_files
 from ..durations.store import Store
 from ..scheduler.digest import digest
-from ..scheduler.events import MAX_SHARDS
-from ..scheduler.folding import fold
-from ..scheduler.runs import log_files
-from ..scheduler.verdict import Verdict
+from ..scheduler.results.events import MAX_SHARDS
+from ..scheduler.results.runs import log_files
+from ..scheduler.results.save_timings import fold
+from ..scheduler.results.verdict import Verdict
 from .kernels import kernel_section
 from .lastruns import latest_runs
 from .payload import Section, history_sections

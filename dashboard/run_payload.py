@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..scheduler.verdict import Verdict
+from ..scheduler.results.verdict import Verdict
 from .breakdown import break_down
 from .timeline import Span, Track, tracks_of
 

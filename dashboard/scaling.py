@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ..durations.suite import Suite
-from ..scheduler.bounds import lower_bound
-from ..scheduler.packing import Bin, longest, pack
-from ..scheduler.pieces import MICROSECONDS, Layout
-from ..scheduler.planner import make_plan
+from ..scheduler.planning.bounds import lower_bound
+from ..scheduler.planning.packing import Bin, longest, pack
+from ..scheduler.planning.pieces import MICROSECONDS, Layout
+from ..scheduler.planning.planner import make_plan
 
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
 _FEW_COUNTS = (1, 2, 4, 8, 16, 32, 64)

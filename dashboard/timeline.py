@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ..scheduler.events import Began, Collected, Result, Shared
-from ..scheduler.runlog import Log
-from ..scheduler.runs import Attempt, Run
+from ..scheduler.results.events import Began, Collected, Result, Shared
+from ..scheduler.results.runlog import Log
+from ..scheduler.results.runs import Attempt, Run
 
 Kind = Literal["startup", "import", "fixture", "test", "retry", "running"]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..scheduler.events import Started
-from ..scheduler.verdict import Verdict
+from ..scheduler.results.events import Started
+from ..scheduler.results.verdict import Verdict
 from .timeline import Span, tracks_of
 
 _MICROSECONDS = 1_000_000

@@ -8,10 +8,10 @@ from shardctl.durations.ids import scopes_of
 from shardctl.durations.storage import editing, load_store
 from shardctl.durations.store import MAX_COUNT
 from shardctl.durations.units import MAX_SECONDS
-from shardctl.scheduler.events import Shared
-from shardctl.scheduler.folding import fold
-from shardctl.scheduler.runs import assemble, read_runs
-from shardctl.scheduler.verdict import judge
+from shardctl.scheduler.results.events import Shared
+from shardctl.scheduler.results.runs import assemble, read_runs
+from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.verdict import judge
 from support.fuzz import seeds
 from support.stores import save
 

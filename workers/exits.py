@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..scheduler.events import Problem
+from ..scheduler.results.events import Problem
 from .system import describe_exit
 
 OK, TESTS_FAILED, INTERRUPTED, USAGE_ERROR, NO_TESTS = 0, 1, 2, 4, 5

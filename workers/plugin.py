@@ -49,6 +49,6 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     wanted = config.option.shardctl or config.option.shardctl_shard is not None
     if wanted and not config.option.help and not config.pluginmanager.has_plugin("shardctl-worker"):
-        from .inprocess import attach
+        from .in_pytest.inprocess import attach
 
         attach(config)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import msgspec
 from msgspec import Struct
 
-from ..scheduler.events import Event, Walk
-from ..scheduler.plan import Keep
+from ..scheduler.planning.plan import Keep
+from ..scheduler.results.events import Event, Walk
 
 
 class Settings(Struct, omit_defaults=True):

@@ -9,15 +9,15 @@ from typing import Any
 import pytest
 
 from ..durations.errors import ShardctlError
-from ..scheduler.admission import Admission, Device
-from ..scheduler.events import Event, Finished, Problem, Result, Uncollected
-from ..scheduler.share import Share
-from ..scheduler.verdict import ExitCode
+from ..scheduler.engine.gpu_sharing import Admission, Device
+from ..scheduler.planning.share import Share
+from ..scheduler.results.events import Event, Finished, Problem, Result, Uncollected
+from ..scheduler.results.verdict import ExitCode
 from .clock import now
-from .devices import doubts_about, pinned_to
-from .inprocess import Lead
+from .gpu.devices import doubts_about, pinned_to
+from .in_pytest.inprocess import Lead
+from .pool.worker import hash_seed
 from .system import thread_limits
-from .worker import hash_seed
 from .xdist_link import Link
 from .xdist_scheduler import DurationScheduling
 from .xdist_tasks import Work

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from ..scheduler.admission import Device
-from ..scheduler.events import Began, Collected, Event, Result
-from ..scheduler.runlog import LogWriter
+from ..scheduler.engine.gpu_sharing import Device
+from ..scheduler.results.events import Began, Collected, Event, Result
+from ..scheduler.results.runlog import LogWriter
 from .clock import now
 from .protocol import Hello, Idle, Importing, Leaving, decode_reply
 

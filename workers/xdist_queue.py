@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from ..scheduler.dispatch import BATCH_SECONDS, BATCH_TASKS, PASSING_COSTS, Task, long_first
-from ..scheduler.pieces import WORTH_A_COST
+from ..scheduler.engine.dispatch import BATCH_SECONDS, BATCH_TASKS, PASSING_COSTS, Task, long_first
+from ..scheduler.planning.pieces import WORTH_A_COST
 
 _LOOKAHEAD = 200
 _FILLER_SHARE = 0.05

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from ..scheduler.dispatch import BATCH_SECONDS, Task
+from ..scheduler.engine.dispatch import BATCH_SECONDS, Task
 from .clock import now
 from .xdist_link import Link
 from .xdist_queue import SharedQueue

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..durations.ids import class_of, file_of, function_of
-from ..scheduler.admission import Admission
-from ..scheduler.dispatch import Task
-from ..scheduler.share import Share
-from ..scheduler.tasks import TaskMaker
-from ..scheduler.views import View, Views
+from ..scheduler.engine.dispatch import Task
+from ..scheduler.engine.gpu_sharing import Admission
+from ..scheduler.engine.tasks import TaskMaker
+from ..scheduler.planning.share import Share
+from ..scheduler.results.views import View, Views
 from .xdist_link import Link
 
 

@@ -9,9 +9,9 @@ from collections.abc import Collection, Generator
 import pytest
 
 from ..durations.history import History
-from ..scheduler.events import Collected, Needs, Walk
-from .inprocess import Runner
-from .options import Options
+from ..scheduler.results.events import Collected, Needs, Walk
+from .in_pytest.inprocess import Runner
+from .in_pytest.options import Options
 from .protocol import Hello, Idle, Importing, Leaving, Reply, encode
 
 

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from shardctl.durations.ids import file_of
-from shardctl.scheduler.events import Collected, Result, Shared
-from shardctl.scheduler.runs import read_runs
+from shardctl.scheduler.results.events import Collected, Result, Shared
+from shardctl.scheduler.results.runs import read_runs
 
 
 def floor_of(logs: Path, workers: int) -> float:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from shardctl.durations.history import History
 from shardctl.durations.suite import suite_of_tests
-from shardctl.scheduler.events import Result
-from shardctl.scheduler.planner import make_plan
-from shardctl.scheduler.runs import read_runs
+from shardctl.scheduler.planning.planner import make_plan
+from shardctl.scheduler.results.events import Result
+from shardctl.scheduler.results.runs import read_runs
 
 from ._fleet import Fleet, fleet_of, wait_until
 from ._sleeping import read_history, write_sleeping_suite

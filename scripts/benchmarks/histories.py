@@ -12,8 +12,8 @@ from shardctl.durations.history import History
 from shardctl.durations.ids import file_of
 from shardctl.durations.store import Store, Timing
 from shardctl.durations.suite import suite_of_files, suite_of_tests
-from shardctl.scheduler.planner import make_plan
-from shardctl.scheduler.simulate import pool_seconds, static_seconds
+from shardctl.scheduler.engine.simulation import pool_seconds, static_seconds
+from shardctl.scheduler.planning.planner import make_plan
 
 from ._sleeping import read_history
 from .harness import Bench

@@ -12,8 +12,8 @@ from pathlib import Path
 from shardctl.durations.ids import file_of
 from shardctl.durations.storage import dump_store
 from shardctl.durations.store import Profile
-from shardctl.scheduler import events
-from shardctl.scheduler.runlog import LogWriter
+from shardctl.scheduler.results import events
+from shardctl.scheduler.results.runlog import LogWriter
 
 from .dashboard import large_store
 from .harness import SHARDCTL, Bench, Timed

@@ -8,8 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from shardctl.cli.markdown import MAX_BYTES, markdown
-from shardctl.scheduler.runs import read_runs
-from shardctl.scheduler.verdict import judge
+from shardctl.scheduler.results.runs import read_runs
+from shardctl.scheduler.results.verdict import judge
 from support.project import Project
 
 NAME = "<b>x</b> `|` [a](b) *c* 50%,d ##[error]"

@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from shardctl.workers.profile_spans import Span, summarise
+from shardctl.workers.profiling.spans import Span, summarise
 from support.operator_files import NSYS_CSV, NSYS_TEXT
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 
 from shardctl.durations.storage import load_store
-from shardctl.scheduler.plan import load_plan
-from shardctl.scheduler.runlog import read_log
+from shardctl.scheduler.planning.plan import load_plan
+from shardctl.scheduler.results.runlog import read_log
 from support.interface import interface
 from support.release import RELEASES, unpack
 

@@ -1,7 +1,7 @@
 import pytest
 
-from shardctl.scheduler.runs import read_runs
-from shardctl.scheduler.verdict import judge
+from shardctl.scheduler.results.runs import read_runs
+from shardctl.scheduler.results.verdict import judge
 from support.browser import Tab, chromium
 from support.project import Project
 

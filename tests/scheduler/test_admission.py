@@ -1,5 +1,5 @@
-from shardctl.scheduler.admission import Admission, Device
-from shardctl.scheduler.events import Needs
+from shardctl.scheduler.engine.gpu_sharing import Admission, Device
+from shardctl.scheduler.results.events import Needs
 
 GB = 10**9
 SMALL, TWIN = Device("0", "GPU-0", "Small", 10 * GB), Device("1", "GPU-1", "Small", 10 * GB)

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from shardctl.durations.history import History
 from shardctl.durations.ids import file_of
 from shardctl.durations.suite import Suite
-from shardctl.scheduler.batches import Seat, Source, Terms, choose, form, surveys
-from shardctl.scheduler.events import Collected, Needs
-from shardctl.scheduler.tasks import TaskMaker
-from shardctl.scheduler.views import signatures
+from shardctl.scheduler.engine.batches import Seat, Source, Terms, choose, form, surveys
+from shardctl.scheduler.engine.tasks import TaskMaker
+from shardctl.scheduler.results.events import Collected, Needs
+from shardctl.scheduler.results.views import signatures
 
 CPU, GPU = Seat("a/1"), Seat("b/1", gpus=[16])
 

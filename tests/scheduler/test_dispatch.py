@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from shardctl.durations.history import History
 from shardctl.durations.suite import Suite
-from shardctl.scheduler.dispatch import Dispatcher, Task
-from shardctl.scheduler.events import Collected
-from shardctl.scheduler.planner import make_plan
-from shardctl.scheduler.simulate import pool_seconds, static_seconds
-from shardctl.scheduler.tasks import TaskMaker
+from shardctl.scheduler.engine.dispatch import Dispatcher, Task
+from shardctl.scheduler.engine.simulation import pool_seconds, static_seconds
+from shardctl.scheduler.engine.tasks import TaskMaker
+from shardctl.scheduler.planning.planner import make_plan
+from shardctl.scheduler.results.events import Collected
 
 
 def task(name, seconds, *costs, **more):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from shardctl.durations.errors import ShardctlError
 from shardctl.durations.ids import class_of, file_of
 from shardctl.durations.suite import Suite
-from shardctl.scheduler.plan import load_plan
-from shardctl.scheduler.planner import make_plan, plan_for_target
+from shardctl.scheduler.planning.plan import load_plan
+from shardctl.scheduler.planning.planner import make_plan, plan_for_target
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 ids = st.builds(

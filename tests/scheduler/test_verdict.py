@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from shardctl.durations.storage import dump_store
 from shardctl.durations.store import Store
-from shardctl.scheduler.events import Collected, Finished, Result, Started, Voided, Walked
-from shardctl.scheduler.folding import fold
-from shardctl.scheduler.runlog import Log, LogWriter, read_log, read_started
-from shardctl.scheduler.runs import assemble
-from shardctl.scheduler.verdict import judge
+from shardctl.scheduler.results.events import Collected, Finished, Result, Started, Voided, Walked
+from shardctl.scheduler.results.runlog import Log, LogWriter, read_log, read_started
+from shardctl.scheduler.results.runs import assemble
+from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.verdict import judge
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 serials = itertools.count(1)

@@ -8,7 +8,7 @@ import click
 
 from shardctl import api
 from shardctl.cli.main import cli
-from shardctl.scheduler.verdict import ExitCode
+from shardctl.scheduler.results.verdict import ExitCode
 from shardctl.workers.fleet import overview
 
 from .operator_files import NSYS_CSV, OPPERF

@@ -1,7 +1,7 @@
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.workers.ci import Pipeline, find_pipeline, find_shard
+from shardctl.workers.runs.ci import Pipeline, find_pipeline, find_shard
 
 
 def variables(text):

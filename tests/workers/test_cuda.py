@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from shardctl.workers.devices import any_devices
+from shardctl.workers.gpu.devices import any_devices
 from support import gpus
 
 pytestmark = pytest.mark.cuda

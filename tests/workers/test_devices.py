@@ -7,7 +7,7 @@ import pytest
 
 from shardctl.cli.run_options import plan_workers
 from shardctl.durations.errors import ShardctlError
-from shardctl.workers.devices import any_devices, choose_devices, doubts_about, pinned_to
+from shardctl.workers.gpu.devices import any_devices, choose_devices, doubts_about, pinned_to
 from support.gpus import FAKES, card, sliced
 
 FOUR = [card(number) for number in range(4)]

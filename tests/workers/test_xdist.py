@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from shardctl.scheduler.dispatch import Task
+from shardctl.scheduler.engine.dispatch import Task
 from shardctl.workers.xdist_queue import SharedQueue
 from support import gpus
 

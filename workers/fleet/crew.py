@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from ...durations.errors import ShardctlError
-from ...scheduler.batches import Seat
+from ...scheduler.engine.batches import Seat
 from ..text import clean
 from .ledger import Ledger, open_attempts
 from .link import Outage

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ...durations.ids import file_of, function_of
-from ...scheduler.batches import Batch, Unit
-from ...scheduler.events import Needs, Result
-from ...scheduler.health import FATAL
-from ...scheduler.views import by_function, ids_digest, is_reshuffled
+from ...scheduler.engine.batches import Batch, Unit
+from ...scheduler.engine.health import FATAL
+from ...scheduler.results.events import Needs, Result
+from ...scheduler.results.views import by_function, ids_digest, is_reshuffled
 from ..protocol import RunTests
 from .process import Process
 from .session import Session

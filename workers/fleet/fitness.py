@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
-from ...scheduler.batches import Seat
-from ...scheduler.events import Walk
-from ..checkout import edits_of
-from ..journal import environment
+from ...scheduler.engine.batches import Seat
+from ...scheduler.results.events import Walk
+from ..runs.checkout import edits_of
+from ..runs.journal import environment
 from .records import Order, Spec
 
 

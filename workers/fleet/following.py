@@ -8,9 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...durations.units import show_seconds
-from ...scheduler.batches import Seat
-from ...scheduler.events import Began, Collected, Event, Result, Started, Uncollected, Voided
-from ...scheduler.progress import Observer, Progress, WorkerState
+from ...scheduler.engine.batches import Seat
+from ...scheduler.results.events import (
+    Began,
+    Collected,
+    Event,
+    Result,
+    Started,
+    Uncollected,
+    Voided,
+)
+from ...scheduler.results.progress import Observer, Progress, WorkerState
 from .records import Standing
 from .roster import Reaper, candidates, read_roster
 from .transcript import Transcript

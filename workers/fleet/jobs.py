@@ -12,7 +12,7 @@ from rq.exceptions import DeserializationError, NoSuchJobError
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
-from ...scheduler.batches import Batch, Terms
+from ...scheduler.engine.batches import Batch, Terms
 from .link import KEEP_SECONDS, PREFIX, Link
 from .records import Unreadable, decode, encode
 

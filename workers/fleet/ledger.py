@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ...scheduler.batches import Batch, Terms
 from ...scheduler.digest import digest
+from ...scheduler.engine.batches import Batch, Terms
 from . import scripts
 from .jobs import BatchJob, BatchQueue
 from .link import PREFIX, Link

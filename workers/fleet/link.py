@@ -16,7 +16,7 @@ from redis.retry import Retry
 
 from ...durations.errors import ShardctlError
 from ...durations.units import show_seconds
-from ...scheduler.verdict import ExitCode
+from ...scheduler.results.verdict import ExitCode
 
 T = TypeVar("T")
 

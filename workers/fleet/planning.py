@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ...durations.history import History
 from ...durations.ids import file_of
-from ...scheduler.batches import Source, form
-from ...scheduler.events import Collected, Uncollected
-from ...scheduler.tasks import TaskMaker
-from ...scheduler.views import signatures
+from ...scheduler.engine.batches import Source, form
+from ...scheduler.engine.tasks import TaskMaker
+from ...scheduler.results.events import Collected, Uncollected
+from ...scheduler.results.views import signatures
 from .ledger import Ledger, Sequel
 
 

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from ...durations.ids import file_of
-from ...scheduler.admission import Device
-from ...scheduler.events import Event, Problem, Result, Started, Uncollected
-from ...scheduler.views import View
+from ...scheduler.engine.gpu_sharing import Device
+from ...scheduler.results.events import Event, Problem, Result, Started, Uncollected
+from ...scheduler.results.views import View
+from ..pool.supervisor import GRACE_SECONDS
+from ..pool.worker import Exited, Launch, Message, Worker, wait_for
 from ..protocol import Hello, Idle, Warned
-from ..supervisor import GRACE_SECONDS
-from ..worker import Exited, Launch, Message, Worker, wait_for
 from .records import Entry
 
 TICK_SECONDS = 0.05

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from ...durations.errors import ShardctlError
 from ...durations.suite import Suite
-from ...scheduler.events import Event, Started, Walk, Walked
-from ...scheduler.plan import Keep, Plan
-from ...scheduler.tasks import Isolate
+from ...scheduler.engine.tasks import Isolate
+from ...scheduler.planning.plan import Keep, Plan
+from ...scheduler.results.events import Event, Started, Walk, Walked
 from ..bundled import arguments_for
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...scheduler.batches import Seat
+from ...scheduler.engine.batches import Seat
 from .ledger import Ledger
 from .link import KEEP_SECONDS, PREFIX, Link
 from .records import Unreadable, decode, encode

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ...durations.ids import file_of
-from ...scheduler.backlog import OUT_OF_MEMORY
-from ...scheduler.batches import Batch, Seat, Trial, Unit
 from ...scheduler.digest import digest
-from ...scheduler.events import Result, Voided
-from ...scheduler.health import PASSES, PATIENCE, STREAK, STREAK_WITHOUT_A_PASS
+from ...scheduler.engine.backlog import OUT_OF_MEMORY
+from ...scheduler.engine.batches import Batch, Seat, Trial, Unit
+from ...scheduler.engine.health import PASSES, PATIENCE, STREAK, STREAK_WITHOUT_A_PASS
+from ...scheduler.results.events import Result, Voided
 from .execution import Execution
 from .ledger import Sequel
 from .records import Entry

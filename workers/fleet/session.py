@@ -11,17 +11,17 @@ from msgspec.structs import replace
 
 from ...durations.history import History
 from ...durations.quarantine import Quarantine
-from ...scheduler.batches import Batch, Seat
-from ...scheduler.events import Collected, Event, Finished, Needs, Result, Uncollected
-from ...scheduler.health import DEATHS_OUTSIDE_TESTS
-from ...scheduler.share import Sharding, Share
-from ...scheduler.views import View
+from ...scheduler.engine.batches import Batch, Seat
+from ...scheduler.engine.health import DEATHS_OUTSIDE_TESTS
+from ...scheduler.planning.share import Sharding, Share
+from ...scheduler.results.events import Collected, Event, Finished, Needs, Result, Uncollected
+from ...scheduler.results.views import View
 from ..clock import now
-from ..job import Launcher
-from ..journal import Identity, first_line
+from ..pool.job import Launcher
+from ..pool.survey import refusal
+from ..pool.worker import HASH_SEED, Exited, Message
 from ..protocol import Hello, Idle, RunTests
-from ..survey import refusal
-from ..worker import HASH_SEED, Exited, Message
+from ..runs.journal import Identity, first_line
 from .fitness import Unfit, check_machine, difference, edits_in
 from .ledger import Ledger
 from .process import TICK_SECONDS, Dismissed, Halted, LostClaim, Process

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ...durations.ids import file_of
-from ...scheduler.batches import Batch, Trial, choose
-from ...scheduler.events import Event, Problem, Result, Uncollected, is_failure
+from ...scheduler.engine.batches import Batch, Trial, choose
+from ...scheduler.results.events import Event, Problem, Result, Uncollected, is_failure
 from .execution import Execution
 from .fitness import Unfit
 from .ledger import Claim, Sequel

@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...scheduler.admission import Admission, Device
-from ...scheduler.batches import Seat
-from ...scheduler.events import Needs
-from ..job import Job
+from ...scheduler.engine.batches import Seat
+from ...scheduler.engine.gpu_sharing import Admission, Device
+from ...scheduler.results.events import Needs
+from ..pool.job import Job
 from ..text import clean
 from .ledger import Ledger
 from .link import Link

@@ -12,15 +12,15 @@ from msgspec.structs import replace
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.history import History
-from ...scheduler.batches import Batch, Source, surveys
-from ...scheduler.runs import LOCAL_PREFIX, Run
-from ...scheduler.share import Sharding, Share
-from ...scheduler.verdict import ExitCode, Verdict, judge
-from ..job import Job, Launcher
-from ..journal import Identity, first_line
+from ...scheduler.engine.batches import Batch, Source, surveys
+from ...scheduler.planning.share import Sharding, Share
+from ...scheduler.results.runs import LOCAL_PREFIX, Run
+from ...scheduler.results.verdict import ExitCode, Verdict, judge
+from ..pool.job import Job, Launcher
+from ..pool.survey import refusal, survey
+from ..pool.worker import Worker, messages
 from ..protocol import Hello
-from ..survey import refusal, survey
-from ..worker import Worker, messages
+from ..runs.journal import Identity, first_line
 from .fitness import difference, edits_in, other_order
 from .ledger import Ledger, attempts_of, part_of
 from .link import Link

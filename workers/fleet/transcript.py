@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from ...durations.files import cannot_write, write_atomic
 from ...durations.storage import make_folder
-from ...scheduler.events import Event, Finished, Problem, Started
-from ...scheduler.runlog import Log, encode_event, offering_another_folder, run_folder
-from ...scheduler.runs import Attempt
+from ...scheduler.results.events import Event, Finished, Problem, Started
+from ...scheduler.results.runlog import Log, encode_event, offering_another_folder, run_folder
+from ...scheduler.results.runs import Attempt
 from .ledger import Ledger
 from .records import Standing
 

@@ -11,7 +11,7 @@ from shardctl.durations.operators.namemap import read_name_map
 from shardctl.durations.operators.respelling import Respeller
 from shardctl.durations.storage import load_store
 from shardctl.durations.suite import suite_of_tests
-from shardctl.scheduler.planner import make_plan
+from shardctl.scheduler.planning.planner import make_plan
 from support.operator_files import PADDLE, source_of
 
 NAMES = read_name_map(source_of(PADDLE)).names

@@ -7,12 +7,12 @@ from shardctl.durations.history import History
 from shardctl.durations.storage import dump_store
 from shardctl.durations.store import Store
 from shardctl.durations.suite import suite_of_history
-from shardctl.scheduler import events
-from shardctl.scheduler.folding import fold
-from shardctl.scheduler.planner import make_plan
-from shardctl.scheduler.runlog import Log, encode_event
-from shardctl.scheduler.runs import assemble
-from shardctl.scheduler.verdict import judge
+from shardctl.scheduler.planning.planner import make_plan
+from shardctl.scheduler.results import events
+from shardctl.scheduler.results.runlog import Log, encode_event
+from shardctl.scheduler.results.runs import assemble
+from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.verdict import judge
 
 FILE = "tests/test_io.py"
 TESTS = [f"{FILE}::{name}" for name in ("test_read[a]", "test_read[b]", "TestWrite::test_all")]

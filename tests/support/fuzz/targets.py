@@ -15,9 +15,9 @@ from shardctl.durations.history import History
 from shardctl.durations.quarantine import Quarantine
 from shardctl.durations.storage import load_store
 from shardctl.scheduler.digest import digest
-from shardctl.scheduler.events import Collected, Needs, Walk
-from shardctl.scheduler.plan import Rules, load_plan
-from shardctl.scheduler.share import Sharding, Share
+from shardctl.scheduler.planning.plan import Rules, load_plan
+from shardctl.scheduler.planning.share import Sharding, Share
+from shardctl.scheduler.results.events import Collected, Needs, Walk
 
 from . import seeds
 

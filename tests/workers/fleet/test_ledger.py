@@ -3,12 +3,12 @@
 import pytest
 
 from shardctl.durations.suite import Suite
-from shardctl.scheduler.batches import Batch, Source
-from shardctl.scheduler.events import Result, Walk, Walked
+from shardctl.scheduler.engine.batches import Batch, Source
+from shardctl.scheduler.results.events import Result, Walk, Walked
 from shardctl.workers.fleet.ledger import Ledger, Sequel, open_attempts
 from shardctl.workers.fleet.link import Link, Outage
 from shardctl.workers.fleet.records import Entry, Estimates, Order, Spec
-from shardctl.workers.journal import Identity, first_line
+from shardctl.workers.runs.journal import Identity, first_line
 from support.redis_server import RedisServer
 
 SURVEY = Batch({"test_a.py": Source()})

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from shardctl.scheduler.runs import KEPT_LOCAL_RUNS
+from shardctl.scheduler.results.runs import KEPT_LOCAL_RUNS
 
 PLAIN = "def test_a(): pass\ndef test_b(): pass\n"
 JOIN = ("--join", "--run-id=r")

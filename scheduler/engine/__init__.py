@@ -1,0 +1,1 @@
+"""The decisions of a run, as pure code that takes events and gives orders."""

@@ -1,0 +1,129 @@
+"""Deciding which tests may run side by side on the GPUs of one machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ...durations.units import show_bytes, show_count
+from ..results.events import Needs
+
+CONTEXT_BYTES = 600_000_000
+"""What a process holds on a device beyond what torch counts."""
+
+
+@dataclass(frozen=True)
+class Device:
+    entry: str
+    """Its name in ``CUDA_VISIBLE_DEVICES``."""
+    uuid: str
+    name: str
+    memory: int
+    """0 if unknown."""
+    sliced: bool = False
+    """A MIG slice. A process can use only one."""
+    rocm: bool = False
+
+    @property
+    def profile(self) -> str:
+        return f"cuda:{self.name}"
+
+    def holds(self, memory: int) -> bool:
+        return memory <= self.memory or not self.memory
+
+
+@dataclass
+class _Claim:
+    devices: tuple[Device | None, ...]
+    memory: int
+    exclusive: bool
+    granted: bool = False
+    crowded: bool = False
+
+
+class Admission:
+    """Claims are granted in the order they came, so a large one is not starved by small ones."""
+
+    def __init__(self, devices: Sequence[Device], homes: Mapping[str, Device | None]) -> None:
+        self._devices = list(devices)
+        self._homes = dict(homes)
+        self._claims: dict[str, _Claim] = {}
+
+    def able(self, needs: Needs) -> frozenset[str]:
+        """The workers that could ever meet what a test declares."""
+        # Memory alone is a need only on a GPU: such a test may well run on the CPU.
+        if not needs.gpus and not (needs.gpu_memory and self._devices):
+            return frozenset(self._homes)
+        fitting = self._fitting(needs)
+        if len(fitting) < needs.gpus:
+            return frozenset()
+        return frozenset(name for name, home in self._homes.items() if home in fitting)
+
+    def roomy(self, needs: Needs, memory: int) -> frozenset[str]:
+        """The able workers, less those whose GPU is known to be too small if any other's is not."""
+        able = self.able(needs)
+        large = (name for name in able if (home := self._homes[name]) and home.holds(memory))
+        return frozenset(large) or able
+
+    def why_unable(self, needs: Needs) -> str:
+        size = f" with {show_bytes(needs.gpu_memory)}" if needs.gpu_memory else ""
+        wanted = f"needs {show_count(max(needs.gpus, 1), 'GPU')}{size}"
+        if len(self._fitting(needs)) >= max(needs.gpus, 1):
+            return f"{wanted}, and no worker is on such a GPU: use --gpus with a worker for each"
+        there = ", ".join(
+            f"{d.name} ({show_bytes(d.memory)})" if d.memory else d.name for d in self._devices
+        )
+        if needs.gpus > 1 and any(device.sliced for device in self._devices):
+            there += "; a process can use only one MIG slice"
+        there = there or "none (`shardctl run --gpus auto` says why)"
+        return f"{wanted}, and this run has {there}"
+
+    def devices_for(self, worker: str, needs: Needs) -> list[Device]:
+        """The worker's own device, and as many more as a test needs."""
+        home = self._homes[worker]
+        if home is None:
+            return []
+        at, fitting = self._devices.index(home), self._fitting(needs)
+        others = self._devices[at + 1 :] + self._devices[:at]
+        return [home, *(d for d in others if d in fitting)][: max(needs.gpus, 1)]
+
+    def admit(self, worker: str, needs: Needs, memory: int) -> bool:
+        """Ask to start; ask again until it is granted, and `release` afterwards."""
+        if worker not in self._claims:
+            devices = tuple(self.devices_for(worker, needs)) or (None,)
+            self._claims[worker] = _Claim(devices, memory, needs.exclusive or needs.gpus > 1)
+        claim = self._claims[worker]
+        ahead = list(self._claims).index(worker)
+        rivals = [
+            other
+            for place, other in enumerate(self._claims.values())
+            if (other.granted or place < ahead)
+            and other is not claim
+            and any(device in claim.devices for device in other.devices)
+        ]
+        claim.granted = claim.granted or not rivals or self._fit([claim, *rivals])
+        if claim.granted:
+            for other in (other for other in rivals if other.granted):
+                other.crowded = claim.crowded = True
+        return claim.granted
+
+    def release(self, worker: str) -> None:
+        self._claims.pop(worker, None)
+
+    def was_crowded(self, worker: str) -> bool:
+        """Whether the worker's current claim has had company on a GPU."""
+        claim = self._claims.get(worker)
+        return claim is not None and claim.crowded and self._homes[worker] is not None
+
+    def _fitting(self, needs: Needs) -> list[Device]:
+        usable = (device for device in self._devices if needs.gpus < 2 or not device.sliced)
+        return [device for device in usable if device.holds(needs.gpu_memory)]
+
+    def _fit(self, claims: list[_Claim]) -> bool:
+        if any(claim.exclusive for claim in claims):
+            return False
+        device = claims[0].devices[0]
+        wanted = sum(claim.memory for claim in claims)
+        if device is None or not wanted:
+            return True
+        return device.holds(wanted + CONTEXT_BYTES * list(self._homes.values()).count(device))

@@ -1,0 +1,1 @@
+"""Dividing a suite among shards: plans, and the search for an even one."""

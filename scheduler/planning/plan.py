@@ -1,0 +1,155 @@
+"""A plan: a total function from test to shard. A stale one is unbalanced, but loses no test."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Final, Literal
+
+import msgspec
+from msgspec import Struct
+
+from ...durations import jsonio
+from ...durations.errors import ShardctlError
+from ...durations.files import read_utf8, write_atomic
+from ...durations.ids import class_of, file_of, scopes_of
+from ..digest import digest, spread
+from ..results.events import Lane, ShardNumber
+from ..results.views import by_function
+
+FORMAT: Final = "shardctl-plan"
+VERSION: Final = 1
+
+Keep = Literal["class", "file"]
+
+
+class Rules(Struct, omit_defaults=True):
+    """Where each test runs. The most specific rule wins, and a group beats all."""
+
+    count: ShardNumber
+    files: dict[str, ShardNumber] = {}
+    """Each file's owner."""
+    cuts: dict[str, ShardNumber] = {}
+    """The functions of files that are cut; with ``--keep class``, their classes."""
+    cases: dict[str, dict[str, ShardNumber]] = {}
+    """For a function that is cut between its parameters, the shard of each ``[...]``."""
+    spread: dict[str, list[ShardNumber]] = {}
+    """For a file that is cut, the shards that divide its unknown functions by their names."""
+    groups: dict[str, ShardNumber] = {}
+    keep: Keep | None = None
+    lane: Lane | None = None
+    slow: frozenset[str] = frozenset()
+    """The tests of the slow lane."""
+
+    def owner(self, file: str) -> int:
+        return self.files.get(file) or spread(file, self.count) + 1
+
+    def holders(self, files: Iterable[str]) -> dict[str, set[int]]:
+        """The shards that must import each of these files. The slow lane needs only some."""
+        if self.lane == "slow":
+            slow_files = set(map(file_of, self.slow))
+            files = (file for file in files if file in slow_files)
+        holders = {file: {self.owner(file)} for file in files}
+        for scope, shard in self.cuts.items():
+            holders.get(file_of(scope), set()).add(shard)
+        for function, cases in self.cases.items():
+            holders.get(file_of(function), set()).update(cases.values())
+        for file, shards in self.spread.items():
+            holders.get(file, set()).update(shards)
+        return holders
+
+    def place(
+        self,
+        tests: Collection[str],
+        *,
+        holders: Collection[int],
+        groups: Mapping[str, str],
+        uncut: Collection[str] = (),
+    ) -> dict[str, int]:
+        """The shard of each test of one file. Functions in `uncut` stay in one piece."""
+        shards: dict[str, int] = {}
+        for function, members in by_function(tests).items():
+            home = self._home(function)
+            cases = {} if function in uncut else self._cases(function, members)
+            shards.update((test, cases.get(test[len(function) :], home)) for test in members)
+        for test, group in groups.items():
+            if test in shards:
+                # A shard that does not import this file cannot run its part of the group.
+                planned = self.groups.get(group, 0)
+                shards[test] = planned if planned in holders else self.owner(file_of(test))
+        if self.keep == "class" and groups:
+            moved = {class_of(test): shards[test] for test in sorted(groups) if test in shards}
+            moved.pop(None, None)
+            shards = {test: moved.get(class_of(test), shard) for test, shard in shards.items()}
+        return shards
+
+    def _home(self, function: str) -> int:
+        for scope in scopes_of(function):
+            if scope in self.cuts:
+                return self.cuts[scope]
+        if shards := self.spread.get(file_of(function)):
+            unit = (self.keep == "class" and class_of(function)) or function
+            return shards[spread(unit, len(shards))]
+        return self.owner(file_of(function))
+
+    def _cases(self, function: str, members: list[str]) -> dict[str, int]:
+        planned = self.cases.get(function, {})
+        seen = {test[len(function) :] for test in members} if planned else set()
+        # Ids that replace others may differ in every process (a UUID), so only one may run them.
+        return {} if seen - planned.keys() and planned.keys() - seen else planned
+
+
+class Shard(Struct):
+    index: int
+    seconds: float
+    """Start-up, imports, fixtures and tests."""
+    overhead: float
+    """The part of `seconds` that is not the tests' own time."""
+    tests: list[str]
+    """The tests known to the plan. It is the rules that decide what runs."""
+
+
+class Guesses(Struct):
+    """How much of a plan rests on no history."""
+
+    tests: int = 0
+    files: int = 0
+    seconds: float = 0.0
+
+
+class Plan(Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    digest: str
+    profile: str
+    makespan: float
+    lower_bound: float
+    limit: str
+    """In words, what keeps the plan from being faster."""
+    guessed: Guesses
+    other_lane: int = 0
+    """How many known tests are left to the other lane."""
+    shards: list[Shard]
+    rules: Rules
+
+    def save(self, path: Path) -> None:
+        write_atomic(path, self.to_json())
+
+    def to_json(self) -> bytes:
+        return (
+            msgspec.json.format(msgspec.json.encode(self, order="deterministic"), indent=1) + b"\n"
+        )
+
+
+def load_plan(path: Path) -> Plan:
+    remedy = "write it again with `shardctl plan --out FILE`"
+    plan = jsonio.decode_versioned(
+        read_utf8(path), path, Plan, name=FORMAT, version=VERSION, remedy=remedy
+    )
+    rules = plan.rules
+    tables = [rules.files, rules.cuts, rules.groups, *rules.cases.values()]
+    named = [*(table.values() for table in tables), *rules.spread.values()]
+    highest = max(max(shards, default=1) for shards in named)
+    if digest(rules) != plan.digest or not highest <= rules.count == len(plan.shards):
+        raise ShardctlError(f"{path}: was changed after it was written", hint=remedy)
+    return plan

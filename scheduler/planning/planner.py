@@ -1,0 +1,202 @@
+"""From a suite to a plan. The result depends on the suite and the options, and on nothing else."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from ...durations.errors import ShardctlError
+from ...durations.ids import class_of, file_of, function_of
+from ...durations.suite import Suite
+from ...durations.units import show_count, show_seconds
+from ..digest import digest
+from ..results.events import MAX_SHARDS, Lane
+from .bounds import lower_bound, total_work
+from .packing import Bin, longest, pack
+from .pieces import MICROSECONDS, WORTH_A_COST, Layout
+from .plan import Guesses, Keep, Plan, Rules, Shard
+
+SLOW_SECONDS = 60.0
+
+_CLOSE = 1.0001
+_CLOSE_WITH_COSTS = 1.005
+"""Measured imports and fixtures vary by far more than this; a closer search gains nothing."""
+
+_WORTH_A_SEARCH = MICROSECONDS // 4
+_WORTH_A_STEP = MICROSECONDS // 100
+"""Every shard plans for itself, so the search must cost less than it can win. Loading it takes a
+tenth of a second, and with imports and fixtures a step takes about a millisecond."""
+
+
+def make_plan(
+    suite: Suite,
+    shards: int,
+    *,
+    keep: Keep | None = None,
+    lane: Lane | None = None,
+    slow_threshold: float = SLOW_SECONDS,
+) -> Plan:
+    """Divide a suite so that the slowest shard, imports and fixtures included, is soonest done."""
+    if not 1 <= shards <= MAX_SHARDS:
+        raise ShardctlError(
+            f"cannot plan {shards} shards", hint=f"give a number from 1 to {MAX_SHARDS:,}"
+        )
+    return _Planner(suite, keep, lane, slow_threshold).plan(shards)
+
+
+def plan_for_target(
+    suite: Suite,
+    seconds: float,
+    *,
+    keep: Keep | None = None,
+    lane: Lane | None = None,
+    slow_threshold: float = SLOW_SECONDS,
+) -> Plan:
+    """The plan with the fewest shards that meets a target time."""
+    planner = _Planner(suite, keep, lane, slow_threshold)
+    layout = planner.layout
+    most = max(1, min(len(layout.tests), MAX_SHARDS))
+    room = round((seconds - suite.startup) * MICROSECONDS) + len(layout.tests)
+    floor = lower_bound(layout, most)
+
+    def meets(count: int) -> bool:
+        return longest(planner.pack(count)) <= room
+
+    if floor.load <= room:
+        fewest = min(most, max(1, math.ceil(total_work(layout) / max(room, 1))))
+        if count := _first(meets, fewest, most):
+            return planner.plan(count)
+    best = show_seconds(floor.load / MICROSECONDS + suite.startup)
+    raise ShardctlError(
+        f"no number of shards meets a target of {show_seconds(seconds)}: {floor.reason}",
+        hint=f"give a target above {best}, or shorten that test",
+    )
+
+
+def _first(meets: Callable[[int], bool], low: int, most: int) -> int | None:
+    high, step = low, 1
+    while not meets(high):
+        if high == most:
+            return None
+        low, high, step = high + 1, min(high + step, most), step * 2
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if meets(middle) else (middle + 1, high)
+    return high
+
+
+class _Planner:
+    def __init__(self, suite: Suite, keep: Keep | None, lane: Lane | None, slow: float) -> None:
+        self.lane = lane
+        self.slow = _slow_tests(Layout(suite, keep), slow) if lane else frozenset()
+        self.other_lane = len(suite.seconds)
+        if lane == "slow":
+            suite = suite.part((test for test in suite.seconds if test in self.slow), ())
+        elif lane == "fast":
+            files = [*suite.files, *map(file_of, self.slow)]
+            suite = suite.part((test for test in suite.seconds if test not in self.slow), files)
+        self.other_lane -= len(suite.seconds)
+        self.suite = suite
+        self.layout = Layout(suite, keep)
+
+    def pack(self, count: int, bound: int | None = None) -> list[Bin]:
+        bound = bound or lower_bound(self.layout, count).load
+        bins = pack(self.layout, count, bound)
+        # Cheap imports are repeated on purpose, and the search would only undo that.
+        even = min(sum(shard.load for shard in bins) // count, bound + bound // WORTH_A_COST)
+        aim = max(bound, even) * _CLOSE_WITH_COSTS if self.layout.costs else bound * _CLOSE
+        good_enough = math.ceil(aim)
+        gap = longest(bins) - good_enough
+        if gap > (_WORTH_A_SEARCH if self.layout.costs else 0):
+            from .search import improve  # Importing numpy takes longer than most plans do.
+
+            most_steps = gap // _WORTH_A_STEP if self.layout.costs else None
+            bins = improve(self.layout, bins, good_enough, most_steps)
+        return bins
+
+    def plan(self, count: int) -> Plan:
+        suite, layout = self.suite, self.layout
+        bound = lower_bound(layout, count)
+        bins = self.pack(count, bound.load)
+        places = [0] * len(layout.tests)
+        for index, shard in enumerate(bins, 1):
+            for start, end in (span for piece in shard.pieces for span in piece.ranges):
+                places[start:end] = [index] * (end - start)
+        place_of = dict(zip(layout.tests, places, strict=True))
+        rules = _rules(layout, places, count)
+        rules.groups = {group: place_of[test] for test, group in suite.groups.items()}
+        rules.lane, rules.slow = self.lane, self.slow
+        shards = self._shards(bins, place_of)
+        makespan = max(shard.seconds for shard in shards)
+        unseen = [seconds for seconds in suite.files.values() if seconds]
+        guessed = math.fsum([*(suite.seconds[test] for test in suite.guessed), *unseen])
+        return Plan(
+            digest=digest(rules),
+            profile=suite.profile,
+            makespan=makespan,
+            lower_bound=min(makespan, round(bound.load / MICROSECONDS + suite.startup, 6)),
+            limit=bound.reason if layout.tests else f"{show_count(0, 'test')} to run",
+            guessed=Guesses(len(suite.guessed), len(unseen), round(guessed, 6)),
+            other_lane=self.other_lane,
+            shards=shards,
+            rules=rules,
+        )
+
+    def _shards(self, bins: list[Bin], place_of: dict[str, int]) -> list[Shard]:
+        suite = self.suite
+        tests: list[list[str]] = [[] for _ in bins]
+        seconds: list[list[float]] = [[] for _ in bins]
+        for test, own in suite.seconds.items():
+            at = place_of[test] - 1
+            tests[at].append(test)
+            seconds[at].append(own)
+        for stand_in, own in self.layout.stand_ins.items():
+            seconds[place_of[stand_in] - 1].append(own)
+        shards = []
+        for at, shard in enumerate(bins):
+            overhead = math.fsum([suite.startup, *(suite.costs[key] for key in shard.users)])
+            total = math.fsum(seconds[at]) + overhead
+            shards.append(Shard(at + 1, round(total, 6), round(overhead, 6), tests[at]))
+        return shards
+
+
+def _slow_tests(layout: Layout, threshold: float) -> frozenset[str]:
+    """Tests known to be over the threshold, with those that they must not be parted from."""
+    suite = layout.suite
+    slow: set[str] = set()
+    for atom in layout.long_atoms(round(threshold * MICROSECONDS)):
+        tests = [test for start, end in atom.ranges for test in layout.tests[start:end]]
+        known = [test for test in tests if test in suite.seconds and test not in suite.guessed]
+        if any(suite.seconds[test] > threshold for test in known):
+            slow.update(known)
+    return frozenset(slow)
+
+
+def _rules(layout: Layout, places: list[int], count: int) -> Rules:
+    """Rules that put every known test where the packing did."""
+    rules = Rules(count, keep=layout.keep)
+    for start, end in layout.files:
+        file = file_of(layout.tests[start])
+        if places[start:end].count(places[start]) == end - start:
+            rules.files[file] = places[start]
+            continue
+        rules.files[file] = _most_common(places[start:end])
+        if file in layout.suite.files:
+            rules.spread[file] = places[start:end]
+            continue
+        functions: dict[str, dict[str, int]] = defaultdict(dict)
+        for test, place in zip(layout.tests[start:end], places[start:end], strict=True):
+            function = function_of(test)
+            functions[function][test[len(function) :]] = place
+        rules.spread[file] = sorted(set(places[start:end]))
+        for function, cases in functions.items():
+            scope = (layout.keep == "class" and class_of(function)) or function
+            rules.cuts[scope] = _most_common(list(cases.values()))
+            if len(set(cases.values())) > 1:
+                rules.cases[function] = cases
+    return rules
+
+
+def _most_common(places: list[int]) -> int:
+    return places[0] if len(places) == 1 else Counter(places).most_common(1)[0][0]

@@ -1,0 +1,173 @@
+"""One shard's share of a suite. Every shard derives the same plan, and takes its part of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from ...durations.errors import ShardctlError, quote
+from ...durations.history import History
+from ...durations.ids import file_of, function_of
+from ...durations.matching import match_files
+from ...durations.suite import Suite, suite_of_files, suite_of_tests
+from ...durations.units import show_count
+from ..results.events import MAX_SHARDS, Collected, Lane, Walk, Walked
+from .plan import Keep, Plan
+from .planner import SLOW_SECONDS, make_plan
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Which part of a suite is asked for."""
+
+    index: int = 1
+    count: int = 1
+    plan: Plan | None = None
+    keep: Keep | None = None
+    lane: Lane | None = None
+    slow_threshold: float = SLOW_SECONDS
+    collect_all: bool = False
+
+    def __post_init__(self) -> None:
+        if self.plan is None:
+            return
+        rules = self.plan.rules
+        if rules.count != self.count:
+            raise ShardctlError(
+                f"the plan is for {rules.count} shards, not {self.count}",
+                hint=f"run each of the shards 1/{rules.count} to {rules.count}/{rules.count}",
+            )
+        for name, asked, planned in (
+            ("lane", self.lane, rules.lane),
+            ("keep", self.keep, rules.keep),
+        ):
+            if asked not in (None, planned):
+                raise ShardctlError(
+                    f"the plan was not made with --{name} {asked}",
+                    hint=f"give --{name} to `shardctl plan`; it is fixed in the plan",
+                )
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    index, _, count = (part.strip() for part in text.partition("/"))
+    numbers = [int(part) for part in (index, count) if part.isdecimal() and len(part) < 10]
+    if len(numbers) < 2 or not 1 <= numbers[0] <= numbers[1] <= MAX_SHARDS:
+        raise ShardctlError(
+            f"there is no shard {quote(text)}",
+            hint="write it as I/N, counting from 1: the shards of 8 are 1/8 to 8/8",
+        )
+    return numbers[0], numbers[1]
+
+
+def suite_of_collected(
+    history: History, collections: Iterable[Collected], selection: str | None
+) -> Suite:
+    """A suite whose files were all imported: its groups and hints are today's."""
+    files = {collected.file: collected for collected in collections}
+    needs = {test: each for c in files.values() for test, each in c.needs.items()}
+    suite = suite_of_tests(
+        history,
+        [test for collected in files.values() for test in collected.tests],
+        files=files,
+        selection=selection,
+        hints={test: each.seconds for test, each in needs.items() if each.seconds is not None},
+    )
+    suite.groups = {test: each.group for test, each in needs.items() if each.group is not None}
+    suite.whole.update(function for c in files.values() for function in c.unordered)
+    return suite
+
+
+class Share:
+    """Call `settle` before anything else: with every file's tests if `must_collect`."""
+
+    def __init__(self, sharding: Sharding, history: History, walk: Walk) -> None:
+        self.sharding, self.history, self.walk = sharding, history, walk
+        self.must_collect = sharding.plan is None and self._why_collect() is not None
+        self.reason_for_all = walk.needs_all or (self._why_collect() if self.must_collect else None)
+        """Why every file is imported, unless that was asked for."""
+        self.imports_all = sharding.collect_all or self.reason_for_all is not None
+        self.settled = False
+
+    def settle(self, collections: Iterable[Collected] = ()) -> None:
+        sharding, walk = self.sharding, self.walk
+        if self.must_collect:
+            self.suite = suite_of_collected(self.history, collections, walk.selection)
+            # An id that has no history may differ in the next process, and so would the plan.
+            self.suite.whole.update(map(function_of, self.suite.guessed))
+        else:
+            self.suite = suite_of_files(self.history, walk.files, walk.selection)
+        self.plan = sharding.plan or make_plan(
+            self.suite,
+            sharding.count,
+            keep=sharding.keep,
+            lane=sharding.lane,
+            slow_threshold=sharding.slow_threshold,
+        )
+        self._holders = self.plan.rules.holders(walk.files)
+        self.files = [file for file, shards in self._holders.items() if sharding.index in shards]
+        self.settled = True
+
+    def walked(self) -> Walked:
+        owners = {file: self.plan.rules.owner(file) for file in self._holders}
+        return Walked(files=owners, share=self.files, roots=self.walk.roots)
+
+    def divide(self, collected: Collected) -> Collected:
+        """Sort a file's selected tests into this shard's, other shards' and the other lane's."""
+        rules = self.plan.rules
+        if rules.count == 1 and rules.lane is None:
+            return collected
+        groups = groups_of(collected)
+        slow_groups = {group for test, group in groups.items() if test in rules.slow}
+        slow = {t for t in collected.tests if t in rules.slow or groups.get(t) in slow_groups}
+        other_lane = [
+            t for t in collected.tests if rules.lane and (t in slow) != (rules.lane == "slow")
+        ]
+        shards = rules.place(
+            collected.tests,
+            holders=self._holders.get(collected.file, ()),
+            groups=groups,
+            uncut=collected.unordered,
+        )
+        for test in other_lane:
+            del shards[test]
+        index = self.sharding.index
+        return msgspec.structs.replace(
+            collected,
+            tests=[test for test in collected.tests if shards.get(test) == index],
+            elsewhere=[test for test in collected.tests if shards.get(test, index) != index],
+            other_lane=other_lane,
+        )
+
+    def own_suite(self) -> Suite:
+        """The part of the suite that this shard expects to run."""
+        listed = self.plan.shards[self.sharding.index - 1].tests
+        return self.suite.part((test for test in listed if test in self.suite.seconds), self.files)
+
+    def describe(self) -> str:
+        index, count = self.sharding.index, self.sharding.count
+        files = show_count(len(self.walk.files), "file")
+        if self.reason_for_all:
+            files = f"importing all {files}, since {self.reason_for_all}"
+        elif count > 1:
+            files = f"{len(self.walk.files if self.imports_all else self.files):,} of {files}"
+        words = [f"shard {index}/{count} of plan {self.plan.digest}"] if count > 1 else []
+        words += [f"{self.plan.rules.lane} lane"] if self.plan.rules.lane else []
+        return ", ".join([*words, files])
+
+    def _why_collect(self) -> str | None:
+        if self.sharding.count == 1 and self.sharding.lane is None:
+            return None
+        history, files = self.history, self.walk.files
+        recorded = {*map(file_of, history.seconds or history.borrowed), *history.profile.files}
+        if len(match_files(recorded, files)) * 2 < len(files):
+            return "most test files have no history"
+        measured = set(match_files(history.profile.files, files).values())
+        if unseen := sorted(set(self.walk.grouped) - measured):
+            return f"{unseen[0]} may hold groups that the store does not know"
+        return None
+
+
+def groups_of(collected: Collected) -> dict[str, str]:
+    return {test: needs.group for test, needs in collected.needs.items() if needs.group is not None}

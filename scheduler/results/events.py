@@ -1,0 +1,231 @@
+"""The typed events of a run log. Progress, verdicts, JUnit and timings all derive from them.
+
+Times are seconds; a `time` is seconds since the epoch on the writer's machine.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Final, Literal
+
+from msgspec import Meta, Struct
+
+from ...durations.store import Count, Seconds
+
+FORMAT: Final = "shardctl-run"
+VERSION: Final = 1
+MAX_SHARDS = 100_000
+
+Outcome = Literal[
+    "passed", "xpassed", "skipped", "xfailed", "failed", "error", "crashed", "timeout"
+]
+FAILURES: Final = frozenset({"failed", "error", "crashed", "timeout"})
+
+Lane = Literal["fast", "slow"]
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+ShardNumber = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
+
+
+class _Event(Struct, tag_field="event", tag=str.lower, omit_defaults=True, kw_only=True):
+    pass
+
+
+class Started(_Event, kw_only=True):
+    """The first line of every log.
+
+    An attempt (one execution of one shard) has one lead log, where `worker` is None, and one more
+    log for each supervised pytest process. Plain pytest writes everything to the lead log.
+    """
+
+    format: str
+    version: int
+    run: str
+    writer: str
+    """Unique to this log."""
+    attempt: str
+    """The `writer` of the attempt's lead log."""
+    time: Time
+    """When the process started."""
+    plan: str
+    checkout: str
+    """A fingerprint of the commit and the test sources."""
+    selection: str = ""
+    """The paths, ``-k``, ``-m`` and the like, in one canonical string."""
+    arguments: list[str] = []
+    shard: ShardNumber = 1
+    shards: ShardNumber = 1
+    suite: str = ""
+    lane: Lane | None = None
+    other_lane: int = 0
+    """How many tests the plan knows in the other lane."""
+    ci_attempt: int = 1
+    resumed: bool = False
+    """Whether the results of the shard's earlier attempts still count."""
+    commit: str | None = None
+    profile: str = "cpu"
+    host: str = ""
+    environment: str = ""
+    """The platform and Python version."""
+    hash_seed: str | None = None
+    predicted: float = 0.0
+    """The plan's time for this shard, on `workers` workers."""
+    lower_bound: float = 0.0
+    """What no plan for this many shards and workers could beat."""
+    workers: Annotated[int, Meta(ge=0, le=MAX_SHARDS)] = 1
+    worker: str | None = None
+    """The place in the pool that this process fills; a replacement process has the same."""
+    device: str | None = None
+    startup: Seconds = 0.0
+    """How long this process took until it could import test files."""
+
+
+class Walk(Struct):
+    """What a pytest process found in the folders, before it imported any test file."""
+
+    files: list[str]
+    roots: list[str]
+    grouped: list[str]
+    """Files whose text mentions groups."""
+    selection: str
+    checkout: str
+    commit: str | None
+    needs_all: str | None = None
+    """Why pytest has to see the whole suite, if it has to."""
+
+
+class Walked(_Event, kw_only=True):
+    """Every test file that pytest would import, with the shard that owns it."""
+
+    files: dict[str, int]
+    share: list[str] = []
+    """The files that this shard must import."""
+    roots: list[str] = []
+    """The folders that were searched in full; "" is the root."""
+
+
+class Needs(Struct, omit_defaults=True, frozen=True):
+    """What a test declares with ``xdist_group`` and the ``shardctl`` marker."""
+
+    group: str | None = None
+    gpus: int = 0
+    gpu_memory: int = 0
+    exclusive: bool = False
+    seconds: Seconds | None = None
+
+
+class Collected(_Event, kw_only=True):
+    """One process imported one file. The four lists of tests are disjoint."""
+
+    file: str
+    time: Time = 0.0
+    seconds: Seconds = 0.0
+    tests: list[str] = []
+    """Selected, and this shard's to run."""
+    elsewhere: list[str] = []
+    """Selected, and another shard's to run."""
+    other_lane: list[str] = []
+    deselected: list[str] = []
+    partial: bool = False
+    """Only tests named on the command line were looked for."""
+    needs: dict[str, Needs] = {}
+    values: dict[str, str] = {}
+    """For each parametrized function ``<values>:<pairing>``: a digest of its parameters' values,
+    and one of which id has which. An id such as ``case0`` can be the same and mean another."""
+    unordered: list[str] = []
+    """Functions parametrized over a set, whose ids may differ in meaning between processes."""
+    libraries: list[str] = []
+    """The `Shared` keys of the heavy libraries that the file needs."""
+
+
+class Uncollected(_Event, kw_only=True):
+    """A file, class or folder that was skipped as a whole, or could not be collected."""
+
+    name: str
+    outcome: Literal["skipped", "error"]
+    message: str = ""
+    detail: str = ""
+
+
+class Shared(_Event, kw_only=True):
+    """Time spent on something that tests share: a wide fixture, or a heavy library's import."""
+
+    key: str
+    time: Time
+    seconds: Seconds
+    teardown: bool = False
+
+
+class Began(_Event, kw_only=True):
+    test: str
+    time: Time
+
+
+class Result(_Event, kw_only=True):
+    """One try of one test. The last try counts."""
+
+    test: str
+    outcome: Outcome
+    time: Time = 0.0
+    """When it began."""
+    seconds: Seconds = 0.0
+    """Its own time, without shared fixtures."""
+    shared_seconds: Seconds = 0.0
+    """The set-up and teardown of shared fixtures that happened to fall to it."""
+    predicted: float | None = None
+    retry: int = 0
+    """Which process this is that was handed the test, from 0."""
+    uses: list[str] = []
+    message: str = ""
+    detail: str = ""
+    """The traceback and captured output of a failure, as pytest shows them."""
+    gpu_memory: Count = 0
+    properties: list[tuple[str, str]] = []
+    """From pytest's ``record_property``."""
+    quarantined: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAILURES
+
+
+class Voided(_Event, kw_only=True):
+    """This log's results for these tests say nothing about them: the worker was at fault."""
+
+    tests: list[str]
+    reason: str
+
+
+class Problem(_Event, kw_only=True):
+    """Something outside any test that keeps the run from being green."""
+
+    message: str
+    detail: str = ""
+    failure: bool = True
+    """Whether the run has failed by it, or is only incomplete."""
+
+
+class Finished(_Event, kw_only=True):
+    """The last line of a lead log, and of a worker's log unless its process died."""
+
+    time: Time
+    interrupted: bool = False
+
+
+Event = (
+    Started
+    | Walked
+    | Collected
+    | Uncollected
+    | Shared
+    | Began
+    | Result
+    | Voided
+    | Problem
+    | Finished
+)
+
+
+def is_failure(event: object) -> bool:
+    """Whether an event is a failed test or a file that could not be collected."""
+    if isinstance(event, Uncollected):
+        return event.outcome == "error"
+    return isinstance(event, Result) and event.failed

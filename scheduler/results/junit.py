@@ -1,0 +1,89 @@
+"""One JUnit file for a whole run, named the way pytest names its own."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ...durations.files import write_atomic
+from ...durations.ids import function_of
+from .events import Result
+from .verdict import Verdict
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_ILLEGAL = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_TAGS = {"failed": "failure", "skipped": "skipped", "xfailed": "skipped"}
+
+
+def write_junit(path: Path, verdicts: list[Verdict]) -> None:
+    write_atomic(path, _xml(verdicts))
+
+
+def _xml(verdicts: list[Verdict]) -> bytes:
+    """What did not run is an error in it, so that no reader takes an incomplete run for green."""
+    root = Element("testsuites", name="shardctl")
+    root.extend(map(_suite, verdicts))
+    indent(root)
+    xml: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return xml + b"\n"
+
+
+def _suite(verdict: Verdict) -> Element:
+    started = verdict.run.started
+    suite = Element("testsuite", name=_text(started.suite or "pytest"))
+    for result in verdict.results.values():
+        _add_result(suite, result, verdict.flaky.get(result.test, []))
+    for entry in verdict.uncollected:
+        _note(_case(suite, entry.name), entry.outcome, entry.message, entry.detail)
+    for name in (*verdict.not_run, *verdict.files_not_run):
+        _note(_case(suite, name), "error", "did not run")
+    for problem in verdict.problems:
+        case = SubElement(suite, "testcase", classname="shardctl", name=_text(problem.message))
+        _note(case, "error", problem.message, problem.detail)
+    suite.attrib.update(
+        tests=str(len(suite)),
+        failures=str(len(suite.findall("*/failure"))),
+        errors=str(len(suite.findall("*/error"))),
+        skipped=str(len(suite.findall("*/skipped"))),
+        time=f"{sum(result.seconds for result in verdict.results.values()):.3f}",
+        timestamp=datetime.fromtimestamp(started.time, UTC).isoformat(timespec="seconds"),
+    )
+    return suite
+
+
+def _add_result(suite: Element, result: Result, failed_tries: list[Result]) -> None:
+    case = _case(suite, result.test, result.seconds)
+    if result.properties:
+        properties = SubElement(case, "properties")
+        for name, value in result.properties:
+            SubElement(properties, "property", name=_text(name), value=_text(value))
+    if result.failed and result.quarantined:
+        _note(case, "skipped", f"quarantined: {result.message}", result.detail)
+    elif result.outcome not in ("passed", "xpassed"):
+        note = _note(case, _TAGS.get(result.outcome, "error"), result.message, result.detail)
+        if note.tag == "skipped":
+            note.set("type", "pytest.xfail" if result.outcome == "xfailed" else "pytest.skip")
+    for failed in failed_tries:
+        _note(case, "flakyFailure", failed.message, failed.detail)
+
+
+def _case(suite: Element, test: str, seconds: float = 0.0) -> Element:
+    function = function_of(test)
+    file, *names = function.split("::")
+    *owners, name = file.removesuffix(".py").replace("/", "."), *names
+    attributes = {"classname": ".".join(owners), "name": name + test[len(function) :], "file": file}
+    case = SubElement(suite, "testcase", {key: _text(value) for key, value in attributes.items()})
+    case.set("time", f"{seconds:.3f}")
+    return case
+
+
+def _note(case: Element, tag: str, message: str, detail: str = "") -> Element:
+    note = SubElement(case, tag, message=_text(message))
+    note.text = _text(detail) or None
+    return note
+
+
+def _text(text: str) -> str:
+    return _ILLEGAL.sub(lambda match: f"#x{ord(match[0]):02X}", _COLOURS.sub("", text))

@@ -1,0 +1,187 @@
+"""Choosing the run that a merge is about, and the checks that look beyond one suite of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from ...durations.errors import ShardctlError, quote
+from ...durations.files import exists
+from ...durations.units import show_count
+from .events import Collected, Started
+from .runlog import read_log, run_folder
+from .runs import LOCAL_PREFIX, Attempt, Run, assemble, find_logs
+from .verdict import ExitCode, Verdict, judge
+
+
+class NoLogs(ShardctlError):
+    """Not one shard has reported, which makes the run incomplete."""
+
+    exit_code = ExitCode.INCOMPLETE
+
+
+def judge_logs(
+    paths: Sequence[Path],
+    runs: Path,
+    *,
+    run_id: str | None = None,
+    expected_id: str | None = None,
+    suite: str | None = None,
+) -> list[Verdict]:
+    """A verdict for each suite and lane of one run, from `paths` or else the folder `runs`.
+
+    `expected_id` is the CI system's. There, another pipeline's logs must not pass for this one's.
+    """
+    if paths:
+        found = find_logs(paths)
+    else:
+        folder = run_folder(runs, run_id) if run_id else runs
+        found = find_logs([folder]) if exists(folder) else {}
+    found = {path: started for path, started in found.items() if suite in (None, started.suite)}
+    run_id = run_id or expected_id
+    ids = {run_id} if run_id else _choose(list(found.values()), given=bool(paths))
+    own = [path for path, started in found.items() if started.run in ids]
+    if not own:
+        raise _no_logs(paths or [runs], run_id, suite, {each.run for each in found.values()})
+    verdicts = [judge(_without_dropped_shards(run)) for run in assemble(map(read_log, own))]
+    for verdict in verdicts:
+        _point_to_strays(verdict, found)
+        _check_retries(verdict)
+    check_lanes(verdicts)
+    return sorted(verdicts, key=lambda each: (each.run.started.suite, each.run.started.lane or ""))
+
+
+def _choose(logs: list[Started], *, given: bool) -> set[str]:
+    """The latest run. Derived ids differ by suite, so there it is the latest of each suite."""
+    ids = {started.run for started in logs}
+    if given and len(ids) > 1 and not all(each.startswith(LOCAL_PREFIX) for each in ids):
+        raise ShardctlError(
+            f"the logs are of {len(ids)} runs: {_listed(ids)}", hint="choose one with --run-id"
+        )
+    if not logs:
+        return set()
+    logs = sorted(logs, key=lambda started: started.time)
+    last = logs[-1]
+    if not last.run.startswith(LOCAL_PREFIX):
+        return {last.run}
+    # Nobody clears the default folder, so only the named suites of this commit belong together.
+    latest = {
+        started.suite: started.run
+        for started in logs
+        if started.run.startswith(LOCAL_PREFIX)
+        and (given or (started.suite and last.suite and started.commit == last.commit))
+    }
+    return {last.run, *latest.values()}
+
+
+def _no_logs(
+    paths: Sequence[Path], run_id: str | None, suite: str | None, others: set[str]
+) -> NoLogs:
+    what = f"of the run {quote(run_id)}" if run_id else "of any run"
+    what += f" and the suite {quote(suite)}" if suite else ""
+    return NoLogs(
+        f"{', '.join(map(str, paths))}: no log {what}"
+        + (f", only of {_listed(others)}" if others else ""),
+        hint="run the shards first, and fetch each one's .shardctl/runs folder; "
+        "where shards cannot see the CI system's variables, give them and merge one --run-id",
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(quote, sorted(names)[:10]))
+
+
+def _without_dropped_shards(run: Run) -> Run:
+    """A re-run that plans again may need fewer shards. The others' logs then answer for nothing."""
+    last = run.started
+    renewed = [a.started for a in run.attempts if a.started.shards == last.shards]
+    if len({started.shard for started in renewed}) < last.shards:
+        return run
+
+    def dropped(attempt: Attempt) -> bool:
+        old = attempt.started
+        return (
+            old.shard > last.shards
+            and (old.ci_attempt < last.ci_attempt or old.run.startswith(LOCAL_PREFIX))
+            and (old.selection, old.environment) == (last.selection, last.environment)
+        )
+
+    return Run([attempt for attempt in run.attempts if not dropped(attempt)])
+
+
+def _check_retries(verdict: Verdict) -> None:
+    """A job that ran beside a failing one is another job of a matrix, and no retry of it."""
+    standing = {chain[-1].started.shard: chain[-1].started for chain in verdict.run.standing()}
+    for attempt in verdict.run.attempts:
+        old = attempt.started
+        new = standing[old.shard]
+        beside = old.ci_attempt == new.ci_attempt and new.time < old.time + attempt.seconds
+        if new is not old and beside and _has_flaked(attempt, verdict):
+            verdict.add_gap(
+                f"two jobs ran shard {old.shard}/{old.shards} at once, and one of them failed",
+                "give each job of a matrix its own --suite",
+            )
+
+
+def _has_flaked(attempt: Attempt, verdict: Verdict) -> bool:
+    finals = (tries[-1] for tries in attempt.tries().values()) if verdict.flaky else ()
+    return any(r.failed and not r.quarantined and r.test in verdict.flaky for r in finals)
+
+
+def check_expected(verdicts: list[Verdict], suites: Iterable[str], *, both_lanes: bool) -> None:
+    """No log can tell of a suite or lane that left none, so the caller has to."""
+    lanes = {(each.run.started.suite, each.run.started.lane) for each in verdicts}
+    for suite in sorted(set(suites) - {suite for suite, _ in lanes}):
+        verdicts[0].add_gap(f"the suite {quote(suite)} is missing: it left no log")
+    for verdict in verdicts if both_lanes else ():
+        started = verdict.run.started
+        other = "slow" if started.lane == "fast" else "fast"
+        if started.lane and (started.suite, other) not in lanes:
+            verdict.add_gap(f"the {other} lane is missing: it left no log")
+
+
+def _point_to_strays(verdict: Verdict, found: Mapping[Path, Started]) -> None:
+    """A derived run id changes with the plan, so a shard that disagrees seems to be missing."""
+    ours = verdict.run.started
+    strays = [
+        started
+        for started in found.values()
+        if started.run.startswith(LOCAL_PREFIX)
+        and started.shard in verdict.missing_shards
+        and (started.shards, started.suite, started.lane) == (ours.shards, ours.suite, ours.lane)
+    ]
+    if strays and ours.run.startswith(LOCAL_PREFIX):
+        stray = max(strays, key=lambda started: started.time)
+        cause = "the checkouts differ"
+        if stray.selection != ours.selection:
+            cause = "the selected tests differ"
+        elif stray.checkout == ours.checkout and stray.plan != ours.plan:
+            cause = "the plans differ"
+        verdict.add_gap(
+            f"shard {stray.shard} last ran as part of {stray.run}, where {cause}",
+            "run every shard again, with no merge or edit in between",
+        )
+
+
+def check_lanes(verdicts: list[Verdict]) -> None:
+    """Given both lanes of a suite, they must be disjoint and cover it."""
+    lanes = {(each.run.started.suite, each.run.started.lane): each for each in verdicts}
+    for (suite, lane), fast in lanes.items():
+        slow = lanes.get((suite, "slow"))
+        if lane != "fast" or slow is None:
+            continue
+        ours, theirs = fast.run.started, slow.run.started
+        if (ours.checkout, ours.selection) != (theirs.checkout, theirs.selection):
+            fast.add_gap("the lanes ran on different checkouts or selections")
+        held = {
+            t for chain in slow.run.standing() for c in chain[-1].all(Collected) for t in c.tests
+        }
+        neither = fast.other_lane - held if slow.complete else set()
+        both = fast.results.keys() & slow.results.keys()
+        fast.not_run += sorted(neither)
+        if neither or both:
+            fast.add_gap(
+                f"the lanes do not fit: {show_count(len(neither), 'test')} in neither, "
+                f"{len(both):,} in both",
+                "plan both lanes from the same store, with the same --slow-threshold",
+            )

@@ -1,0 +1,176 @@
+"""Finding run logs, and putting them together into runs and attempts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...durations.errors import ShardctlError
+from ...durations.files import cannot_read, exists
+from .events import Began, Finished, Result, Started, Voided
+from .runlog import E, Log, read_log, read_started
+
+LOCAL_PREFIX = "local-"
+"""Marks a run id that was derived from the plan and the checkout, not given."""
+
+KEPT_LOCAL_RUNS = 50
+
+
+@dataclass
+class Attempt:
+    """One execution of one shard."""
+
+    logs: list[Log]
+    """The lead log first, unless it is lost."""
+
+    @property
+    def started(self) -> Started:
+        return self.logs[0].started
+
+    @property
+    def finished(self) -> Finished | None:
+        return self.logs[0].finished if self.started.worker is None else None
+
+    @property
+    def seconds(self) -> float:
+        """Wall time, up to the last sign of life."""
+        if self.finished:
+            return self.finished.time - self.started.time
+        ends = [began.time for began in self.all(Began)]
+        ends += [r.time + r.seconds + r.shared_seconds for r in self.all(Result)]
+        return max(ends, default=self.started.time) - self.started.time
+
+    def all(self, kind: type[E]) -> Iterator[E]:
+        return (event for log in self.logs for event in log.all(kind))
+
+    def tries(self) -> dict[str, list[Result]]:
+        """Each test's results, the one that counts last."""
+        ranked: dict[str, list[tuple[tuple[int, bool], Result]]] = defaultdict(list)
+        for log in self.logs:
+            results = valid_results(log)
+            last = {(result.test, result.retry): result for result in results}
+            for result in results:
+                # Where two workers answered the same handing-out, a failure is not overruled.
+                rank = result.retry, last[result.test, result.retry].failed
+                ranked[result.test].append((rank, result))
+        return {
+            test: [result for _, result in sorted(pairs, key=lambda pair: pair[0])]
+            for test, pairs in ranked.items()
+        }
+
+
+@dataclass
+class Run:
+    """One suite's (or lane's) part of a run id."""
+
+    attempts: list[Attempt]
+    """Oldest first."""
+
+    @property
+    def started(self) -> Started:
+        """The latest attempt's first line, which says what the run is."""
+        return self.attempts[-1].started
+
+    @property
+    def logs(self) -> list[Log]:
+        return [log for attempt in self.attempts for log in attempt.logs]
+
+    def standing(self) -> list[list[Attempt]]:
+        """For each shard the attempts whose results count: the latest, after those it resumed.
+
+        Only the same shard, selection and environment replaces an attempt. Otherwise a passing
+        job of a matrix would hide a failing one.
+        """
+        chains: dict[tuple[int, str, str], list[Attempt]] = {}
+        for attempt in self.attempts:
+            started = attempt.started
+            key = started.shard, started.selection, started.environment
+            chains[key] = [*chains.get(key, []), attempt] if started.resumed else [attempt]
+        return [chains[key] for key in sorted(chains)]
+
+
+def valid_results(log: Log) -> list[Result]:
+    """A log's results, less those that a later event of it withdrew."""
+    results: list[Result] = []
+    voided: set[str] = set()
+    for event in reversed(log.events):
+        if isinstance(event, Result):
+            if event.test not in voided:
+                results.append(event)
+        elif isinstance(event, Voided):
+            voided.update(event.tests)
+    return results[::-1]
+
+
+def log_files(path: Path) -> list[Path]:
+    """The file, or those in the folder that are named like run logs. It need not exist."""
+    try:
+        files = _named_like_logs(path) if path.is_dir() else [path]
+        return sorted(file for file in files if file.is_file())
+    except OSError as error:
+        raise cannot_read(Path(error.filename or path), error) from error
+
+
+def find_logs(paths: Iterable[Path]) -> dict[Path, Started]:
+    """The run logs in files and folders, by their first lines."""
+    found: dict[Path, Started] = {}
+    for path in paths:
+        if not exists(path):
+            raise ShardctlError(f"{path}: no such file or folder", hint="give the run's logs")
+        found |= {file: started for file in log_files(path) if (started := read_started(file))}
+    return found
+
+
+def read_runs(paths: Iterable[Path]) -> list[Run]:
+    """Every run whose logs are in these files and folders, oldest first."""
+    return assemble(map(read_log, find_logs(paths)))
+
+
+def assemble(logs: Iterable[Log]) -> list[Run]:
+    """Sort logs into runs, oldest first. Of two copies of a log, the longer is kept."""
+    writers = {log.started.writer: log for log in sorted(logs, key=_fullness)}
+    attempts = defaultdict(list)
+    for log in sorted(writers.values(), key=_log_order):
+        attempts[log.started.attempt].append(log)
+    runs = defaultdict(list)
+    for attempt in sorted(map(Attempt, attempts.values()), key=_attempt_order):
+        runs[attempt.started.run, attempt.started.suite, attempt.started.lane].append(attempt)
+    return sorted(map(Run, runs.values()), key=lambda run: run.started.time)
+
+
+def prune_local_runs(runs: Path) -> None:
+    """Delete all but the newest runs that nobody has named."""
+    with contextlib.suppress(OSError):
+        folders = sorted(runs.glob(f"{LOCAL_PREFIX}*"), key=lambda path: path.stat().st_mtime)
+        for folder in folders[:-KEPT_LOCAL_RUNS]:
+            shutil.rmtree(folder)
+
+
+def _named_like_logs(top: Path) -> Iterable[Path]:
+    for folder, _, names in os.walk(top, onerror=_refuse_folder):
+        yield from (Path(folder, name) for name in names if name.endswith((".jsonl", ".jsonl.gz")))
+
+
+def _refuse_folder(error: OSError) -> None:
+    """Passing over it could let an earlier attempt stand for a failed one."""
+    if not isinstance(error, FileNotFoundError):  # Another process may just have pruned it.
+        refusal = cannot_read(Path(error.filename), error)
+        refusal.hint = "it may hold run logs: make it readable, or name only the folders that do"
+        raise refusal from error
+
+
+def _fullness(log: Log) -> tuple[int, bool]:
+    return len(log.events), log.damage is None
+
+
+def _log_order(log: Log) -> tuple[bool, float]:
+    return log.started.worker is not None, log.started.time
+
+
+def _attempt_order(attempt: Attempt) -> tuple[int, float]:
+    return attempt.started.ci_attempt, attempt.started.time

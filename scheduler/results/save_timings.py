@@ -1,0 +1,155 @@
+"""Folding a run's timings into the store. Doing it twice changes nothing."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ...durations.ids import file_of
+from ...durations.operators.following import Renames
+from ...durations.store import FAILED, FLAKY, PASSED, SKIPPED, Profile, Store, Timing
+from ...durations.upkeep import Seen, age, forget_replaced, forget_totals, remember_selection
+from .events import Collected, Event, Result, Shared, Walked
+from .runlog import Log
+from .runs import valid_results
+from .verdict import Verdict
+
+DISPUTED = "processes saw different tests"
+UNORDERED = "it is parametrized over a set"
+
+_MEMORY_DECAY = 0.9
+
+
+@dataclass
+class _News:
+    """What one profile has not heard yet."""
+
+    events: list[Event] = field(default_factory=list)
+    startups: list[float] = field(default_factory=list)
+
+
+def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
+    """Add the samples that the store lacks, and say how many tests' samples those were."""
+    started = verdict.run.started
+    news, writers = _news(store, verdict.run.logs)
+    if not writers:
+        return 0
+    measured = {name for name, profile in store.profiles.items() if profile.startup}
+    serial = store.add_run(started.run, started.time, writers, commit=started.commit).serial
+    latest = [chain[-1] for chain in verdict.run.standing()]
+    seen = _seen([collected for attempt in latest for collected in attempt.all(Collected)])
+    for name, new in news.items():
+        profile = store.profile(name)
+        if renames is not None:
+            renames.follow_run(store, profile.tests, seen)
+        if any(isinstance(event, Result) for event in new.events):
+            forget_replaced(store, profile, seen)
+        _add_costs(profile, new, serial)
+        _add_tests(profile, new.events, serial, verdict)
+        forget_totals(profile, seen)
+    unordered = {f for attempt in latest for c in attempt.all(Collected) for f in c.unordered}
+    store.whole = {
+        name: reason
+        for name, reason in store.whole.items()
+        if reason != UNORDERED or file_of(name) not in seen
+    } | dict.fromkeys(unordered, UNORDERED)
+    store.whole.update(dict.fromkeys(verdict.disputed, DISPUTED))
+    if news and store.default_profile not in measured | news.keys():
+        store.default_profile = max(news, key=lambda name: len(news[name].events))
+    if verdict.complete and not verdict.errors and started.lane != "slow":
+        roots = [root for attempt in latest for walk in attempt.all(Walked) for root in walk.roots]
+        for name in news:
+            skipped = _skipped(verdict, name)
+            remember_selection(
+                store, name, started.selection, started.arguments, seen, skipped, serial
+            )
+            age(store.profile(name), seen, roots)
+    return sum(isinstance(event, Result) for new in news.values() for event in new.events)
+
+
+def _news(store: Store, logs: list[Log]) -> tuple[dict[str, _News], dict[str, int]]:
+    folded = store.folded()
+    news: dict[str, _News] = defaultdict(_News)
+    writers = {}
+    for log in logs:
+        started = log.started
+        known = folded.get(started.writer, 0)
+        if len(log.events) <= known or started.time <= store.horizon + 1e-3:
+            continue
+        writers[started.writer] = len(log.events)
+        valid = set(map(id, valid_results(log)))
+        events = [
+            event
+            for event in log.events[known:]
+            if isinstance(event, Collected | Shared) or id(event) in valid
+        ]
+        if events:
+            news[started.profile].events += events
+            if started.startup and not known:
+                news[started.profile].startups.append(started.startup)
+    return news, writers
+
+
+def _seen(collections: list[Collected]) -> dict[str, Seen]:
+    seen: dict[str, Seen] = defaultdict(Seen)
+    for collected in collections:
+        file = seen[collected.file]
+        file.selected.update(collected.tests, collected.elsewhere, collected.other_lane)
+        file.deselected.update(collected.deselected)
+        file.partial |= collected.partial
+    return dict(seen)
+
+
+def _add_costs(profile: Profile, news: _News, serial: int) -> None:
+    """One sample a run for each import and fixture, however many processes paid for it."""
+    imports = defaultdict(list)
+    libraries = defaultdict(set)
+    shared: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for event in news.events:
+        if isinstance(event, Collected):
+            imports[event.file].append(event.seconds)
+            libraries[event.file].update(event.libraries)
+        elif isinstance(event, Shared):
+            shared[event.key][event.teardown].append(event.seconds)
+    for key, phases in shared.items():
+        seconds = sum(statistics.median(phase) for phase in phases if phase)
+        profile.shared.setdefault(key, Timing()).add(seconds, serial)
+    for file, samples in imports.items():
+        timing = profile.files.setdefault(file, Timing())
+        timing.add(statistics.median(samples), serial)
+        # A file that needs a library only through others shows it just when it is the first.
+        timing.uses = tuple(sorted(libraries[file].union(timing.uses)))
+    if news.startups:
+        profile.startup = profile.startup or Timing()
+        profile.startup.add(statistics.median(news.startups), serial)
+
+
+def _add_tests(profile: Profile, events: list[Event], serial: int, verdict: Verdict) -> None:
+    for result in (event for event in events if isinstance(event, Result)):
+        timing = profile.tests.setdefault(result.test, Timing())
+        outcome = _outcome(result, verdict)
+        timing.add(result.seconds, serial, outcome)
+        if outcome in (PASSED, FLAKY):
+            timing.uses = tuple(sorted(key for key in result.uses if key in profile.shared))
+            timing.gpu_memory = int(timing.gpu_memory * _MEMORY_DECAY)
+        timing.gpu_memory = max(timing.gpu_memory, result.gpu_memory)
+    for collected in (event for event in events if isinstance(event, Collected)):
+        for test in (*collected.tests, *collected.elsewhere):
+            group = collected.needs[test].group if test in collected.needs else None
+            if test in profile.tests:
+                profile.tests[test].group = group
+
+
+def _outcome(result: Result, verdict: Verdict) -> str:
+    if result.failed:
+        return FAILED
+    if result.outcome == "skipped":
+        return SKIPPED
+    return FLAKY if result.test in verdict.flaky else PASSED
+
+
+def _skipped(verdict: Verdict, profile: str) -> set[str]:
+    logs = [log for log in verdict.run.logs if log.started.profile == profile]
+    ran = {result.test for log in logs for result in log.all(Result)}
+    return {t for t, result in verdict.results.items() if result.outcome == "skipped" and t in ran}

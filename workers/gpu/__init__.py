@@ -1,0 +1,1 @@
+"""Finding GPUs, and watching what a test does on them."""

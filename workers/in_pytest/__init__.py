@@ -1,0 +1,1 @@
+"""What runs inside a pytest process. PYTEST_DONT_REWRITE"""

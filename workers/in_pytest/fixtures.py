@@ -1,0 +1,63 @@
+"""Timing the fixtures that tests share, which pytest bills to whichever test is first or last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+import pytest
+
+from ...scheduler.results.events import Event, Shared
+from ..clock import now
+from ..text import clean
+from .naming import Names
+
+DEAR_SECONDS = 0.001
+"""A cheaper set-up or teardown stays in its test's time."""
+
+
+class FixtureTimer:
+    def __init__(self, names: Names, emit: Callable[[Event], None]) -> None:
+        self.seconds = 0.0
+        """The running total of all shared time."""
+        self._names, self._emit = names, emit
+        self._active: dict[pytest.FixtureDef[Any], str] = {}
+        self._set_up: list[str] = []
+        self._closing: dict[pytest.FixtureDef[Any], tuple[float, float]] = {}
+
+    def used_by(self, item: pytest.Item) -> list[str]:
+        """The shared fixtures of a test that has not been torn down yet."""
+        names = getattr(item, "fixturenames", ())
+        keys = [key for fixture, key in self._active.items() if fixture.argname in names]
+        keys += [key for key in self._set_up if key not in keys]
+        self._set_up = []
+        return keys
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: Any
+    ) -> Generator[None, object, object]:
+        if fixturedef.scope == "function" or isinstance(request.node, pytest.Item):
+            return (yield)
+        case = f"[{request.param_index}]" if hasattr(request, "param") else ""
+        where = "" if fixturedef.scope == "session" else self._names.node(request.node)
+        key = clean(f"{fixturedef.scope}:{where}::{fixturedef.argname}{case}")
+        start = now(), self.seconds
+        try:
+            return (yield)
+        finally:
+            self._bill(key, *start, teardown=False)
+            self._active[fixturedef] = key
+            self._set_up.append(key)
+            # Finalizers run last in, first out: this one just before the fixture's own.
+            request.addfinalizer(lambda: self._closing.update({fixturedef: (now(), self.seconds)}))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        if fixturedef in self._closing and fixturedef in self._active:
+            self._bill(self._active.pop(fixturedef), *self._closing.pop(fixturedef), teardown=True)
+
+    def _bill(self, key: str, start: float, billed: float, *, teardown: bool) -> None:
+        seconds = now() - start - (self.seconds - billed)  # Less the fixtures that it called.
+        if seconds >= DEAR_SECONDS:
+            self.seconds += seconds
+            self._emit(Shared(key=key, time=start, seconds=seconds, teardown=teardown))

@@ -1,0 +1,100 @@
+"""What the scheduler must know about a test besides its id: its needs and its parameters."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import pytest
+
+from ...durations.ids import function_of
+from ...durations.units import parse_bytes, parse_seconds
+from ...scheduler.digest import digest
+from ...scheduler.results.events import Needs
+from ..text import clean
+
+_PLAIN = (str, bytes, int, float, bool, type(None))
+_USAGE = 'gpus=2, gpu_memory="20GB", exclusive=True, group="name" or seconds=30'
+
+
+def needs_of(item: pytest.Item) -> Needs | None:
+    """What the markers declare, the nearest winning. A malformed one raises ValueError."""
+    declared: dict[str, Any] = {}
+    groups = set()
+    dependent = False
+    for mark in item.iter_markers():
+        if mark.name == "xdist_group":
+            groups.add(str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")))
+        elif mark.name == "dependency":
+            dependent = True
+        elif mark.name == "shardctl":
+            if mark.args:
+                raise ValueError(f"the shardctl marker takes only keywords: {_USAGE}")
+            declared = {**mark.kwargs, **declared}
+    if groups:
+        declared.setdefault("group", "_".join(sorted(groups)))
+    if dependent:
+        # pytest-dependency skips a test unless those it names, in any file, passed in its process.
+        declared.setdefault("group", "pytest-dependency")
+    given = {key: _convert(key, value) for key, value in declared.items() if value is not None}
+    return Needs(**given) if given else None
+
+
+def _convert(key: str, value: object) -> Any:
+    converted = {
+        "group": clean(str(value)),
+        "gpus": value if type(value) is int and 0 <= value < 10_000 else None,
+        "gpu_memory": parse_bytes(value),
+        "exclusive": value if isinstance(value, bool) else None,
+        "seconds": parse_seconds(value),
+    }.get(key)
+    if converted is None:
+        raise ValueError(f"the shardctl marker has {key}={value!r}; it takes {_USAGE}")
+    return converted
+
+
+def parameters_of(items: Mapping[str, pytest.Item]) -> tuple[dict[str, str], list[str]]:
+    """`Collected.values` and `Collected.unordered` for the tests of one file."""
+    functions: dict[str, dict[str, Any]] = defaultdict(dict)
+    for test, item in items.items():
+        if hasattr(item, "callspec"):
+            functions[function_of(test)][test] = item
+    values, unordered = {}, []
+    for function, cases in functions.items():
+        if len(cases) == 1:
+            continue
+        if _over_a_set(next(iter(cases.values()))):
+            unordered.append(function)
+        shown = {test: _sketch(item.callspec.params, 4) for test, item in cases.items()}
+        values[function] = f"{digest(sorted(shown.values()))[:8]}:{digest(shown)[:8]}"
+    return values, unordered
+
+
+def _over_a_set(item: pytest.Item) -> bool:
+    """Whether ids are numbered in the order of a set. Plain values name themselves."""
+    for mark in item.iter_markers("parametrize"):
+        values = mark.args[1] if len(mark.args) > 1 else mark.kwargs.get("argvalues")
+        if isinstance(values, set | frozenset):
+            spread = "," in str(mark.args[0] if mark.args else mark.kwargs.get("argnames"))
+            plain = all(
+                isinstance(part, _PLAIN)
+                for value in values
+                for part in (value if spread and isinstance(value, tuple) else [value])
+            )
+            if not plain or isinstance(mark.kwargs.get("ids"), list | tuple | range):
+                return True
+    return False
+
+
+def _sketch(value: Any, depth: int) -> str:
+    """The start of a value, as far as it is plain data. No code of the user's is called."""
+    kind = type(value)
+    if kind in (str, bytes):
+        return ascii(value[:100])
+    if kind in _PLAIN:
+        return hex(value) if kind is int else repr(value)
+    if depth and kind in (tuple, list, dict):
+        parts = list(value.values()) if kind is dict else value
+        return f"({','.join(_sketch(part, depth - 1) for part in parts[:8])})"
+    return kind.__name__

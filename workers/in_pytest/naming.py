@@ -1,0 +1,85 @@
+"""Test ids that are the same on every machine, and a name for what a command line selects."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ...durations.ids import without_group
+from ...scheduler.digest import digest
+from ..text import clean
+
+FOLDERS = (pytest.Session, pytest.Directory)
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_SELECTING = ("keyword", "markexpr", "deselect", "ignore_glob", "doctestmodules", "lf", "stepwise")
+
+
+class Names:
+    """pytest's node ids, except that a file outside the rootdir is named as it is imported."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._paths: dict[Path, str] = {config.rootpath: ""}
+        self._files: dict[pytest.Collector, str | None] = {}
+
+    def path(self, path: Path) -> str:
+        if path not in self._paths:
+            self._paths[path] = clean("/".join(self._parts(path)))
+        return self._paths[path]
+
+    def file(self, node: pytest.Item | pytest.Collector) -> str:
+        """The file that the walk found, also where that collects others, as a list of them does."""
+        parent = node.parent
+        if not isinstance(parent, pytest.Collector):
+            return self.path(node.path)
+        if parent not in self._files:
+            self._files[parent] = None if isinstance(parent, FOLDERS) else self.file(parent)
+        return self._files[parent] or self.path(node.path)
+
+    def node(self, node: pytest.Item | pytest.Collector) -> str:
+        inside = node.nodeid.partition("::")[2]
+        if isinstance(node, pytest.Item):
+            inside = inside or node.name
+        file, own = self.file(node), self.path(node.path)
+        name = file if file == own else f"{file}::{own}"
+        name = f"{name}::{clean(inside)}" if inside else name
+        grouped = "@" in inside and node.get_closest_marker("xdist_group")
+        return without_group(name) if grouped else name
+
+    def selection(self, roots: list[pytest.Item | pytest.Collector]) -> str:
+        """The paths and options that decide which tests run, whatever their order or spelling."""
+        config = self._config
+        here = config.invocation_params.dir
+        words = sorted({self.node(root) or "." for root in roots})
+        if len(words) > 20:
+            words = [f"{len(words)} paths ({digest(words)})"]
+        ignored = [self.path(Path(os.path.abspath(here / p))) for p in config.option.ignore or ()]
+        options: dict[str, object] = {"ignore": ignored}
+        for dest in (*_SELECTING, *self._switches(), *config.getini("shardctl_selection_options")):
+            options[dest] = getattr(config.option, dest, None)
+        for dest, value in sorted(options.items()):
+            values = sorted(map(str, value)) if isinstance(value, list) else [value] * bool(value)
+            words += [f"{dest}={each}" for each in values]
+        return clean(shlex.join(words))
+
+    def _switches(self) -> list[str]:
+        """The project's own on/off options, such as the customary ``--runslow``."""
+        custom = getattr(getattr(self._config._parser, "_anonymous", None), "options", ())
+        return [o.dest for o in custom if getattr(self._config.option, o.dest, None) is True]
+
+    def _parts(self, path: Path) -> tuple[str, ...]:
+        root = self._config.rootpath
+        parts = path.relative_to(root).parts if path.is_relative_to(root) else path.parts
+        for at in reversed(range(len(parts))):
+            if parts[at] in _INSTALLED:
+                return parts[at + 1 :]
+        if path.is_relative_to(root):
+            return parts
+        packages = [p for p in (path, *path.parents) if (p / "__init__.py").is_file()]
+        if packages:
+            return path.relative_to(packages[-1].parent).parts
+        return Path(os.path.relpath(path, root)).parts

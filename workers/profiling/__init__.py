@@ -1,0 +1,1 @@
+"""Running one test under torch's profiler. PYTEST_DONT_REWRITE"""

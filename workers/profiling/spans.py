@@ -1,0 +1,73 @@
+"""From the spans that torch's profiler records to a table of kernels. Needs no torch."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...durations.operators.records import Kernel, KernelProfile
+
+_BACK_IN_PYTHON = ("PythonDispatchMode", "PythonSubclass")
+_NOT_KERNELS = ("Memcpy", "Memset")
+
+
+class Span(NamedTuple):
+    name: str
+    start_ns: int
+    end_ns: int
+    thread: int = 0
+    on_gpu: bool = False
+
+
+@dataclass(slots=True)
+class _Call:
+    name: str
+    ns: int
+
+
+def summarise(spans: Iterable[Span], wall_ns: int) -> KernelProfile:
+    """The GPU's kernels if any ran, and else the ATen operators."""
+    ordered = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns))
+    kernels = [span for span in ordered if span.on_gpu and not span.name.startswith(_NOT_KERNELS)]
+    if kernels:
+        calls = [_Call(span.name, span.end_ns - span.start_ns) for span in kernels]
+        busy = _covered(kernels)
+    else:
+        calls = _outermost(ordered)
+        busy = sum(call.ns for call in calls)
+    times = defaultdict(list)
+    for call in calls:
+        times[call.name].append(max(call.ns, 0))
+    rows = [Kernel(name, len(ns), sum(ns), min(ns), max(ns)) for name, ns in times.items()]
+    rows.sort(key=lambda kernel: -kernel.total_ns)
+    outside = max(wall_ns - busy, 0)
+    return KernelProfile("cuda" if kernels else "aten", rows, wall_ns=wall_ns, outside_ns=outside)
+
+
+def _covered(ordered: list[Span]) -> int:
+    """Kernels on different streams overlap, and that time counts once."""
+    covered = reached = 0
+    for span in ordered:
+        covered += max(span.end_ns - max(span.start_ns, reached), 0)
+        reached = max(reached, span.end_ns)
+    return covered
+
+
+def _outermost(ordered: list[Span]) -> list[_Call]:
+    """An operator counts with those that it calls, but not with Python code that it calls."""
+    calls = []
+    stacks: dict[int, list[tuple[int, _Call | None]]] = defaultdict(list)
+    for span in ordered:
+        stack = stacks[span.thread]
+        while stack and stack[-1][0] <= span.start_ns:
+            stack.pop()
+        around = stack[-1][1] if stack else None
+        if around and span.name in _BACK_IN_PYTHON:
+            around.ns -= span.end_ns - span.start_ns
+            stack.append((span.end_ns, None))
+        elif not around and span.name.startswith("aten::"):
+            calls.append(_Call(span.name, span.end_ns - span.start_ns))
+            stack.append((span.end_ns, calls[-1]))
+    return calls

@@ -1,0 +1,56 @@
+"""The store, as a run uses it: bad timings cost balance, never a test."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ...durations.errors import ShardctlError, Warn
+from ...durations.history import History
+from ...durations.loading import load_timings
+from ...durations.operators.following import Renames
+from ...durations.storage import editing, project_root
+from ...durations.store import Store
+from ...scheduler.results.save_timings import fold
+from ...scheduler.results.verdict import Verdict
+
+
+def history_or_none(
+    store: Path,
+    durations: Path | None,
+    profile: str | None,
+    *,
+    select: str | None = None,
+    root: Path | None = None,
+    warn: Warn,
+) -> History:
+    """Inside pytest, give the `root`: a conftest.py may have changed the current folder."""
+    try:
+        content, renames = load_timings(
+            store, durations, select=select, root=root or project_root(), warn=warn
+        )
+    except ShardctlError as error:
+        warn(f"RUNNING WITHOUT TIMINGS: {error}")
+        return History(profile_name=profile or "cpu")
+    return History.of(content, profile, renames.names)
+
+
+def fold_runs(store: Store, verdicts: list[Verdict]) -> int:
+    """Say how many samples were new."""
+    try:
+        renames = Renames.load(project_root())
+    except ShardctlError:  # Whoever plans reports a damaged map; it is not worth a run's samples.
+        renames = None
+    return sum(fold(store, verdict, renames) for verdict in verdicts)
+
+
+def record(store: Path, verdicts: list[Verdict]) -> int:
+    with editing(store) as content:
+        return fold_runs(content, verdicts)
+
+
+def record_or_warn(store: Path, verdict: Verdict, warn: Warn) -> int:
+    try:
+        return record(store, [verdict])
+    except ShardctlError as error:
+        warn(f"the timings were not saved: {error}")
+        return 0

@@ -25,6 +25,6 @@ def command(redis: str, run_id: str | None, suite: str | None) -> None:
     run_id = named_run(run_id)
     latest = [chain[-1] for chain in find_run(connect(redis, _PATIENCE), run_id, suite)]
     going = [each for each in latest if each.standing().phase in ("running", "closing")]
-    for ledger in going:
-        ledger.end("the run was cancelled")
+    for state in going:
+        state.end("the run was cancelled")
     note(f"cancelled run {run_id}" if going else f"run {run_id} had already ended")

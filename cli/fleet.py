@@ -19,8 +19,8 @@ from .options import Duration, F
 from .terminal import warn
 
 if TYPE_CHECKING:
-    from ..workers.fleet.ledger import Ledger
     from ..workers.fleet.link import Link
+    from ..workers.fleet.run_state import RunState
 
 _SHORTEST_LEASE = 1.0
 
@@ -78,9 +78,9 @@ def named_run(run_id: str | None) -> str:
     return run_id or (pipeline.run_id if pipeline else "")
 
 
-def find_run(link: Link, run_id: str, suite: str | None, *, code: int = 2) -> list[list[Ledger]]:
+def find_run(link: Link, run_id: str, suite: str | None, *, code: int = 2) -> list[list[RunState]]:
     """For each suite and lane of a run, its attempts."""
-    from ..workers.fleet.ledger import attempts_of
+    from ..workers.fleet.run_state import attempts_of
 
     chains = [
         chain

@@ -1,4 +1,4 @@
-"""Showing a run as it goes: a live table on a terminal, plain periodic lines elsewhere."""
+"""Showing a fleet's run as it goes: a live table on a terminal, plain periodic lines elsewhere."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import sys
 from typing import TYPE_CHECKING, Self
 
 from ..durations.units import show_seconds
-from ..scheduler.engine.health import FATAL
 from ..scheduler.results.events import Result, Uncollected
 from ..scheduler.results.progress import Progress
 from .terminal import console, note, printable, warn
@@ -21,15 +20,14 @@ _MOST_WORKERS = 24
 
 
 class Display:
-    """An `Observer`. With `quiet`, pytest's own output shows the progress and the failures."""
+    """An `Observer`."""
 
-    def __init__(self, *, quiet: bool = False) -> None:
-        self._quiet = quiet
+    def __init__(self) -> None:
         self._live: Live | None = None
         self._next_line = _LINE_EVERY
 
     def __enter__(self) -> Self:
-        if not self._quiet and sys.stderr.isatty():
+        if sys.stderr.isatty():
             from rich.live import Live
 
             self._live = Live(console=console(stderr=True), auto_refresh=False, transient=True)
@@ -43,7 +41,7 @@ class Display:
     def progress(self, progress: Progress) -> None:
         if self._live is not None:
             self._live.update(_table(progress), refresh=True)
-        elif not self._quiet and progress.elapsed >= self._next_line:
+        elif progress.elapsed >= self._next_line:
             self._next_line = progress.elapsed + max(_LINE_EVERY, min(progress.elapsed / 10, 60))
             slowest = max(progress.workers, key=lambda worker: worker.seconds, default=None)
             waiting = ""
@@ -53,8 +51,7 @@ class Display:
 
     def failure(self, event: Result | Uncollected) -> None:
         name = event.test if isinstance(event, Result) else event.name
-        if not self._quiet or event.outcome in FATAL:
-            self.note(("\n" if self._quiet else "") + f"{event.outcome.upper()} {name}")
+        self.note(f"{event.outcome.upper()} {name}")
 
     def note(self, message: str) -> None:
         self._live.console.print(printable(message)) if self._live else note(message)

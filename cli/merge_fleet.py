@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ..scheduler.results.verdict import ExitCode
 from ..workers.fleet.following import Follower
-from ..workers.fleet.station import Machine
+from ..workers.fleet.host import DEFAULT_LEASE
+from ..workers.fleet.log_reader import LogReader, save
 from ..workers.fleet.submitting import read_run
-from ..workers.fleet.transcript import Transcript, save
 from .fleet import connect, find_run
 from .live import Display
 
@@ -19,13 +19,13 @@ def fetch_logs(url: str, run_id: str, suite: str | None, runs: Path) -> list[Pat
     """A run that workers are still serving is waited for."""
     link = connect(url, _PATIENCE)
     paths = []
-    for *earlier, ledger in find_run(link, run_id, suite, code=ExitCode.INCOMPLETE):
-        standing = ledger.standing()
-        transcript = Transcript(ledger, runs)
+    for *earlier, state in find_run(link, run_id, suite, code=ExitCode.INCOMPLETE):
+        standing = state.standing()
+        reader = LogReader(state, runs)
         if standing.phase != "done":
             with Display() as display:
-                standing = Follower(transcript, display, Machine.lease).follow(wait=0)
-        for attempt in [*read_run(earlier, runs).attempts, transcript.attempt(standing)]:
+                standing = Follower(reader, display, DEFAULT_LEASE).follow(wait=0)
+        for attempt in [*read_run(earlier, runs).attempts, reader.attempt(standing)]:
             save(attempt)
             paths += [log.path for log in attempt.logs]
     return paths

@@ -71,6 +71,7 @@ logs_option = click.option(
     metavar="DIR",
     help="Where run logs are kept.  [default: .shardctl/runs]",
 )
+debug_option = click.option("--debug", is_flag=True, help="Log each decision with its reason.")
 junit_option = click.option("--junit", type=FILE, help="Write one JUnit XML file.")
 run_id_option = click.option("--run-id", metavar="ID", help="The run.  [default: the CI system's]")
 suite_option = click.option(

@@ -205,6 +205,8 @@ def _by_collecting(history: History, arguments: list[str], *, look_first: bool) 
             if file_of(test) in broken:
                 files[file_of(test)].tests.append(test)
     suite = suite_of_collected(history, files.values(), found.walk.selection)
+    if found.walk.whole_files:
+        suite.whole.update(files)
     if history.seconds and len(suite.guessed) == len(suite.seconds):
         timings = show_count(len(history.seconds), "timing")
         warn(f"none of the {timings} is of a test here; --no-collect plans the tests they name")

@@ -105,6 +105,10 @@ def _suite_json(verdict: Verdict) -> dict[str, object]:
         "failures": [dict(zip(("test", "outcome", "message"), f, strict=True)) for f in failures],
         "flaky": list(verdict.flaky),
         "quarantined": [result.test for result in verdict.quarantined],
+        "withdrawn": [
+            {"test": failure.test, "message": failure.message, "reason": reason}
+            for failure, reason in verdict.withdrawn
+        ],
         "not_run": verdict.not_run,
         "files_not_run": list(verdict.files_not_run),
         "missing_shards": verdict.missing_shards,

@@ -38,7 +38,7 @@ from .run_options import RunOptions
     "--collect",
     type=click.Choice(["own", "all"]),
     default="own",
-    help="Import only the files that a worker runs, or all for plugins that need every test.",
+    help="Import only the shard's own files, or all for plugins that need every test.",
 )
 @fleet.redis_option("Run on the workers that serve this Redis server.")
 @click.option("--join", is_flag=True, help="With --redis: work on the run too, as a CI job.")
@@ -55,6 +55,7 @@ from .run_options import RunOptions
 @options.logs_option
 @click.option("--profile", metavar="NAME", help="Plan by this profile, and record under it.")
 @options.planning_options
+@options.debug_option
 @options.junit_option
 @options.format_option("text", "json", "markdown")
 @options.pytest_arguments

@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -14,26 +15,29 @@ from ..durations.files import read_text
 from ..durations.quarantine import Quarantine
 from ..durations.storage import project_root
 from ..durations.units import show_seconds
-from ..scheduler.results.runs import Run, prune_local_runs
-from ..scheduler.results.verdict import ExitCode, Verdict, judge
-from ..workers.fleet.crew import Crew
+from ..scheduler.results.runs import Attempt, Run, prune_local_runs
+from ..scheduler.results.verdict import ExitCode, judge
 from ..workers.fleet.following import Follower
-from ..workers.fleet.ledger import Ledger
+from ..workers.fleet.host import WorkerHost
 from ..workers.fleet.link import Link
+from ..workers.fleet.log_reader import LogReader, check_folder, save
 from ..workers.fleet.records import Order, Standing
-from ..workers.fleet.station import Machine, Station
+from ..workers.fleet.run_state import RunState
 from ..workers.fleet.submitting import Request, Submission, read_run
-from ..workers.fleet.transcript import Transcript, check_folder, save
-from ..workers.pool.supervisor import catching_signals
+from ..workers.fleet.worker_threads import WorkerThreads
+from ..workers.pool.child import Launch
+from ..workers.pool.job import Machine
+from ..workers.pool.lone_worker import report_earlier
+from ..workers.protocol import Settings
 from ..workers.runs.journal import Identity
 from ..workers.runs.timings import history_or_none, record_or_warn
+from ..workers.system import catching_signals
 from ..workers.text import clean
 from .fleet import connect, named_run, refuse_flags
 from .live import Display
 from .reporting import report
-from .run_options import RunOptions, plan_workers
+from .run_options import RunOptions, machine_for
 from .terminal import note, warn
-from .verdict_text import show_warnings
 
 _LEAST_PATIENCE = 10.0
 
@@ -41,16 +45,17 @@ _LEAST_PATIENCE = 10.0
 def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
     _check(asked)
     root = project_root()
-    machine = _machine(asked, root) if asked.join else None
+    machine = machine_for(asked.jobs, asked.gpus, asked.workers_per_gpu) if asked.join else None
     link = connect(url, max(asked.wait, _LEAST_PATIENCE))
     request = _request(asked, root, logs, link)
     submission = Submission(link, request, note)
     runs = request.identity.runs
     check_folder(runs)
-    *earlier, ledger = submission.attempts()
-    transcript = Transcript(ledger, runs)
-    standing, interrupted = _follow(asked, transcript, machine)
-    run = Run([*read_run(earlier, runs).attempts, transcript.attempt(standing)])
+    *earlier, state = submission.attempts()
+    reader = LogReader(state, runs)
+    standing, interrupted = _follow(asked, reader, machine, root)
+    run = Run([*read_run(earlier, runs).attempts, reader.attempt(standing)])
+    shown = not interrupted and _show_reports(asked, request.order, reader, run.attempts[-1])
     for attempt in run.attempts:
         save(attempt)
     verdict = judge(run)
@@ -61,7 +66,7 @@ def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
         record_or_warn(asked.store, verdict, warn)
     if logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(runs)
-    _report(asked, verdict, list(transcript.warnings), submission.hello.junit)
+    report([verdict], output=asked.output, junit=asked.junit, seen=shown, store=asked.store)
     return ExitCode.INTERRUPTED if interrupted else verdict.code
 
 
@@ -80,11 +85,6 @@ def _check(asked: RunOptions) -> None:
     if not asked.join:
         reason = "needs --join; standing workers take it from `shardctl worker`"
         refuse_flags(reason, "jobs", "workers_per_gpu", *["gpus"] * (asked.gpus != "auto"))
-
-
-def _machine(asked: RunOptions, root: Path) -> Machine:
-    workers, devices = plan_workers(asked.jobs, asked.gpus, asked.workers_per_gpu)
-    return Machine(root, workers, devices, pin=asked.gpus is not None, lease=asked.lease)
 
 
 def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link) -> Request:
@@ -114,7 +114,7 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link) -> Re
         logs=logs,
     )
     history = partial(
-        history_or_none, asked.store, asked.durations, asked.profile, select=asked.select, warn=warn
+        history_or_none, asked.store, asked.durations, asked.profile, select=asked.select
     )
     return Request(order, identity, asked.whole(), history, asked.join, asked.resume)
 
@@ -129,47 +129,61 @@ def _portable(argument: str, root: Path) -> str:
 
 
 def _follow(
-    asked: RunOptions, transcript: Transcript, machine: Machine | None
+    asked: RunOptions, reader: LogReader, machine: Machine | None, root: Path
 ) -> tuple[Standing, bool]:
     """How the run stands in the end, and whether a signal ended the wait."""
-    ledger = transcript.ledger
+    state = reader.state
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(catching_signals())
-        ledger.link.is_closing = lambda: bool(signals)
+        state.link.is_closing = lambda: bool(signals)
         display = stack.enter_context(Display())
-        crew = None
+        threads = None
         if machine is not None:
-            station = Station(ledger.link, machine, display.note, bound_to=ledger.attempt)
-            crew = stack.enter_context(Crew(station, burst=True))
+            host = WorkerHost(
+                state.link,
+                machine,
+                root,
+                display.note,
+                lease=asked.lease,
+                bound_to=state.attempt,
+                debug=asked.debug,
+            )
+            threads = stack.enter_context(WorkerThreads(host, burst=True))
 
         def leave() -> bool:
-            if crew is not None:
-                crew.raise_errors()
+            if threads is not None:
+                threads.raise_errors()
             return bool(signals)
 
-        standing = Follower(transcript, display, asked.lease).follow(asked.wait, leave)
+        standing = Follower(reader, display, asked.lease).follow(asked.wait, leave)
     if standing.phase in ("running", "closing"):
-        _give_up(asked, ledger, standing, signals)
-        standing = ledger.standing()
+        _give_up(asked, state, standing, signals)
+        standing = state.standing()
     return standing, bool(signals)
 
 
-def _give_up(asked: RunOptions, ledger: Ledger, standing: Standing, signals: list[int]) -> None:
+def _give_up(asked: RunOptions, state: RunState, standing: Standing, signals: list[int]) -> None:
     if not signals:
         reasons = sorted(set(standing.refusals.values()))
         remedy = "; ".join(reasons) or "start `shardctl worker` in a checkout, or pass --join"
-        ledger.end(f"no worker served the run for {show_seconds(asked.wait)}: {remedy}")
+        state.end(f"no worker served the run for {show_seconds(asked.wait)}: {remedy}")
     elif signal.SIGINT in signals and not asked.join:
-        ledger.end("the run was cancelled with Ctrl-C")
+        state.end("the run was cancelled with Ctrl-C")
     else:
-        note(f"the run goes on; --run-id {ledger.spec.lead.run} attaches again")
+        note(f"the run goes on; --run-id {state.spec.lead.run} attaches again")
 
 
-def _report(asked: RunOptions, verdict: Verdict, warnings: list[str], junit: str | None) -> None:
-    if asked.output == "text":
-        show_warnings(warnings)
-    report([verdict], output=asked.output, junit=asked.junit, store=asked.store)
-    if junit is not None:
-        from ..scheduler.results.junit import write_junit
-
-        write_junit(Path(junit), [verdict])
+def _show_reports(asked: RunOptions, order: Order, reader: LogReader, attempt: Attempt) -> bool:
+    """Give the workers' reports to pytest here, whose plugins write their summaries and files."""
+    with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch, catching_signals() as signals:
+        reports = Path(scratch, "reports.jsonl")
+        if not reader.write_reports(reports):
+            return False
+        settings = Settings(
+            cwd_first=order.cwd_first, reports=str(reports), continues=1, shows_replay=True
+        )
+        launch = Launch(order.pytest_arguments(), Path(scratch), settings, console=asked.console)
+        end = report_earlier(launch, signals)
+    if end.problem is not None:
+        attempt.logs[0].events.append(end.problem)
+    return end.done is not None

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 
-from ..durations.history import History
 from ..durations.storage import project_root
 from ..scheduler.planning.share import Sharding
 from ..scheduler.results.runs import Run, prune_local_runs
@@ -19,13 +19,17 @@ from ..workers.pool.job import Job
 from ..workers.pool.pool import WantsWorkers
 from ..workers.pool.supervisor import Ending, supervise
 from ..workers.runs.journal import Identity
-from ..workers.runs.resuming import Earlier, find_earlier, read_replay, with_earlier
+from ..workers.runs.resuming import (
+    Earlier,
+    check_selection,
+    find_earlier,
+    read_replay,
+    with_earlier,
+)
 from ..workers.runs.timings import history_or_none, record_or_warn
-from .live import Display
 from .reporting import report
 from .run_options import RunOptions
 from .terminal import note, warn
-from .verdict_text import show_rule, show_warnings
 
 
 def run_locally(asked: RunOptions, logs: Path | None) -> int:
@@ -34,7 +38,7 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
         project_root(),
         run_id=asked.run_id,
         suite=asked.suite or "",
-        profile=asked.profile or local_profile(job.devices),
+        profile=asked.profile or local_profile(job.machine.devices),
         arguments=asked.pytest_arguments(),
         logs=logs,
     )
@@ -43,7 +47,7 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
     earlier = find_earlier(identity, job.sharding) if asked.resume else None
     if earlier is not None:
         job, identity = _resume(job, identity, earlier)
-    job, ending = _supervise(asked, job, identity)
+    ending = _supervise(asked, job, identity)
     verdict = judge(with_earlier(earlier, ending.attempt), whole_run=False)
     if earlier is not None and earlier.started.checkout != ending.attempt.started.checkout:
         warn("the checkout has changed, and the tests that passed before were not run on it")
@@ -51,15 +55,16 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
         record_or_warn(asked.store, verdict, warn)
     if logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(identity.runs)
-    return _conclude(asked, job, ending, verdict)
+    return _conclude(asked, ending, verdict)
 
 
 def _resume(job: Job, identity: Identity, earlier: Earlier) -> tuple[Job, Identity]:
     started = earlier.started
     sharding = replace(job.sharding, plan=job.sharding.plan or earlier.plan)
+    same_tests = partial(check_selection, started.selection)
     note(f"resuming run {started.run}: {len(earlier.done):,} tests need not run again")
     return (
-        replace(job, sharding=sharding, done=earlier.done, resumes=started.selection),
+        replace(job, sharding=sharding, done=earlier.done, resumes=True, check_walk=same_tests),
         replace(
             identity,
             run_id=started.run,
@@ -79,7 +84,7 @@ def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
     job = replace(
         job,
         sharding=Sharding(),
-        workers=1,
+        machine=replace(job.machine, workers=1),
         adopt_xdist=False,
         retries=0,
         isolate=None,
@@ -90,41 +95,34 @@ def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
     with tempfile.TemporaryDirectory(prefix="shardctl-") as folder:
         arguments = identity.arguments or replay.started.arguments
         identity = replace(identity, logs=Path(folder), run_id="replay", arguments=arguments)
-        job, ending = _supervise(asked, job, identity)
+        ending = _supervise(asked, job, identity)
     verdict = judge(Run([ending.attempt]), whole_run=False)
     verdict.not_run = [test for test in replay.tests if test not in verdict.results]
-    return _conclude(asked, job, ending, verdict)
+    return _conclude(asked, ending, verdict)
 
 
-def _supervise(asked: RunOptions, job: Job, identity: Identity) -> tuple[Job, Ending]:
-    alone = job.workers == 1 and not job.isolate and not job.recycle_after
-    job = replace(
-        job,
-        arguments=[*identity.arguments, *asked.stop_arguments()],
-        console=("stdout" if asked.output == "text" else "stderr") if alone else None,
-    )
+def _supervise(asked: RunOptions, job: Job, identity: Identity) -> Ending:
     # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
     profile = asked.profile if job.sharding.count > 1 or job.sharding.lane else identity.profile
+    history = partial(
+        history_or_none,
+        asked.store,
+        asked.durations,
+        profile,
+        select=asked.select,
+        root=identity.root,
+    )
+    job = replace(
+        job, arguments=[*identity.arguments, *asked.stop_arguments()], load_history=history
+    )
     try:
-        with Display(quiet=alone) as display:
-
-            def history() -> History:
-                return history_or_none(
-                    asked.store, asked.durations, profile, select=asked.select, warn=display.warn
-                )
-
-            return job, supervise(job, identity, history, display)
+        return supervise(job, identity, asked.console, note)
     except WantsWorkers as wanted:
         note(f"taking pytest's -n for -j {wanted.count}")
-        return _supervise(asked, replace(job, workers=wanted.count, adopt_xdist=False), identity)
+        machine = replace(job.machine, workers=wanted.count)
+        return supervise(replace(job, machine=machine), identity, asked.console, note)
 
 
-def _conclude(asked: RunOptions, job: Job, ending: Ending, verdict: Verdict) -> int:
-    if asked.output == "text":
-        if job.console is None:
-            show_warnings(ending.warnings)
-        if ending.coverage:
-            show_rule("=", "tests coverage")
-            click.echo(ending.coverage.strip("\n"))
+def _conclude(asked: RunOptions, ending: Ending, verdict: Verdict) -> int:
     report([verdict], output=asked.output, junit=asked.junit, seen=ending.shown, store=asked.store)
     return ExitCode.INTERRUPTED if ending.interrupted else verdict.code

@@ -10,14 +10,14 @@ import click
 
 from ..durations.errors import ShardctlError, quote
 from ..durations.quarantine import Quarantine
-from ..scheduler.engine.gpu_sharing import Device
-from ..scheduler.engine.tasks import Isolate
+from ..scheduler.engine.catalog import Isolate
 from ..scheduler.planning.plan import Keep, load_plan
 from ..scheduler.planning.share import Sharding, parse_shard
 from ..scheduler.results.events import Lane
 from ..workers.bundled import arguments_for
 from ..workers.gpu.devices import any_devices, choose_devices, doubts_about
-from ..workers.pool.job import Job
+from ..workers.pool.child import Console
+from ..workers.pool.job import Job, Machine
 from ..workers.runs.ci import describe_shard, find_shard
 from ..workers.system import usable_cores
 from .terminal import note, warn
@@ -55,11 +55,17 @@ class RunOptions:
     keep: Keep | None
     lane: Lane | None
     slow_threshold: float
+    debug: bool
     junit: Path | None
     output: str
     kernels: bool
     op_traces: tuple[Path, ...]
     arguments: tuple[str, ...]
+
+    @property
+    def console(self) -> Console:
+        """Where pytest's own output goes: out of the way of JSON or Markdown."""
+        return "stdout" if self.output == "text" else "stderr"
 
     def pytest_arguments(self) -> list[str]:
         return arguments_for(self.arguments, kernels=self.kernels, op_traces=self.op_traces)
@@ -88,27 +94,24 @@ class RunOptions:
         )
 
     def job(self) -> Job:
-        """All but the arguments and the console, which also depend on earlier logs."""
-        workers, devices = plan_workers(self.jobs, self.gpus, self.workers_per_gpu)
+        """All but the arguments and the history, which also depend on earlier logs."""
         return Job(
             sharding=self.sharding(),
-            workers=workers,
-            devices=devices,
-            pin=self.gpus is not None,
-            profile=self.profile,
+            machine=machine_for(self.jobs, self.gpus, self.workers_per_gpu, self.profile),
             retries=self.retries,
             timeout=self.timeout or None,
             isolate=self.isolate,
             recycle_after=self.recycle_after,
-            quarantined=Quarantine(self.quarantine).__contains__ if self.quarantine else None,
+            quarantine=Quarantine(self.quarantine) if self.quarantine else (),
             adopt_xdist=self.jobs is None and self.gpus is None,
             cwd_first=Path(sys.argv[0]).name == "__main__.py",
+            debug=self.debug,
         )
 
 
-def plan_workers(
-    jobs: str | None, gpus: str | None, per_gpu: int | None
-) -> tuple[int, list[Device]]:
+def machine_for(
+    jobs: str | None, gpus: str | None, per_gpu: int | None, profile: str | None = None
+) -> Machine:
     """How many workers ``-j``, ``--gpus`` and ``--workers-per-gpu`` ask for, and on which GPUs."""
     count = int(jobs) if jobs and jobs.isdecimal() and len(jobs) < 10 else None
     if jobs not in (None, "auto") and not 1 <= (count or 0) <= _MOST_WORKERS:
@@ -118,10 +121,10 @@ def plan_workers(
     if gpus is None:
         if per_gpu is not None:
             raise click.UsageError("--workers-per-gpu needs --gpus")
-        return count or (usable_cores() if jobs else 1), any_devices()
+        return Machine(count or (usable_cores() if jobs else 1), any_devices(), profile=profile)
     devices = choose_devices(gpus)
     for doubt in doubts_about(devices):
         warn(doubt)
     if count and per_gpu and count > per_gpu * len(devices):
         raise click.UsageError(f"-j {count} is more than {per_gpu} on each of {len(devices)} GPUs")
-    return count or len(devices) * (per_gpu or 1), devices
+    return Machine(count or len(devices) * (per_gpu or 1), devices, pin=True, profile=profile)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import click
 
 from ..durations.units import show_count, show_seconds
-from ..scheduler.results.events import Result
+from ..scheduler.results.events import FATAL, Result
 from ..scheduler.results.verdict import ExitCode, ShardReport, Verdict
 from .terminal import printable
 
@@ -28,6 +28,7 @@ def summary_text(verdict: Verdict) -> str:
     other = "slow" if verdict.run.started.lane == "fast" else "fast"
     extras = {
         "flaky": len(verdict.flaky),
+        "withdrawn": len(verdict.withdrawn),
         "not run": len(verdict.not_run),
         f"left to the {other} lane": verdict.left_to_other_lane,
     }
@@ -50,16 +51,19 @@ def predicted_text(shard: ShardReport) -> str:
 
 def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) -> None:
     """With `seen`, pytest has already shown the failures."""
-    failures = [] if seen else verdict.failures + verdict.quarantined
+    # pytest shows a quarantined failure as an expected one, without its traceback.
+    failures = verdict.quarantined if seen else verdict.failures + verdict.quarantined
     errors = [] if seen else verdict.errors
     _details("ERRORS", [(f"ERROR collecting {error.name}", error.detail) for error in errors])
     _details("FAILURES", [(result.test, result.detail or result.message) for result in failures])
     if shards:
         _shard_table(verdict)
-    lines = [_line(result.outcome.upper(), result) for result in failures if not result.quarantined]
+    listed = [result for result in verdict.failures if not seen or result.outcome in FATAL]
+    lines = [_line(result.outcome.upper(), result) for result in listed]
     lines += [f"ERROR {error.name}" for error in errors]
     lines += [_line("QUARANTINED", result) for result in verdict.quarantined]
     lines += [_line("FLAKY", tries[0]) for tries in verdict.flaky.values()]
+    lines += [f"WITHDRAWN {failure.test} - {reason}" for failure, reason in verdict.withdrawn]
     lines += _limited(f"NOT RUN {test}" for test in verdict.not_run)
     files = verdict.files_not_run.items()
     lines += _limited(f"NOT RUN {file} (the whole file; shard {shard})" for file, shard in files)
@@ -72,13 +76,6 @@ def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) 
     seconds = show_seconds(max((shard.seconds for shard in verdict.shards), default=0.0))
     text = f"{verdict.code.name}: {summary_text(verdict)} in {seconds} ({title_of(verdict)})"
     click.secho(printable(text), fg=_COLOURS[verdict.code], bold=True)
-
-
-def show_warnings(warnings: list[str]) -> None:
-    """pytest's warnings, from processes that have printed them nowhere."""
-    if warnings:
-        show_rule("=", "warnings summary")
-        click.echo(printable("\n".join(_limited(warnings, rest=""))))
 
 
 def show_rule(character: str, title: str) -> None:
@@ -98,10 +95,12 @@ def _line(word: str, result: Result) -> str:
     return f"{word} {result.test}{f' - {result.message}' if result.message else ''}"
 
 
-def _limited(lines: Iterable[str], rest: str = ", all in --format json") -> list[str]:
+def _limited(lines: Iterable[str]) -> list[str]:
     lines = list(lines)
     more = len(lines) - _MOST_LISTED
-    return lines if more <= 0 else [*lines[:_MOST_LISTED], f"... {more:,} more{rest}"]
+    return (
+        lines if more <= 0 else [*lines[:_MOST_LISTED], f"... {more:,} more, all in --format json"]
+    )
 
 
 def _shard_table(verdict: Verdict) -> None:

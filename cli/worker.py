@@ -9,10 +9,11 @@ import click
 from ..durations.storage import project_root
 from ..durations.units import show_count
 from ..scheduler.results.verdict import ExitCode
-from ..workers.pool.supervisor import TICK_SECONDS, catching_signals
+from ..workers.pool.child import TICK_SECONDS
+from ..workers.system import catching_signals
 from . import options
 from .fleet import connect, lease_option, redis_option
-from .run_options import plan_workers
+from .run_options import machine_for
 from .terminal import note
 
 
@@ -22,6 +23,7 @@ from .terminal import note
 @click.option("--profile", metavar="NAME", help="Record under this name, not the hardware's.")
 @click.option("--burst", is_flag=True, help="Leave once no run is left to serve.")
 @lease_option
+@options.debug_option
 def command(
     redis: str,
     jobs: str | None,
@@ -30,6 +32,7 @@ def command(
     profile: str | None,
     burst: bool,
     lease: float,
+    debug: bool,
 ) -> int:
     """Serve the runs that are submitted to Redis. Start it in a checkout of the project.
 
@@ -40,17 +43,17 @@ def command(
       shardctl worker --redis redis://queue.internal -j auto
       shardctl worker --redis redis://queue.internal --gpus auto --burst
     """
-    workers, devices = plan_workers(jobs, gpus, workers_per_gpu)
+    machine = machine_for(jobs, gpus, workers_per_gpu, profile)
     link = connect(redis)
-    from ..workers.fleet.crew import Crew
-    from ..workers.fleet.station import Machine, Station
+    from ..workers.fleet.host import WorkerHost
+    from ..workers.fleet.worker_threads import WorkerThreads
 
-    machine = Machine(project_root(), workers, devices, gpus is not None, profile, lease)
-    station = Station(link, machine, note)
-    with catching_signals() as signals, Crew(station, burst=burst) as crew:
-        note(f"{station.presence.name}: {show_count(workers, 'worker')} ready for {link.address}")
-        while crew.is_working() and not signals:
-            crew.raise_errors()
+    host = WorkerHost(link, machine, project_root(), note, lease=lease, debug=debug)
+    with catching_signals() as signals, WorkerThreads(host, burst=burst) as threads:
+        workers = show_count(machine.workers, "worker")
+        note(f"{host.machine.name}: {workers} ready for {link.address}")
+        while threads.is_working() and not signals:
+            threads.raise_errors()
             time.sleep(TICK_SECONDS)
-        crew.raise_errors()
+        threads.raise_errors()
     return ExitCode.INTERRUPTED if signals else 0

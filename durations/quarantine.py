@@ -27,7 +27,8 @@ class Quarantine:
         self._names = {name_and_class(entry) for entry in self._entries if "::" not in entry}
         self._folders = tuple(f"{entry.rstrip('/')}/" for entry in self._entries)
 
-    def __contains__(self, test: str) -> bool:
+    def __contains__(self, test: object) -> bool:
+        assert isinstance(test, str)
         name, owner = name_and_class(test)
         return (
             not self._entries.isdisjoint([test, *scopes_of(test)])

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Generator
+
 import pytest
+
+from . import WORKER_MARK
 
 _OPTIONS = {
     "shard": ("I/N", "Run only this shard, counted from 1; 'auto' asks the CI system."),
@@ -23,6 +28,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Record timings. With -n, also schedule by them, limit threads and pin GPUs.",
     )
+    group.addoption(
+        "--shardctl-debug", action="store_true", help="With -n, log each decision with its reason."
+    )
     for name, (metavar, text) in _OPTIONS.items():
         group.addoption(f"--shardctl-{name}", metavar=metavar, help=text)
     group.addoption(
@@ -40,6 +48,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    # The mark is removed, so that a pytest which a test starts does not take itself for a worker.
+    if os.environ.pop(WORKER_MARK, None) is None:
+        yield
+        return
+    from .in_pytest.xdist_worker import prepare
+
+    with prepare(early_config):
+        yield
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    if "shardctl" not in getattr(config, "workerinput", ()):
+        return (yield)
+    from .in_pytest.xdist_worker import XdistWorker
+
+    worker = XdistWorker(config)
+    config.pluginmanager.register(worker, "shardctl-worker")
+    return (yield from worker.run_session())
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
@@ -49,6 +80,6 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     wanted = config.option.shardctl or config.option.shardctl_shard is not None
     if wanted and not config.option.help and not config.pluginmanager.has_plugin("shardctl-worker"):
-        from .in_pytest.inprocess import attach
+        from .in_pytest.attach import attach
 
         attach(config)

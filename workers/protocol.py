@@ -1,94 +1,139 @@
-"""What a supervisor and its pytest process say to each other: JSON Lines over a socket."""
+"""What a pytest process and whoever supervises it say to each other, as JSON."""
 
 from __future__ import annotations
+
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from ..scheduler.planning.plan import Keep
-from ..scheduler.results.events import Event, Walk
+from ..scheduler.results.events import Event, Problem, Walk
+
+Part = Literal["all", "files", "tests"]
+"""How much of the suite a session runs: all of it, some of its files, or only some tests."""
 
 
 class Settings(Struct, omit_defaults=True):
-    """How a process is to differ from plain pytest."""
+    """How a process that shardctl starts is to differ from plain pytest."""
 
-    place: tuple[int, int, str] | None = None
-    """Beside other workers: its number from 0, their count, and a name for the run."""
-    temp: str | None = None
-    """A folder for ``tmp_path``, which other workers' lie beside."""
-    coverage_file: str | None = None
-    """Leave pytest-cov's data here, unreported, to be combined later."""
-    coverage_append: bool = False
-    coverage_parts: list[str] = []
-    """Run no test, but report on these data files."""
-    junit: bool = True
     cwd_first: bool = False
     """Let the current folder go before installed packages, as ``python -m pytest`` does."""
+    adopt_xdist: bool = False
+    """Leave at once if pytest's own options ask for several xdist workers."""
+    reports: str | None = None
+    """The file that passes pytest's reports on to the next process of this run."""
+    continues: int = 0
+    """How many processes of this run came before it. It must not start their files afresh."""
+    resumes: bool = False
+    """It adds to an earlier attempt's coverage."""
+    shows_replay: bool = False
+    """Print the progress of the earlier reports too, since nobody has seen it."""
+    writes_reports: bool = True
+    """False for a process that is no run, such as one that only collects."""
+    controller: str | None = None
+    """It is xdist's controller, and this file holds its job."""
 
 
 class _Message(Struct, tag_field="event", omit_defaults=True):
     pass
 
 
+# To a process, in the order in which they come.
+
+
 class Collect(_Message):
     files: list[str]
 
 
+class Keep(_Message):
+    """The answer to `Ready`: the tests that are not this process's to run, and how it goes on."""
+
+    others: list[str] = []
+    part: Part = "all"
+    xdist_schedules: bool = False
+
+
 class RunTests(_Message):
+    """See the engine's `Run` order."""
+
     tasks: list[list[str]]
+    following: str | None = None
     budget: float | None = None
-    """Start no further task after this many seconds."""
-    last: bool = False
-    """End the session afterwards."""
     refusals: dict[str, str] = {}
+    unreported: list[str] = []
+
+
+class Answer(_Message):
+    """To `Failing` with a label, and to `Finishing` with whether another process follows."""
+
+    label: Literal["rerun", "quarantined"] | None = None
+    more_follows: bool = False
 
 
 class Stop(_Message):
-    pass
+    """Run no further test. An xdist worker may get this at any time."""
+
+
+# From a process.
 
 
 class Hello(_Message):
-    """The walk is done; nothing is imported until the first `Collect`."""
+    """The walk is done. Nothing is imported until `Collect`."""
 
     walk: Walk
     maxfail: int = 0
-    junit: str | None = None
-    xdist_workers: int = 0
-    """The ``-n`` that the process was given, and has ignored."""
-    keep: Keep | None = None
-    """What the ``--dist`` that it was given would have held together."""
+    dist: Literal["file", "scope"] | None = None
+    """What xdist's ``--dist`` holds on one worker."""
+    measures_coverage: bool = False
 
 
 class Importing(_Message):
     file: str | None
 
 
+class Ready(_Message):
+    """Collection is over, and a `Collected` has been sent for each file."""
+
+    order: list[str]
+    ordered: bool = False
+
+
+class Failing(_Message):
+    test: str
+    out_of_memory: bool = False
+
+
+class Debugging(_Message):
+    """The running test has opened a debugger's prompt."""
+
+
 class Idle(_Message):
-    """The last command is carried out. After `Collect`, with the new tests in pytest's order."""
-
-    order: list[str] = []
+    """The last `RunTests` is carried out, or has used up its budget."""
 
 
-class Warned(_Message):
-    text: str
+class Finishing(_Message):
+    """A lone worker has run its tests, and is about to write its reports."""
 
 
-class Leaving(_Message):
-    """The session is ending in an orderly way."""
+class Done(_Message):
+    """pytest has returned. Only Python's own exit is left."""
 
-    reason: str = ""
-    in_test: bool = False
-    """A test ended it, and `reason` says how."""
-    go_on: bool = False
-    """A new process should take the tests that are left."""
-    collection_failed: bool = False
+    status: int = 0
+    problem: Problem | None = None
+    """Why the status is not 0, if no test's result says so."""
+    halted: bool = False
+    """pytest was told to stop, which holds for the whole run."""
+    left_reports: bool = False
+    """It has left its summary and its plugins' gates to the process that follows."""
+    poisoned: bool = False
+    """It has ended early because a test left the CUDA context dead. Another should go on."""
     refusal: str = ""
     """The usage error that ended it. The supervisor shows that, not pytest."""
-    coverage_report: str = ""
+    wants_workers: int = 0
 
 
-Command = Collect | RunTests | Stop
-Reply = Event | Hello | Importing | Idle | Warned | Leaving
+Command = Collect | Keep | RunTests | Answer | Stop
+Reply = Event | Hello | Importing | Ready | Failing | Debugging | Idle | Finishing | Done
 
 encode = msgspec.json.Encoder().encode
 decode_command = msgspec.json.Decoder(Command).decode

@@ -11,7 +11,8 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -55,9 +56,21 @@ def start_group(
     return subprocess.Popen(command, pass_fds=descriptors, start_new_session=True, **options)
 
 
-def stop_signals() -> list[signal.Signals]:
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+@contextlib.contextmanager
+def catching_signals() -> Iterator[list[int]]:
+    """A list that grows with each Ctrl-C, SIGTERM and SIGHUP."""
+    caught: list[int] = []
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        numbers = []
+    before = [signal.signal(each, lambda number, _: caught.append(number)) for each in numbers]
+    try:
+        yield caught
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
 
 
 def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
@@ -68,16 +81,16 @@ def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
     return [descriptor for descriptor, _ in poller.poll(max(seconds, 0) * 1000)]
 
 
-def send_descriptors(connection: socket.socket, data: bytes, descriptors: list[int]) -> None:
-    socket.send_fds(connection, [data], descriptors)
+def send_descriptors(connection: socket.socket, descriptors: list[int]) -> None:
+    socket.send_fds(connection, [b"."], descriptors)
 
 
-def receive_with_descriptors(connection: socket.socket, size: int) -> tuple[bytes, list[int]]:
-    """No data means that the other end is closed."""
-    try:
-        return socket.recv_fds(connection, size, 2)[:2]
-    except ConnectionError:
-        return b"", []
+def receive_descriptors(connection: socket.socket, most: int) -> list[int]:
+    """Those that were sent, if any. They outlive their sender."""
+    connection.setblocking(False)
+    with contextlib.suppress(OSError):
+        return socket.recv_fds(connection, 1, most)[1]
+    return []
 
 
 def tail(source: Path | int) -> str:
@@ -148,11 +161,11 @@ def describe_exit(code: int) -> str:
 
 def watch_os_exit(on_exit: Callable[[int], int]) -> Callable[[], None]:
     """Let `on_exit` see and change the code of ``os._exit`` in this process. Returns the undo."""
-    real, pid = os._exit, os.getpid()
+    real, getpid, pid = os._exit, os.getpid, os.getpid()
 
     def _exit(status: int) -> NoReturn:
         try:
-            if os.getpid() == pid:
+            if getpid() == pid:
                 status = on_exit(status)
         finally:
             real(status)

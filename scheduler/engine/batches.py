@@ -1,220 +1,128 @@
-"""A fleet's batches: how they are formed, and who may take one. Pure policy.
-
-A run goes through three kinds of batch. Surveys import the files, side by side. One planning batch
-turns what they found into batches of tests: long work first, and smaller ones towards the end.
-"""
+"""A fleet's batches: what a worker claims at once. Long work first, and smaller at the end."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...durations.ids import file_of, function_of
-from ..digest import digest
-from ..results.events import Needs, Uncollected
-from .dispatch import BATCH_SECONDS, Task, long_first
-from .tasks import TaskMaker
+from ...durations.ids import function_of
+from .queues import FILLER_SHARE, fillers_among, long_first, price_as_filler
+from .tasks import BATCH_SECONDS, NO_TERMS, Source, Task, Terms
 
 _FEWEST_WORKERS = 4
 """Others may join later, so even a lone worker's batches leave room for this many."""
 _ROUNDS = 6
 """A batch holds this fraction of one worker's share of the work that is left."""
 _GRAINS = 100
-"""Balancing a worker's share more finely than this costs more in imports than it gains."""
+"""Balancing a worker's share more finely than this costs more in round trips than it gains."""
 _COARSEST_GRAIN = 1.0
 _SECONDS_AROUND_A_TEST = 0.001
 """pytest's own work, which no sample includes."""
 _MOST_SECONDS = 30.0
-_MOST_TESTS = 250
-_MOST_FILES = 25
+_MOST_TASKS = 250
 _MOST_PIECES = 8
 _OVERRUN = 1.25
 
 
-class Unit(Struct, array_like=True):
-    """One test, or several that run in one process, with the estimate of each."""
-
-    tests: list[str]
-    seconds: list[float]
-    ordered: bool = False
-    """Its later tests may need the earlier ones."""
-
-
-class Source(Struct, omit_defaults=True):
-    """A file as the process saw it whose ids the batches use."""
-
-    process: str = ""
-    functions: dict[str, str] = {}
-    """The `views.signatures` of its parametrized functions."""
-    broken: bool = False
-    """It could not be collected in full there."""
-
-
-class Terms(Struct, omit_defaults=True, frozen=True):
-    """Who should take a batch."""
-
-    gpus: int = 0
-    gpu_memory: int = 0
-    avoid: str = ""
-    """The start of the names of the workers that should leave it to others."""
-    only: str = ""
-    """The process that knows its tests by these ids."""
-    trial: bool = False
-
-
-class Trial(Struct, omit_defaults=True):
-    """A second opinion on a worker. If the batch goes well elsewhere, that one was at fault."""
-
-    suspect: str
-    charge: str
-    stop: bool = True
-    voids: dict[str, list[str]] = {}
-    """Its failed tests, by the log that holds them."""
-    again: list[Batch] = []
-    errors: list[Uncollected] = []
-    """What it could not import, if that is the charge."""
-
-
 class Batch(Struct, omit_defaults=True):
-    files: dict[str, Source] = {}
-    """What to import. With none, this is the planning batch."""
-    units: list[Unit] = []
+    tasks: list[Task] = []
+    source: Source | None = None
     slack: float = BATCH_SECONDS
-    """By how much it may overrun before that is worth another worker's imports."""
-    needs: Needs = Needs()
-    memory: int = 0
-    process: str = ""
-    """Only batches that agree on this may share a process."""
-    retry: int = 0
-    retries_used: int = 0
-    avoid: str = ""
-    only: str = ""
-    trial: Trial | None = None
+    """By how much it may overrun before its rest is better off with other workers."""
+    view: str = ""
+    """Instead of tasks: the log whose collected tests are to be formed into batches."""
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task], slack: float = BATCH_SECONDS) -> Batch:
+        """The tasks must have one source, and the same `shared_terms`."""
+        source = tasks[0].source
+        assert source is not None
+        functions = {function_of(test) for task in tasks for test in task.sequence or task.tests}
+        signatures = {f: source.signatures[f] for f in sorted(functions & source.signatures.keys())}
+        stored = [replace(task, source=None, job="") for task in tasks]
+        return cls(stored, Source(source.worker, signatures), round(slack, 3))
 
     @property
     def terms(self) -> Terms:
-        needs = self.needs
-        return Terms(needs.gpus, needs.gpu_memory, self.avoid, self.only, self.trial is not None)
+        return shared_terms(self.tasks[0]) if self.tasks else NO_TERMS
 
     @property
     def seconds(self) -> float:
-        return sum(sum(unit.seconds) for unit in self.units)
+        return sum(task.seconds for task in self.tasks)
 
     @property
     def budget(self) -> float:
-        """After this long, the units that have not begun are better off with other workers."""
-        return min(self.seconds, _MOST_SECONDS) * _OVERRUN + self.slack
+        """After this long, the tasks that have not begun are better off with other workers."""
+        setups = {task.fixture: task.setup_seconds for task in self.tasks}
+        expected = min(sum(map(_weight, self.tasks)), _MOST_SECONDS) + sum(setups.values())
+        return expected * _OVERRUN + self.slack
 
-    def part(self, units: Sequence[Unit]) -> Batch:
-        functions = {function_of(test) for unit in units for test in unit.tests}
-        files = _narrowed(self.files, functions)
-        return replace(self, files=files, units=list(units), trial=None)
-
-    def pieces(self, units: Sequence[Unit], done: int) -> list[Batch]:
-        """What is left after `done` units used the budget up, in parts of about that size."""
-        size = max(done, 1, -(-len(units) // _MOST_PIECES))
-        return [self.part(units[at : at + size]) for at in range(0, len(units), size)]
+    def unpack(self, job: str = "") -> list[Task]:
+        return [replace(task, source=self.source, job=job) for task in self.tasks]
 
 
-class Seat(Struct, omit_defaults=True):
-    """One worker of a fleet, as the others see it."""
-
-    name: str
-    profile: str = "cpu"
-    gpus: list[int] = []
-    """The memory of each GPU that it can use, its own first; 0 where that is unknown."""
-    attempt: str = ""
-    """What it is working on."""
-    process: str = ""
-
-    def suits(self, terms: Terms) -> bool:
-        fitting = [not memory or memory >= terms.gpu_memory for memory in self.gpus]
-        return (
-            sum(fitting) >= terms.gpus
-            and all(fitting[:1])
-            and not (terms.avoid and self.name.startswith(terms.avoid))
-            and terms.only in ("", self.process)
-        )
+def shared_terms(task: Task) -> Terms:
+    """Recorded memory differs from test to test, and would leave each in a batch of its own."""
+    if task.terms.gpu_memory == task.needs.gpu_memory:
+        return task.terms
+    return replace(task.terms, gpu_memory=task.needs.gpu_memory)
 
 
-def choose(
-    offers: Mapping[str, Terms], seat: Seat, peers: Collection[Seat], *, on_trial: bool
-) -> str | None:
-    """The first batch that suits a worker, or else one that suits nobody and must not be left.
-
-    A worker on trial takes only trials: two suspects would otherwise wait for each other.
-    """
-    offers = {job: terms for job, terms in offers.items() if terms.trial or not on_trial}
-    for job, terms in offers.items():
-        if seat.suits(terms):
-            return job
-    for job, terms in offers.items():
-        hardware = Terms(terms.gpus, terms.gpu_memory)
-        fits_here = seat.suits(hardware) or not any(peer.suits(hardware) for peer in peers)
-        if (fits_here or on_trial) and not any(peer.suits(terms) for peer in peers):
-            return job
-    return None
+def pack(tasks: Sequence[Task]) -> list[Batch]:
+    """As few batches as keep the tasks' order."""
+    return [Batch.of(list(alike)) for _, alike in groupby(tasks, _kind)]
 
 
-def surveys(files: Sequence[str], workers: int) -> list[Batch]:
-    """Neighbouring files stay together, since they tend to need the same libraries."""
-    size = max(1, min(len(files) // (2 * max(workers, _FEWEST_WORKERS)), _MOST_FILES))
-    chunks = (files[at : at + size] for at in range(0, len(files), size))
-    return [Batch({file: Source() for file in chunk}) for chunk in chunks]
+def pieces(tasks: Sequence[Task], done: int) -> list[Batch]:
+    """What is left of a batch after `done` tasks used its budget up, in parts of that size."""
+    size = max(done, 1, -(-len(tasks) // _MOST_PIECES))
+    return [batch for at in range(0, len(tasks), size) for batch in pack(tasks[at : at + size])]
 
 
-def form(
-    maker: TaskMaker,
-    tests: Iterable[str],
-    sources: Mapping[str, Source],
-    *,
-    workers: int,
-    done: Collection[str] = (),
-) -> list[Batch]:
-    """Every test that is not `done` in one batch, in the order in which to hand them out."""
-    tasks = []
-    for bundle in maker.bundle(tests):
-        if open_tests := [test for test in bundle if test not in done]:
-            tasks.append(maker.task(bundle if maker.depend_on_order(bundle) else open_tests))
+def form(tasks: Sequence[Task], *, workers: int, ordered: bool) -> list[Batch]:
+    """Every task in one batch, in the order in which to hand them out."""
     workers = max(workers, _FEWEST_WORKERS)
     share = sum(map(_weight, tasks)) / workers
     grain = min(max(share / _GRAINS, BATCH_SECONDS), _COARSEST_GRAIN)
-    chunks = _chunks(_arrange(tasks, maker.costs, grain), maker.costs, workers, grain)
-    return [
-        replace(_batch(maker, chunk, sources), slack=round(slack, 3)) for chunk, slack in chunks
-    ]
+    fillers = [] if ordered else fillers_among(tasks)
+    # New tests may turn out to be long, so they go before the other short ones.
+    new_first = sorted(tasks, key=lambda task: not task.guessed)
+    arranged = tasks if ordered else long_first(new_first, long=2 * grain)
+    placed: set[Task] = set()
+    batches = []
+    for chunk, slack in _chunks(arranged, workers, grain):
+        chunk = [task for task in chunk if task not in placed]
+        placed.update(chunk)
+        while fillers and fillers[-1] in placed:
+            fillers.pop()
+        if chunk and fillers and _should_follow(chunk[-1], fillers[-1]):
+            chunk.append(fillers[-1])
+            placed.add(fillers[-1])
+        if chunk:
+            batches.append(Batch.of(chunk, slack))
+    return batches
+
+
+def _should_follow(last: Task, filler: Task) -> bool:
+    """A worker claims its next batch before it starts its last test, so that should be short."""
+    price = price_as_filler(filler)
+    short = price <= min(last.seconds * FILLER_SHARE, BATCH_SECONDS) < last.seconds
+    return short and last.seconds > BATCH_SECONDS and _kind(filler) == _kind(last)
+
+
+def _kind(task: Task) -> object:
+    return task.source, task.process, shared_terms(task)
 
 
 def _weight(task: Task) -> float:
     return task.seconds + _SECONDS_AROUND_A_TEST * len(task.tests)
 
 
-def _arrange(tasks: Sequence[Task], costs: Mapping[str, float], grain: float) -> list[Task]:
-    """Long tasks, then file by file.
-
-    The small batches at the end scatter their files over all workers, so the files that are dear
-    to start on go early. So do those with new tests, which may turn out to be long.
-    """
-    files = defaultdict(list)
-    for task in tasks:
-        files[task.files[0]].append(task)
-
-    def urgency(own: list[Task]) -> tuple[bool, float]:
-        shared = sum(costs[key] for key in {key for task in own for key in task.costs})
-        return any(task.guessed for task in own), shared + _SECONDS_AROUND_A_TEST * len(own)
-
-    by_file = [task for own in sorted(files.values(), key=urgency, reverse=True) for task in own]
-    long = list(takewhile(lambda task: task.seconds > 2 * grain, long_first(by_file, costs)))
-    taken = {task.tests for task in long}
-    return [*long, *(task for task in by_file if task.tests not in taken)]
-
-
 def _chunks(
-    tasks: Sequence[Task], costs: Mapping[str, float], workers: int, grain: float
+    tasks: Sequence[Task], workers: int, grain: float
 ) -> Iterator[tuple[list[Task], float]]:
     """Each with its slack: an overrun matters little while much other work is left."""
     share = sum(map(_weight, tasks)) / workers
@@ -222,12 +130,11 @@ def _chunks(
     seconds = usual = 0.0
     for task in tasks:
         if chunk:
-            first = chunk[0]
-            # Whoever takes the rest of a file pays for its import and fixtures again.
-            shared = sum(costs[key] for key in task.costs) if task.files == chunk[-1].files else 0
-            room = max(usual, min(shared, share / 2))
-            alike = (task.process, task.needs) == (first.process, first.needs)
-            if not alike or seconds + task.seconds > room or len(chunk) >= _MOST_TESTS:
+            # Whoever takes the rest of a class pays for its fixtures again.
+            setup = task.setup_seconds if task.fixture == chunk[-1].fixture else 0.0
+            room = max(usual, min(setup, share / 2))
+            full = seconds + task.seconds > room or len(chunk) >= _MOST_TASKS
+            if full or _kind(task) != _kind(chunk[0]):
                 yield chunk, usual
                 chunk, share, seconds = [], share - seconds / workers, 0.0
         usual = max(min(share / _ROUNDS, _MOST_SECONDS), grain)
@@ -235,33 +142,3 @@ def _chunks(
         seconds += _weight(task)
     if chunk:
         yield chunk, usual
-
-
-def _batch(maker: TaskMaker, tasks: Sequence[Task], sources: Mapping[str, Source]) -> Batch:
-    units = [
-        Unit(
-            list(task.tests),
-            [round(maker.suite.seconds[test], 6) for test in task.tests],
-            maker.depend_on_order(task.tests),
-        )
-        for task in tasks
-    ]
-    first = tasks[0]
-    return Batch(
-        _narrowed(sources, {function_of(test) for task in tasks for test in task.tests}),
-        units,
-        needs=first.needs,
-        memory=max(task.memory for task in tasks),
-        process="" if first.process is None else digest(repr(first.process)),
-    )
-
-
-def _narrowed(sources: Mapping[str, Source], functions: Iterable[str]) -> dict[str, Source]:
-    files: dict[str, Source] = {}
-    for function in sorted(functions):
-        file = file_of(function)
-        if file not in files:
-            files[file] = replace(sources[file], functions={})
-        if signature := sources[file].functions.get(function):
-            files[file].functions[function] = signature
-    return files

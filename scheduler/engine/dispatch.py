@@ -1,263 +1,303 @@
-"""Who runs what next: each worker works off its own queue, and takes from others' when idle.
-
-Pure policy. The pool drives it with real processes and the simulator with recorded durations.
-"""
+"""Keeping workers busy: which process each needs, and what that process runs next."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import takewhile
 
-from ..planning.pieces import WORTH_A_COST
-from ..results.events import Needs
+from msgspec.structs import replace
 
-BATCH_SECONDS = 0.05
-"""Short tests are handed out together up to this time, to save round trips."""
+from ...durations.ids import file_of
+from ...durations.units import show_count, show_seconds
+from .adoption import Adoptions
+from .gpu_sharing import GpuSharing
+from .health import Health, answer_to
+from .messages import Dismiss, Order, Run, Start
+from .policy import Policy
+from .process_view import ProcessView
+from .queues import Queue, Request
+from .tasks import BATCH_SECONDS, NO_NEEDS, NO_TERMS, Task, Terms
+from .workers import Phase, Process, Worker, may_take
 
-BATCH_TASKS = 32
-PASSING_COSTS = ("class:", "module:", "package:")
-NO_NEEDS = Needs()
-
-_OVERDUE = 0.5
-
-
-@dataclass(slots=True, eq=False)
-class Task:
-    """One test, or several that must run in one process, in order."""
-
-    tests: tuple[str, ...]
-    seconds: float
-    files: tuple[str, ...] = ()
-    costs: tuple[str, ...] = ()
-    """The keys of the imports and fixtures that it needs."""
-    guessed: bool = False
-    needs: Needs = NO_NEEDS
-    memory: int = 0
-    """GPU memory, as declared or else as recorded."""
-    process: Hashable = None
-    """Only tasks that agree on this may share a process."""
-    allowed: frozenset[str] | None = None
-    """The workers that may run it; None for all."""
-    retry: int = 0
-
-    def allows(self, worker: str) -> bool:
-        return self.allowed is None or worker in self.allowed
+_OVERRUN = 2.0
+"""A batch that has taken this many times its estimate gives its unstarted tests back."""
 
 
-def long_first(tasks: Sequence[Task], costs: Mapping[str, float]) -> list[Task]:
-    """Long tasks first, so that the end is made of short ones; the rest in the suite's order.
+class Dispatch:
+    def __init__(
+        self,
+        policy: Policy,
+        queue: Queue,
+        gpus: GpuSharing,
+        workers: dict[str, Worker],
+        health: dict[str, Health],
+        give: Callable[[Order], None],
+        log: Callable[[str], None],
+    ) -> None:
+        self._policy, self._queue, self._gpus = policy, queue, gpus
+        self._workers, self._health, self._give, self._log = workers, health, give, log
+        self._adoptions = Adoptions()
+        self._restart_seconds = 0.0
+        self._changed_queue = False
 
-    A task stays in its place if leaving it would set a dear module or class fixture up twice.
-    """
+    def add_worker(self, worker: Worker, now: float) -> None:
+        self._start(worker, None, now, "it has joined the run")
 
-    def rank(task: Task) -> float:
-        if task.seconds <= BATCH_SECONDS:
-            return 0.0
-        again = sum(costs[key] for key in task.costs if _passes(key))
-        return -task.seconds if task.seconds >= again * WORTH_A_COST else 0.0
+    def remove_worker(self, worker: Worker) -> None:
+        self._queue.give_back(worker.name, [], leaving=True)
+        del self._workers[worker.name]
 
-    return sorted(tasks, key=rank)
+    def join(self, worker: Worker, view: ProcessView, now: float) -> None:
+        process = worker.process
+        assert process is not None
+        process.view = view
+        self._queue.add_view(view, now)
+        if process.files is None:
+            self._restart_seconds = now - process.since
+        if process.phase is Phase.STARTING:
+            process.enter(Phase.IDLE, now)
 
+    def note_death(self, worker: Worker, test: str) -> None:
+        if worker.process and worker.process.view:
+            self._adoptions.note_death(worker.process.view, test)
 
-def _passes(key: str) -> bool:
-    """Whether a fixture is torn down before its worker ends. A parametrized one always is."""
-    return key.startswith(PASSING_COSTS) or (key.startswith("session:") and key.endswith("]"))
+    def give_back(self, worker: Worker, *, keep: int) -> None:
+        """Return all but the first `keep` tasks in a worker's hand, and its own second tries."""
+        kept, rest = worker.hand[:keep], worker.hand[keep:]
+        kept += [task for task in rest if _is_second_try(task)]
+        self._queue.give_back(worker.name, [task for task in rest if not _is_second_try(task)])
+        worker.hand = kept
 
+    def advance_all(self, now: float) -> bool:
+        """Give each waiting worker its next thing to do. Says whether that queued anything."""
+        self._changed_queue = False
+        # Those with a process choose first, so that none is started for work that they can do.
+        for worker in sorted(self._workers.values(), key=lambda worker: worker.process is None):
+            if worker.process is None:
+                self._start_if_needed(worker, now)
+            elif worker.process.phase is Phase.IDLE:
+                self._feed(worker, worker.process, now)
+        return self._changed_queue
 
-@dataclass
-class _Queue:
-    name: str
-    speed: float
-    tasks: deque[Task] = field(default_factory=deque)
-    known: float = 0.0
-    guessed: float = 0.0
-    paid: set[str] = field(default_factory=set)
-    batch: list[Task] = field(default_factory=list)
-    since: float = 0.0
-    until: float = 0.0
-    paused: bool = False
+    def dismiss_all(self, now: float) -> None:
+        for worker in self._workers.values():
+            if worker.process and worker.process.phase in (Phase.STARTING, Phase.IDLE):
+                self._dismiss(worker, now, "no work is left")
 
-    def count(self, tasks: Iterable[Task], sign: int) -> None:
-        for task in tasks:
-            if task.guessed:
-                self.guessed += sign * task.seconds
-            else:
-                self.known += sign * task.seconds
+    def _start_if_needed(self, worker: Worker, now: float) -> None:
+        if not self._queue.has_view and not worker.leaving:
+            self._start(worker, None, now, "nobody has collected the tests yet")
+            return
+        while not worker.hand and self._take(worker, now):
+            pass
+        if worker.hand:
+            self._start(worker, worker.hand[0], now, f"{worker.hand[0].tests[0]} waits for one")
 
+    def _start(self, worker: Worker, task: Task | None, now: float, reason: str) -> None:
+        devices = self._gpus.devices_for(worker.name, task.needs if task else NO_NEEDS)
+        files = None
+        if task is not None and task.own_files_only:
+            files = list(dict.fromkeys(map(file_of, task.tests)))
+        worker.process = Process(devices, set(files) if files else None, now)
+        worker.process.enter(Phase.STARTING, now, self._restart_seconds)
+        self._log(f"worker {worker.name} starts a process, since {reason}")
+        self._give(Start(worker.name, devices, files))
 
-class Dispatcher:
-    def __init__(self, speeds: Mapping[str, float], costs: Mapping[str, float]) -> None:
-        """`speeds` names the workers, with how many times faster than estimated each is."""
-        self._queues = {name: _Queue(name, speed) for name, speed in speeds.items()}
-        self._costs = costs
-        self._guessed = self._measured = 0.5
+    def _dismiss(self, worker: Worker, now: float, reason: str) -> None:
+        assert worker.process is not None
+        worker.process.enter(Phase.DISMISSED, now)
+        self._log(f"worker {worker.name} ends its process, since {reason}")
+        self._give(Dismiss(worker.name))
 
-    def __bool__(self) -> bool:
-        return any(queue.tasks for queue in self._queues.values())
-
-    @property
-    def workers(self) -> list[str]:
-        return list(self._queues)
-
-    def add(self, worker: str | None, tasks: Sequence[Task], *, first: bool = False) -> None:
-        """Queue tasks for a worker, or else for the least loaded that may run them, if any."""
-        for task in reversed(tasks) if first else tasks:
-            queue = self._queues.get(worker or "")
-            if queue is None or not task.allows(queue.name):
-                able = [each for each in self._queues.values() if task.allows(each.name)]
-                queue = min(able, key=lambda each: (each.paused, self._queued(each)), default=None)
-            if queue is not None:
-                (queue.tasks.appendleft if first else queue.tasks.append)(task)
-                queue.count([task], +1)
-
-    def arrange(self) -> None:
-        """Put long work first in every queue. A lone worker gains nothing by that."""
-        for queue in self._queues.values() if len(self._queues) > 1 else ():
-            queue.tasks = deque(long_first(queue.tasks, self._costs))
-
-    def take(self, worker: str, now: float, most: float = math.inf) -> list[Task]:
-        """An idle worker's next batch, if any: `most` tests, unless one task has more."""
-        queue = self._queues[worker]
-        self._leave_to_faster(queue, now)
-        if queue.paused or not (queue.tasks or self._steal(queue, now)):
-            return []
-        batch = self._batch(queue, most)
-        queue.count(batch, -1)
-        seconds = sum(self._seconds(task, queue) for task in batch)
-        queue.batch, queue.since = batch, now
-        queue.until = now + seconds + self._unpaid(queue.paid, batch)
-        queue.paid.update(key for task in batch for key in task.costs if not _passes(key))
-        return batch
-
-    def finished(self, worker: str, seconds: Mapping[str, float]) -> None:
-        """A worker's batch is over. The times of its tests correct the guesses that remain."""
-        queue = self._queues[worker]
-        for task in queue.batch:
-            if task.guessed and task.tests[0] in seconds:
-                self._guessed += task.seconds
-                self._measured += sum(seconds.get(test, 0.0) for test in task.tests)
-        queue.batch = []
-
-    def has_paid(self, worker: str, keys: Iterable[str]) -> None:
-        self._queues[worker].paid.update(keys)
-
-    def restarted(self, worker: str) -> None:
-        self._queues[worker].paid.clear()
-
-    def pause(self, worker: str, paused: bool = True) -> None:
-        self._queues[worker].paused = paused
-
-    def retire(self, worker: str) -> None:
-        tasks = self._queues.pop(worker).tasks
-        self.add(None, tasks)
-
-    def remove(self, wanted: Callable[[Task], bool]) -> list[Task]:
-        removed = []
-        for queue in self._queues.values():
-            removed += self._extract(queue, [task for task in queue.tasks if wanted(task)])
-        return removed
-
-    def seconds_left(self, now: float) -> float:
-        queues = self._queues.values()
-        even = sum(self._running(q, now) + self._queued(q) for q in queues) / max(len(queues), 1)
-        return max([even, *(self._running(queue, now) for queue in queues)])
-
-    def _seconds(self, task: Task, queue: _Queue) -> float:
-        return task.seconds * (self._measured / self._guessed if task.guessed else 1) / queue.speed
-
-    def _queued(self, queue: _Queue) -> float:
-        return max(queue.known + queue.guessed * self._measured / self._guessed, 0) / queue.speed
-
-    def _running(self, queue: _Queue, now: float) -> float:
-        """The time left for a batch. The longer one is overdue, the longer it tends to go on."""
-        if not queue.batch:
-            return 0.0
-        return queue.until - now if now < queue.until else (now - queue.since) * _OVERDUE
-
-    def _unpaid(self, paid: set[str], tasks: Iterable[Task]) -> float:
-        return sum(self._costs[key] for key in {key for t in tasks for key in t.costs} - paid)
-
-    def _batch(self, queue: _Queue, most: float) -> list[Task]:
-        alone = len(self._queues) == 1
-        room = math.inf if alone else min(BATCH_TASKS, len(queue.tasks) // 4)
-        first = queue.tasks.popleft()
-        batch, seconds, tests = [first], self._seconds(first, queue), len(first.tests)
-        while queue.tasks and len(batch) < room:
-            task = queue.tasks[0]
-            seconds += self._seconds(task, queue)
-            tests += len(task.tests)
-            alike = task.process == first.process and (
-                alone or (task.needs == first.needs and seconds <= BATCH_SECONDS)
-            )
-            if tests > most or not alike:
-                break
-            batch.append(queue.tasks.popleft())
-        return batch
-
-    def _leave_to_faster(self, queue: _Queue, now: float) -> None:
-        """Pass on long tasks that a faster device would finish sooner, even after all its own."""
-        faster = [q for q in self._queues.values() if q.speed > queue.speed and not q.paused]
-
-        def end_on(other: _Queue, task: Task) -> float:
-            ahead = self._running(other, now) + self._queued(other)
-            return ahead + self._unpaid(other.paid, [task]) + self._seconds(task, other)
-
-        while faster and queue.tasks:
-            task = queue.tasks[0]
-            ends = {q.name: end_on(q, task) for q in faster if task.allows(q.name)}
-            if not ends or min(ends.values()) + BATCH_SECONDS >= self._seconds(task, queue):
+    def _feed(self, worker: Worker, process: Process, now: float) -> None:
+        """A test can start only once the next is known, or that there is none."""
+        if worker.leaving:
+            self.give_back(worker, keep=0 if process.kind is None else 1)
+        while True:
+            runnable = self._runnable(worker, process)
+            if len(runnable) < len(worker.hand):
+                self._run(worker, runnable, now, ending="the next task needs another process")
                 return
-            self.add(min(ends, key=ends.__getitem__), self._extract(queue, [task]), first=True)
+            if len(runnable) > 1 and not self._policy.single_batch:
+                self._run(worker, runnable, now, ending=None)
+                return
+            took = self._take(worker, now)
+            if took is None:
+                return
+            if not took:
+                # A process that has run nothing stays: it can still take whatever comes.
+                if runnable or process.kind is not None or worker.leaving:
+                    self._run(worker, runnable, now, ending="the queue has nothing more for it")
+                return
 
-    def _steal(self, thief: _Queue, now: float) -> bool:
-        def finish(queue: _Queue) -> float:
-            return math.inf if queue.paused else self._running(queue, now) + self._queued(queue)
+    def _take(self, worker: Worker, now: float) -> bool | None:
+        """Add to a worker's hand. Says whether the queue had anything, or None to wait."""
+        if worker.leaving:
+            return False
+        health = self._health[worker.name]
+        # Two suspects must not wait for each other, so a paused one still tries another's test.
+        paused = health.is_paused(now) and not any(task.check for task in worker.hand)
+        tasks = self._queue.take(self._request(worker, now, checks_only=paused))
+        if tasks is None or (paused and not tasks):
+            return None
+        for task in tasks:
+            if task.tests:
+                worker.hand.append(task)
+            elif task.check and task.check.suspect == worker.name and task.check.finding:
+                self._log(f"worker {worker.name}'s failing test has {task.check.finding.value}")
+                worker.hand += health.take_finding(task)
+        return bool(tasks)
 
-        victims = [queue for queue in self._queues.values() if queue.tasks]
-        for victim in sorted(victims, key=finish, reverse=True):
-            left = finish(victim)
-            if loot := self._long_task(thief, victim, left) or self._files(thief, victim, left):
-                self.add(thief.name, self._extract(victim, loot))
-                return True
-        return False
+    def _request(self, worker: Worker, now: float, *, checks_only: bool) -> Request:
+        staying = [each for each in self._workers.values() if not each.leaving]
+        infos = [each.info for each in staying]
+        verdicts: dict[tuple[str, Terms], bool] = {}
 
-    def _long_task(self, thief: _Queue, victim: _Queue, left: float) -> list[Task]:
-        """The task that the victim would start next, if it is long and cheap to move."""
-        task = victim.tasks[0]
-        seconds, extra = self._seconds(task, thief), self._unpaid(thief.paid, [task])
-        long = seconds > max(BATCH_SECONDS, extra * WORTH_A_COST)
-        return [task] if long and task.allows(thief.name) and seconds + extra < left else []
+        def allowed(name: str, terms: Terms) -> bool:
+            if terms is not NO_TERMS and (name, terms) not in verdicts:
+                verdicts[name, terms] = may_take(name, terms, infos)
+            return verdicts.get((name, terms), True)
 
-    def _files(self, thief: _Queue, victim: _Queue, left: float) -> list[Task]:
-        """Tasks of the files that give most work for their cost, until both would end together."""
-        files = defaultdict(list)
-        for task in reversed(victim.tasks):
-            if task.allows(thief.name):
-                files[task.files].append(task)
+        taking = [w for w in staying if w is worker or not self._health[w.name].is_paused(now)]
+        phases = [each.process.phase for each in staying if each.process]
+        return Request(
+            worker.name,
+            now,
+            behind=worker.hand[-1] if worker.hand else None,
+            fits=partial(self._could_come_next, worker),
+            may_take=allowed,
+            free_in={each.name: self._free_in(each, now) for each in taking},
+            speeds={each.name: each.speed for each in staying},
+            restart_seconds=self._restart_seconds,
+            checks_only=checks_only,
+            everything=self._policy.single_batch,
+            others_starting=Phase.STARTING in phases,
+        )
 
-        def cost_of_work(tasks: list[Task]) -> float:
-            return self._unpaid(thief.paid, tasks) / (sum(task.seconds for task in tasks) + 1e-9)
+    def _free_in(self, worker: Worker, now: float) -> float:
+        seconds = sum(map(self._queue.seconds, worker.hand)) / worker.speed
+        process = worker.process
+        if process is not None:
+            seconds += process.seconds_left(now)
+        if process is None or process.phase in (Phase.LAST_BATCH, Phase.DISMISSED):
+            seconds += self._restart_seconds
+        return seconds
 
-        paid, busy = set(thief.paid), 0.0
-        loot: list[Task] = []
-        for tasks in sorted(files.values(), key=cost_of_work):
-            for task in tasks:
-                more = self._seconds(task, thief) + self._unpaid(paid, [task])
-                # From a paused victim, a little at a time: it may come back.
-                if busy + more < left and not (victim.paused and len(loot) >= BATCH_TASKS):
-                    busy, left = busy + more, left - self._seconds(task, victim)
-                    paid.update(task.costs)
-                    loot.append(task)
-        return loot
+    def _could_come_next(self, worker: Worker, task: Task) -> bool:
+        if not task.tests or not worker.hand:
+            return True  # A process that has nothing to run can be exchanged for one that fits.
+        return self._can_follow(worker, worker.hand[-1], task)
 
-    def _extract(self, queue: _Queue, tasks: list[Task]) -> list[Task]:
-        """Take tasks out of a queue, and return them in its order."""
-        queue.count(tasks, -1)
-        if len(tasks) == 1 and queue.tasks[0] is tasks[0]:
-            return [queue.tasks.popleft()]
-        taken = set(tasks)
-        tasks = [task for task in queue.tasks if task in taken]
-        queue.tasks = deque(task for task in queue.tasks if task not in taken)
-        return tasks
+    def _can_follow(self, worker: Worker, before: Task, task: Task) -> bool:
+        assert worker.process is not None
+        assert worker.process.view is not None
+        in_order = not worker.process.view.ordered or self._policy.single_batch
+        return task.process == before.process and (in_order or task.ranks[0] > before.ranks[1])
+
+    def _runnable(self, worker: Worker, process: Process) -> list[Task]:
+        """The tasks at the start of a worker's hand that its process can run one after another."""
+        bound = 0 if process.kind is None else 1
+        runnable, waiting = worker.hand[:bound], deque(worker.hand[bound:])
+        room = self._policy.recycle_after or math.inf
+        room -= process.tests_run + sum(len(task.tests) for task in runnable)
+        while waiting and self._is_equipped(worker, process, waiting[0]):
+            if runnable and not self._can_follow(worker, runnable[-1], waiting[0]):
+                break
+            if runnable and len(waiting[0].tests) > room:
+                break
+            if task := self._with_own_ids(worker, process, waiting.popleft()):
+                runnable.append(task)
+                room -= len(task.tests)
+        worker.hand = [*runnable, *waiting]
+        return runnable
+
+    def _is_equipped(self, worker: Worker, process: Process, task: Task) -> bool:
+        if process.files is not None and not process.files.issuperset(map(file_of, task.tests)):
+            return False
+        if not self._policy.pin or (task.needs.gpus < 2 and len(process.devices) < 2):
+            return True
+        return self._gpus.devices_for(worker.name, task.needs) == process.devices
+
+    def _with_own_ids(self, worker: Worker, process: Process, task: Task) -> Task | None:
+        """The task as this process can run it; None if it is passed on, or nothing is left."""
+        assert process.view is not None
+        task = self._adoptions.without_adopted(task)
+        if unknown := process.view.unknown_functions(task):
+            finder = task.source.worker if task.source else ""
+            if finder != worker.name and not (task.terms.only or task.check):
+                self._log(f"{unknown[0]} goes to worker {finder}, since it differs elsewhere")
+                self._add(replace(task, terms=replace(task.terms, only=finder)))
+                return None
+            self._log(f"worker {worker.name} runs its own cases of {unknown[0]}, since ids differ")
+            task = self._adoptions.adopt(task, unknown, process.view)
+        if not task.tests and task.check and not task.check.finding:
+            self._add(answer_to(task, None, worker.name, worker.info.place))
+        return task if task.tests else None
+
+    def _add(self, task: Task) -> None:
+        self._queue.add([task], first=True)
+        self._changed_queue = True
+
+    def _run(self, worker: Worker, runnable: list[Task], now: float, *, ending: str | None) -> None:
+        """Start a batch. With `ending`, the process runs nothing after `runnable`."""
+        process = worker.process
+        assert process is not None
+        if not runnable:
+            self._dismiss(worker, now, ending or "")
+            return
+        batch = runnable if ending else runnable[:-1]
+        if not self._policy.single_batch:
+            batch = list(takewhile(partial(_shares_a_claim, batch[0]), batch))
+        memory = max(task.memory for task in batch)
+        if not self._gpus.admit(worker.name, batch[0].needs, memory):
+            if not process.waits_for_gpu:
+                self._log(f"worker {worker.name} waits, since {batch[0].tests[0]} does not fit yet")
+            process.waits_for_gpu = True
+            return
+        following = runnable[len(batch)].tests[0] if len(batch) < len(runnable) else None
+        del worker.hand[: len(batch)]
+        process.begin_batch(batch, self._refusals(worker, process, batch))
+        seconds = sum(map(self._queue.seconds, batch)) / worker.speed
+        phase = Phase.LAST_BATCH if following is None else Phase.RUNNING
+        process.enter(phase, now, seconds + batch[0].setup_seconds)
+        self._log(
+            f"worker {worker.name} runs {show_count(len(process.task_of), 'test')} from "
+            f"{batch[0].tests[0]}, for about {show_seconds(seconds)}"
+            + (f", and then ends its process, since {ending}" if following is None else "")
+        )
+        self._give(self._order(worker, process, following, seconds))
+
+    def _order(
+        self, worker: Worker, process: Process, following: str | None, seconds: float
+    ) -> Run:
+        assert process.view is not None
+        unreported = [test for task in process.batch if task.check for test in task.tests]
+        if self._policy.single_batch:
+            tasks, budget = [sorted(process.task_of, key=process.view.ranks.__getitem__)], None
+        else:
+            tasks = [task.tests for task in process.batch]
+            budget = seconds * _OVERRUN + BATCH_SECONDS
+        return Run(worker.name, tasks, following, budget, process.refused, unreported)
+
+    def _refusals(self, worker: Worker, process: Process, batch: list[Task]) -> dict[str, str]:
+        """Tests whose needs this worker cannot meet. It has them only since nobody else can."""
+        assert process.view is not None
+        refusals = {}
+        for task in batch:
+            for test in task.tests if task.needs.gpus or task.needs.gpu_memory else ():
+                needs = process.view.needs.get(test, NO_NEEDS)
+                if worker.name not in self._gpus.able(needs):
+                    refusals[test] = self._gpus.why_unable(needs)
+        return refusals
+
+
+def _shares_a_claim(first: Task, task: Task) -> bool:
+    return (task.needs.gpus, task.needs.exclusive) == (first.needs.gpus, first.needs.exclusive)
+
+
+def _is_second_try(task: Task) -> bool:
+    """Whether a suspect is to try this in a fresh process, which nobody can do for it."""
+    return task.check is not None and task.check.finding is not None and bool(task.tests)

@@ -41,7 +41,7 @@ class _Claim:
     crowded: bool = False
 
 
-class Admission:
+class GpuSharing:
     """Claims are granted in the order they came, so a large one is not starved by small ones."""
 
     def __init__(self, devices: Sequence[Device], homes: Mapping[str, Device | None]) -> None:
@@ -58,12 +58,6 @@ class Admission:
         if len(fitting) < needs.gpus:
             return frozenset()
         return frozenset(name for name, home in self._homes.items() if home in fitting)
-
-    def roomy(self, needs: Needs, memory: int) -> frozenset[str]:
-        """The able workers, less those whose GPU is known to be too small if any other's is not."""
-        able = self.able(needs)
-        large = (name for name in able if (home := self._homes[name]) and home.holds(memory))
-        return frozenset(large) or able
 
     def why_unable(self, needs: Needs) -> str:
         size = f" with {show_bytes(needs.gpu_memory)}" if needs.gpu_memory else ""

@@ -1,60 +1,138 @@
 """Telling a broken worker from failing tests.
 
-A worker that fails test after test is paused, and one of them is run by another worker. If it
-passes there the worker was at fault; if not, the tests are, and more failures are needed next time.
+A worker that fails test after test is paused, and another tries one of those tests. If it passes
+there, the suspect tries them all again in a fresh process. If they pass now, an earlier test had
+spoiled them. Only if they fail again is the worker broken. None of these tries is recorded.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ..results.events import Result
+from msgspec.structs import replace
 
-FATAL = ("crashed", "timeout")
-"""The outcomes that cost a worker its process."""
-
-PASSES = ("passed", "xpassed")
-"""Only these speak against a suspect: another worker may well skip what fails there."""
+from ...durations.ids import function_of
+from ..results.events import FATAL, PASSES, Result
+from .tasks import CrossCheck, Finding, Place, Task, Terms, Withdrawal
+from .workers import WorkerInfo
 
 STREAK = 8
 STREAK_WITHOUT_A_PASS = 3
 PATIENCE = 4
+"""After a false alarm, this many times more failures are needed for the next."""
+
+PAUSE_SECONDS = 60.0
+"""The other workers may all be in long tests, and most suspects are sound."""
+
 DEATHS_OUTSIDE_TESTS = 3
+_FUNCTIONS_CRASHED = 10
+_TESTS_CRASHED = 50
 
 
-@dataclass(frozen=True)
-class Trial:
-    suspect: str
+@dataclass
+class _Failure:
     test: str
+    again: Task
+    log: str
+    stands: bool
 
 
+@dataclass
 class Health:
-    def __init__(self) -> None:
-        self.trial: Trial | None = None
-        self.passes: Counter[str] = Counter()
-        self._streaks: dict[str, list[Result]] = defaultdict(list)
-        self._patience = 1
+    """What speaks for and against one worker."""
 
-    def record(self, worker: str, result: Result) -> None:
-        if result.outcome in PASSES:
-            self.passes[worker] += 1
-            self._streaks[worker].clear()
-        elif result.failed and not result.quarantined and not result.retry:
-            self._streaks[worker].append(result)
+    worker: WorkerInfo
+    has_passed: bool = False
+    _streak: list[_Failure] = field(default_factory=list)
+    _checked: dict[str, _Failure] = field(default_factory=dict)
+    """The streak that is being checked, by test."""
+    _paused_until: float = 0.0
+    _patience: int = 1
+    _deaths: list[str | None] = field(default_factory=list)
+    """The function that each of its last processes died in, since a test last ended normally."""
 
-    def accuse(self, worker: str) -> Trial | None:
-        """Open a trial if the worker looks broken and none is under way."""
-        streak = self._streaks[worker]
-        needed = STREAK_WITHOUT_A_PASS if self.passes and not self.passes[worker] else STREAK
-        if self.trial is not None or len(streak) < needed * self._patience:
-            return None
-        self.trial = Trial(worker, streak[-1].test)
-        return self.trial
+    def note_result(self, result: Result) -> None:
+        if result.outcome in FATAL:
+            self._deaths.append(function_of(result.test))
+        else:
+            self._deaths.clear()
 
-    def close(self, *, broken: bool) -> list[Result]:
-        """End the trial. Returns the failures that turn out to be the worker's."""
-        assert self.trial is not None
-        streak, self.trial = self._streaks.pop(self.trial.suspect), None
-        self._patience *= 1 if broken else PATIENCE
-        return streak if broken else []
+    def note_death_outside_tests(self) -> None:
+        self._deaths.append(None)
+
+    def note_pass(self) -> None:
+        self.has_passed = True
+        self._streak.clear()
+
+    def note_failure(self, task: Task, test: str, log: str, *, stands: bool) -> None:
+        self._streak.append(_Failure(test, task.to_repeat([test]), log, stands))
+
+    def deaths_in_a_row(self) -> int | None:
+        """Their number, if they are too many to start another process."""
+        too_many = (
+            self._deaths.count(None) >= DEATHS_OUTSIDE_TESTS
+            or len(set(self._deaths)) >= _FUNCTIONS_CRASHED
+            or len(self._deaths) >= _TESTS_CRASHED
+        )
+        return len(self._deaths) if too_many else None
+
+    def is_paused(self, now: float) -> bool:
+        return now < self._paused_until
+
+    def looks_broken(self) -> bool:
+        needed = STREAK if self.has_passed else STREAK_WITHOUT_A_PASS
+        return not self._checked and len(self._streak) >= needed * self._patience
+
+    def open_check(self, now: float) -> Task:
+        """Pause the worker. Returns the task with which another is to try one of its failures."""
+        self._checked = {failure.test: failure for failure in self._streak}
+        self._streak = []
+        self._paused_until = now + PAUSE_SECONDS
+        self._patience *= PATIENCE
+        shortest = min(self._checked.values(), key=lambda failure: failure.again.seconds)
+        name, place = self.worker.name, self.worker.place
+        terms = replace(shortest.again.terms, avoid=name, avoid_place=place, is_check=True)
+        return replace(shortest.again, terms=terms, check=CrossCheck(name, place, shortest.test))
+
+    def take_finding(self, answer: Task) -> list[Task]:
+        """End the pause. Returns what the worker must now try again in a fresh process."""
+        assert answer.check is not None
+        self._paused_until = 0.0
+        if answer.check.finding is Finding.NOT_PASSED:
+            self._checked = {}
+        repeats = {failure.again.tests[0]: failure.again for failure in self._checked.values()}
+        return [
+            replace(task, check=answer.check, process=f"{task.process} check", job=answer.job)
+            for task in repeats.values()
+        ]
+
+    def failed_again(self, results: list[Result]) -> list[_Failure]:
+        """Those of the checked failures that the fresh process has repeated."""
+        failures = ((self._checked.pop(r.test, None), r) for r in results)
+        return [failure for failure, result in failures if failure and result.failed]
+
+    def to_run_elsewhere(self, failures: list[_Failure]) -> list[Task]:
+        """One task's failures on a broken worker. Each counts until its test has another result."""
+        name, place = self.worker.name, self.worker.place
+        reason = f"worker {name} is broken: it fails in a fresh process what passes elsewhere"
+        standing = [failure for failure in failures if failure.stands]
+        if not standing:
+            return []
+        withdraws = {failure.test: Withdrawal(failure.log, reason, place) for failure in standing}
+        task = standing[0].again
+        terms = replace(task.terms, avoid=name, avoid_place=place)
+        return [replace(task, terms=terms, withdraws=withdraws)]
+
+
+def answer_to(task: Task, result: Result | None, tried_by: str, place: Place) -> Task:
+    """A task without tests, which tells a suspect how its test went on another worker."""
+    check = task.check
+    assert check is not None
+    if result is None or result.outcome not in PASSES or tried_by == check.suspect:
+        finding = Finding.NOT_PASSED
+    elif place.is_like_but_not(check.place):
+        finding = Finding.PASSED_ELSEWHERE
+    else:
+        finding = Finding.PASSED_NEARBY
+    terms = Terms(only=check.suspect, is_check=True)
+    return Task([], [], task.source, terms=terms, check=replace(check, finding=finding))

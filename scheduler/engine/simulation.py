@@ -1,63 +1,76 @@
-"""Replaying real durations through a plan, and through the dispatch policy."""
+"""Replaying real durations through a plan, and through the engine."""
 
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
+from itertools import count
 
+from ...durations.history import History
 from ...durations.ids import file_of
 from ...durations.suite import Suite
 from ..planning.plan import Plan
-from .dispatch import BATCH_SECONDS, Dispatcher, Task
+from ..results.events import Result
+from .catalog import Bundling, Catalog
+from .engine import Engine
+from .gpu_sharing import GpuSharing
+from .local_queue import LocalQueue
+from .messages import BatchDone, Dismiss, Ended, Event, Joined, Offered, Reported, Run, Start
+from .policy import Policy
+from .process_view import ProcessView
+from .workers import WorkerInfo
 
 
 def static_seconds(plan: Plan, actual: Mapping[str, float]) -> float:
     """The slowest shard's test time, if each runs just its share."""
+    files = defaultdict(list)
+    for test in actual:
+        files[file_of(test)].append(test)
     loads: dict[int, float] = defaultdict(float)
-    for test, shard in _shards(plan, actual).items():
-        loads[shard] += actual[test]
+    for tests in files.values():
+        for test, shard in plan.rules.place(tests, holders=(), groups={}).items():
+            loads[shard] += actual[test]
     return max(loads.values(), default=0.0)
 
 
-def pool_seconds(plan: Plan, suite: Suite, actual: Mapping[str, float]) -> float:
-    """The time until the last worker is done, if idle workers take over unstarted work."""
-    workers = [str(shard.index) for shard in plan.shards]
-    dispatcher = Dispatcher(dict.fromkeys(workers, 1.0), suite.costs)
-    for test, shard in _shards(plan, actual).items():
-        task = Task((test,), suite.seconds[test], (file_of(test),), suite.costs_of(test))
-        task.guessed = test in suite.guessed
-        dispatcher.add(str(shard), [task])
-    dispatcher.arrange()
-    paid: dict[str, set[str]] = defaultdict(set)
-    busy: list[tuple[float, str, list[Task]]] = []
-    now, idle = 0.0, workers
-    while True:
-        batches = {worker: dispatcher.take(worker, now) for worker in idle}
-        idle = [worker for worker in idle if not batches[worker]]
-        for worker, batch in batches.items():
-            seconds = 0.0
-            # Like a real worker, hand back the rest of a batch that has run over its time.
-            while batch and seconds <= BATCH_SECONDS:
-                task, *batch = batch
-                seconds += sum(suite.costs[key] for key in set(task.costs) - paid[worker])
-                seconds += actual[task.tests[0]]
-                paid[worker].update(task.costs)
-            if batches[worker]:
-                heapq.heappush(busy, (now + seconds, worker, batch))
-        if not busy:
-            return now
-        now, worker, unstarted = heapq.heappop(busy)
-        dispatcher.finished(worker, actual if not unstarted else {})
-        dispatcher.add(worker, unstarted, first=True)
-        idle.append(worker)
+def pool_seconds(suite: Suite, actual: Mapping[str, float], workers: int) -> float:
+    """The time until a pool's last test has ended, if processes start at no cost."""
+    names = [str(number) for number in range(1, workers + 1)]
+    queue = LocalQueue()
+    queue.use(Catalog(suite, History(), Bundling()))
+    engine = Engine(Policy(), queue, GpuSharing([], dict.fromkeys(names)))
+    serial = count()  # Keeps events of one moment in the order in which they arose.
+    agenda: list[tuple[float, int, Event]] = []
+    for name in names:
+        heapq.heappush(agenda, (0.0, next(serial), Offered(WorkerInfo(name))))
+    now = 0.0
+    while agenda:
+        now, _, event = heapq.heappop(agenda)
+        for order in engine.handle(event, now):
+            events: list[tuple[float, Event]] = []
+            if isinstance(order, Start):
+                view = ProcessView(order.worker, [], list(actual), ordered=False)
+                events = [(0.0, Joined(order.worker, view))]
+            elif isinstance(order, Dismiss):
+                events = [(0.0, Ended(order.worker))]
+            elif isinstance(order, Run):
+                events = _run(order, actual)
+            for delay, later in events:
+                heapq.heappush(agenda, (now + delay, next(serial), later))
+    return now
 
 
-def _shards(plan: Plan, tests: Mapping[str, float]) -> dict[str, int]:
-    files = defaultdict(list)
-    for test in tests:
-        files[file_of(test)].append(test)
-    shards: dict[str, int] = {}
-    for members in files.values():
-        shards |= plan.rules.place(members, holders=(), groups={})
-    return shards
+def _run(order: Run, actual: Mapping[str, float]) -> list[tuple[float, Event]]:
+    """What a process would report, each with the seconds until it does."""
+    events: list[tuple[float, Event]] = []
+    tasks, seconds = deque(order.tasks), 0.0
+    while tasks and seconds <= (order.budget or 0.0):
+        for test in tasks.popleft():
+            seconds += actual[test]
+            result = Result(test=test, outcome="passed", seconds=actual[test])
+            events.append((seconds, Reported(order.worker, result)))
+    unstarted = {test for task in tasks for test in task}
+    if unstarted or order.following:
+        return [*events, (seconds, BatchDone(order.worker, unstarted))]
+    return [*events, (seconds, Ended(order.worker))]

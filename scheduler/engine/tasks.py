@@ -1,125 +1,132 @@
-"""Turning collected tests into tasks: what must stay together, and what each needs."""
+"""A task: what a queue hands to a worker.
+
+A task carries everything that was decided about it so far. So in a fleet it can travel to another
+machine, and the engine there decides as the first one would have.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Literal
+from enum import Enum
 
-from ...durations.history import History
-from ...durations.ids import class_of, file_of, function_of
-from ...durations.suite import Suite, suite_of_tests
-from ..planning.plan import Keep
-from ..results.events import Collected, Needs
-from .dispatch import NO_NEEDS, Task
+from msgspec import Struct
+from msgspec.structs import replace
 
-Isolate = Literal["file", "test"]
+from ..results.events import Needs
 
-# A UUID, an address or a time: the next process would hardly come up with the same id.
-_VOLATILE = re.compile(r"\[.*?(?:[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{32}|0x[0-9a-f]{8}|\d{10})")
+BATCH_SECONDS = 0.05
+"""Short tests are handed out together up to this time, to save round trips."""
+
+NO_NEEDS = Needs()
 
 
-class TaskMaker:
-    def __init__(
-        self, suite: Suite, history: History, *, keep: Keep | None, isolate: Isolate | None
-    ) -> None:
-        self.suite = replace(
-            suite, seconds=dict(suite.seconds), guessed=set(suite.guessed), whole=set(suite.whole)
-        )
-        """Grows with what is collected."""
-        self.costs = dict(suite.costs)
-        self._history, self._keep, self._isolate = history, keep, isolate
-        self._needs: dict[str, Needs] = {}
-        self._imports: dict[str, tuple[str, ...]] = {}
+class Place(Struct, frozen=True):
+    """Where a worker runs. Workers in one place share whatever is broken there."""
 
-    def learn(self, collections: Sequence[Collected]) -> None:
-        """Take in what importing some files showed, and estimate their unknown tests."""
-        suite = self.suite
-        for collected in collections:
-            key = f"import:{collected.file}"
-            self.costs[key] = collected.seconds
-            libraries = [name for name in collected.libraries if name in self.costs]
-            self._imports[collected.file] = (key, *libraries)
-            self._needs |= collected.needs
-            suite.whole.update(collected.unordered)
-        unknown = [test for c in collections for test in c.tests if test not in suite.seconds]
-        if unknown:
-            declared = {test: self._needs.get(test, NO_NEEDS).seconds for test in unknown}
-            hints = {test: seconds for test, seconds in declared.items() if seconds is not None}
-            found = suite_of_tests(self._history, unknown, hints=hints)
-            suite.seconds |= found.seconds
-            suite.guessed |= found.guessed
-            suite.gpu_memory |= found.gpu_memory
-            suite.whole.update(function_of(t) for t in found.guessed if _VOLATILE.search(t))
+    machine: str = ""
+    device: str = ""
+    profile: str = "cpu"
+    """The name that its timings are recorded under."""
+    hardware: str = ""
 
-    def imports_of(self, files: Iterable[str]) -> list[str]:
-        return [key for file in files for key in self._imports.get(file, ())]
-
-    def bundle(self, tests: Iterable[str]) -> list[list[str]]:
-        """Tests in the same order, those that must stay together at the place of their first."""
-        units = {test: self._unit(test) for test in tests}
-        ties: dict[str, str] = {}
-        for test, unit in units.items():
-            if (group := self.group_of(test)) is not None:
-                ties[_leader(ties, unit)] = _leader(ties, f"\0{group}")
-        bundles: dict[str, list[str]] = {}
-        for test, unit in units.items():
-            bundles.setdefault(_leader(ties, unit) if ties else unit, []).append(test)
-        return list(bundles.values())
-
-    def task(self, tests: Sequence[str], *, retry: int = 0, fresh: bool = False) -> Task:
-        """With `fresh`, for a process that has run nothing but other retries of the file."""
-        suite = self.suite
-        files = tuple(dict.fromkeys(map(file_of, tests)))
-        fixtures = dict.fromkeys(key for test in tests for key in suite.uses.get(test, ()))
-        declared = [self._needs[test] for test in tests if test in self._needs]
-        needs = NO_NEEDS
-        if declared:
-            needs = Needs(
-                gpus=max(each.gpus for each in declared),
-                gpu_memory=max(each.gpu_memory for each in declared),
-                exclusive=any(each.exclusive for each in declared),
-            )
-        process: Hashable = {"file": files, "test": tests[0]}.get(self._isolate or "")
-        if fresh or needs.gpus > 1:
-            process = process, needs.gpus, (retry, files) if fresh else None
-        return Task(
-            tuple(tests),
-            sum(suite.seconds[test] for test in tests),
-            files,
-            # A task with a process of its own pays the same anywhere, so it is free to move.
-            () if self._isolate else (*self.imports_of(files), *fixtures),
-            guessed=tests[0] in suite.guessed,
-            needs=needs,
-            memory=max(needs.gpu_memory, *map(self._memory_of, tests)),
-            process=process,
-            retry=retry,
-        )
-
-    def needs_of(self, test: str) -> Needs:
-        return self._needs.get(test, NO_NEEDS)
-
-    def group_of(self, test: str) -> str | None:
-        return self.needs_of(test).group
-
-    def depend_on_order(self, tests: Sequence[str]) -> bool:
-        """Whether a bundle's later tests may need its earlier ones."""
-        return self._keep is not None or any(self.group_of(test) is not None for test in tests)
-
-    def _memory_of(self, test: str) -> int:
-        return self.suite.gpu_memory.get(test) or self._history.borrowed_memory.get(test, 0)
-
-    def _unit(self, test: str) -> str:
-        file, whole = file_of(test), self.suite.whole
-        if "file" in (self._keep, self._isolate) or file in whole:
-            return file
-        if self._keep == "class" and (owner := class_of(test)):
-            return owner
-        return function_of(test) if whole and function_of(test) in whole else test
+    def is_like_but_not(self, other: Place) -> bool:
+        """A pass on other hardware says nothing about a failure on this kind."""
+        return self != other and (self.profile, self.hardware) == (other.profile, other.hardware)
 
 
-def _leader(ties: Mapping[str, str], name: str) -> str:
-    while ties.get(name, name) != name:
-        name = ties[name]
-    return name
+class Source(Struct, eq=False):
+    """The process whose test ids a task uses."""
+
+    worker: str
+    signatures: dict[str, str] = {}
+    """`views.signatures` of its parametrized functions."""
+
+
+class Finding(Enum):
+    """What another worker made of a test that failed on a suspect."""
+
+    NOT_PASSED = "not passed"
+    PASSED_NEARBY = "passed nearby"
+    """On the same device and host, or on other hardware."""
+    PASSED_ELSEWHERE = "passed elsewhere"
+
+
+class CrossCheck(Struct, omit_defaults=True):
+    """Marks a task whose results only tell whether a worker is broken, and are not recorded."""
+
+    suspect: str
+    place: Place
+    test: str
+    finding: Finding | None = None
+    """Set once another worker has tried `test`. The task then goes back to the suspect."""
+
+
+class Withdrawal(Struct):
+    """A recorded failure that stops counting once its test has another result."""
+
+    log: str
+    reason: str
+    unless_in: Place | None = None
+    """For a broken worker's failure: the new result must come from a like but other place."""
+
+
+class Terms(Struct, omit_defaults=True, frozen=True):
+    """Who should take a task. See `workers.may_take`."""
+
+    gpus: int = 0
+    gpu_memory: int = 0
+    only: str = ""
+    avoid: str = ""
+    avoid_place: Place | None = None
+    is_check: bool = False
+
+
+NO_TERMS = Terms()
+
+
+class Task(Struct, eq=False, omit_defaults=True):
+    """One test, or several that must run in one process, in order."""
+
+    tests: list[str]
+    estimates: list[float]
+    """The seconds of each test."""
+    source: Source | None = None
+    """Left out only while the task is stored in a batch, which holds it for all its tasks."""
+    guessed: bool = False
+    ranks: tuple[int, int] = (0, 0)
+    """The first and last place that it takes in pytest's order."""
+    fixture: str = ""
+    """The key of the most expensive shared fixture that it needs."""
+    setup_seconds: float = 0.0
+    """What its shared fixtures cost a worker that does not have them standing."""
+    needs: Needs = NO_NEEDS
+    memory: int = 0
+    """GPU memory, as declared or else as recorded."""
+    process: str = ""
+    """Only tasks that agree on this may share a process. Most have none."""
+    own_files_only: bool = False
+    """A process that is started for it serves few tests, and imports only their files."""
+    sequence: list[str] = []
+    """If later tests may need earlier ones: all of them, since only all can run again."""
+    retry: int = 0
+    """0 for the first try, 1 for the first retry. The highest try of a test counts."""
+    retries_used: int = 0
+    terms: Terms = NO_TERMS
+    check: CrossCheck | None = None
+    withdraws: dict[str, Withdrawal] = {}
+    job: str = ""
+    """In a fleet, the claim under which this machine holds it."""
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.estimates)
+
+    def with_tests(self, tests: list[str]) -> Task:
+        """The same task for other tests. One that it did not have gets the mean estimate."""
+        known = dict(zip(self.tests, self.estimates, strict=True))
+        mean = self.seconds / max(len(self.tests), 1)
+        return replace(self, tests=tests, estimates=[known.get(test, mean) for test in tests])
+
+    def to_repeat(self, failed: list[str]) -> Task:
+        """A task that runs failed tests again, with what they may need and on any worker."""
+        terms = Terms(self.terms.gpus, self.terms.gpu_memory)
+        return replace(self.with_tests(self.sequence or failed), terms=terms, withdraws={})

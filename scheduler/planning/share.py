@@ -76,6 +76,7 @@ def suite_of_collected(
     )
     suite.groups = {test: each.group for test, each in needs.items() if each.group is not None}
     suite.whole.update(function for c in files.values() for function in c.unordered)
+    suite.whole.update(file for file, collected in files.items() if collected.one_shard)
     return suite
 
 
@@ -85,7 +86,7 @@ class Share:
     def __init__(self, sharding: Sharding, history: History, walk: Walk) -> None:
         self.sharding, self.history, self.walk = sharding, history, walk
         self.must_collect = sharding.plan is None and self._why_collect() is not None
-        self.reason_for_all = walk.needs_all or (self._why_collect() if self.must_collect else None)
+        self.reason_for_all = self._why_import_all()
         """Why every file is imported, unless that was asked for."""
         self.imports_all = sharding.collect_all or self.reason_for_all is not None
         self.settled = False
@@ -101,7 +102,7 @@ class Share:
         self.plan = sharding.plan or make_plan(
             self.suite,
             sharding.count,
-            keep=sharding.keep,
+            keep="file" if walk.whole_files else sharding.keep,
             lane=sharding.lane,
             slow_threshold=sharding.slow_threshold,
         )
@@ -130,6 +131,8 @@ class Share:
             groups=groups,
             uncut=collected.unordered,
         )
+        if collected.one_shard or self.walk.whole_files:  # The plan may not have known that.
+            shards = dict.fromkeys(shards, rules.owner(collected.file))
         for test in other_lane:
             del shards[test]
         index = self.sharding.index
@@ -140,10 +143,17 @@ class Share:
             other_lane=other_lane,
         )
 
-    def own_suite(self) -> Suite:
-        """The part of the suite that this shard expects to run."""
-        listed = self.plan.shards[self.sharding.index - 1].tests
-        return self.suite.part((test for test in listed if test in self.suite.seconds), self.files)
+    def forecast(self, workers: int) -> dict[str, float]:
+        """The plan's times for this shard, if several workers share its tests."""
+        if workers == 1:
+            return {}
+        suite, shard = self.suite, self.plan.shards[self.sharding.index - 1]
+        # Every worker starts pytest and imports all of the shard's files.
+        imports = {key for file in self.files for key in suite.uses.get(file, ())}
+        each = suite.startup + sum(suite.costs[key] for key in imports)
+        longest = max((suite.seconds.get(test, 0.0) for test in shard.tests), default=0.0)
+        seconds = round(each + max((shard.seconds - each) / workers, longest), 6)
+        return {"predicted": seconds, "lower_bound": seconds}
 
     def describe(self) -> str:
         index, count = self.sharding.index, self.sharding.count
@@ -155,6 +165,13 @@ class Share:
         words = [f"shard {index}/{count} of plan {self.plan.digest}"] if count > 1 else []
         words += [f"{self.plan.rules.lane} lane"] if self.plan.rules.lane else []
         return ", ".join([*words, files])
+
+    def _why_import_all(self) -> str | None:
+        if self.walk.needs_all:
+            return self.walk.needs_all
+        if self.walk.linking and self.sharding.count > 1:
+            return f"a test in {self.walk.linking} names one in another file"
+        return self._why_collect() if self.must_collect else None
 
     def _why_collect(self) -> str | None:
         if self.sharding.count == 1 and self.sharding.lane is None:

@@ -19,6 +19,11 @@ Outcome = Literal[
     "passed", "xpassed", "skipped", "xfailed", "failed", "error", "crashed", "timeout"
 ]
 FAILURES: Final = frozenset({"failed", "error", "crashed", "timeout"})
+FATAL: Final = frozenset({"crashed", "timeout"})
+"""The outcomes that cost a worker its process."""
+PASSES: Final = frozenset({"passed", "xpassed"})
+NO_VERDICT: Final = frozenset({"skipped", "xfailed"})
+"""These show nothing about the code, so they never overrule a failure."""
 
 Lane = Literal["fast", "slow"]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
@@ -76,6 +81,8 @@ class Started(_Event, kw_only=True):
     device: str | None = None
     startup: Seconds = 0.0
     """How long this process took until it could import test files."""
+    files: list[str] = []
+    """The files that a supervised process imported."""
 
 
 class Walk(Struct):
@@ -89,7 +96,11 @@ class Walk(Struct):
     checkout: str
     commit: str | None
     needs_all: str | None = None
-    """Why pytest has to see the whole suite, if it has to."""
+    """The option by which pytest has to see the whole suite, if one is given."""
+    linking: str | None = None
+    """A file in which a test names a test of another file, to run before or after it."""
+    whole_files: bool = False
+    """xdist's ``--dist`` declares that a file's tests belong together."""
 
 
 class Walked(_Event, kw_only=True):
@@ -134,6 +145,8 @@ class Collected(_Event, kw_only=True):
     """Functions parametrized over a set, whose ids may differ in meaning between processes."""
     libraries: list[str] = []
     """The `Shared` keys of the heavy libraries that the file needs."""
+    one_shard: bool = False
+    """A plugin judges the file as a whole, so no plan may cut it."""
 
 
 class Uncollected(_Event, kw_only=True):
@@ -172,7 +185,7 @@ class Result(_Event, kw_only=True):
     """The set-up and teardown of shared fixtures that happened to fall to it."""
     predicted: float | None = None
     retry: int = 0
-    """Which process this is that was handed the test, from 0."""
+    """0 for the first try, 1 for the first retry."""
     uses: list[str] = []
     message: str = ""
     detail: str = ""
@@ -188,7 +201,7 @@ class Result(_Event, kw_only=True):
 
 
 class Voided(_Event, kw_only=True):
-    """This log's results for these tests say nothing about them: the worker was at fault."""
+    """This log's results for these tests are withdrawn: they say nothing about the tests."""
 
     tests: list[str]
     reason: str

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from msgspec.structs import replace
+
 from ...durations.files import write_atomic
 from ...durations.ids import function_of
 from .events import Result
@@ -33,8 +35,12 @@ def _xml(verdicts: list[Verdict]) -> bytes:
 def _suite(verdict: Verdict) -> Element:
     started = verdict.run.started
     suite = Element("testsuite", name=_text(started.suite or "pytest"))
+    forgiven = {test: list(tries) for test, tries in verdict.flaky.items()}
+    for failure, reason in verdict.withdrawn:
+        explained = replace(failure, message=f"withdrawn, since {reason}: {failure.message}")
+        forgiven.setdefault(failure.test, []).append(explained)
     for result in verdict.results.values():
-        _add_result(suite, result, verdict.flaky.get(result.test, []))
+        _add_result(suite, result, forgiven.get(result.test, []))
     for entry in verdict.uncollected:
         _note(_case(suite, entry.name), entry.outcome, entry.message, entry.detail)
     for name in (*verdict.not_run, *verdict.files_not_run):

@@ -48,17 +48,19 @@ def run_folder(runs: Path, run_id: str) -> Path:
 class LogWriter:
     """Unbuffered, so that what a killed process had recorded is on disk."""
 
-    def __init__(self, runs: Path, started: Started) -> None:
+    def __init__(self, log: Log) -> None:
+        """Add to a log that exists."""
+        self.log, self.path = log, log.path
+        self._stream: io.FileIO | None = None
+
+    @classmethod
+    def begin(cls, runs: Path, started: Started) -> LogWriter:
         worker = "" if started.worker is None else "-worker-" + re.sub(r"\W", "_", started.worker)
         name = f"shard-{started.shard}{worker}-{started.writer}.jsonl"
-        self.path = run_folder(runs, started.run) / name
-        self.log = Log(self.path, started)
-        make_folder(self.path.parent)
-        try:
-            self._stream = self.path.open("xb", buffering=0)
-        except OSError as error:
-            raise cannot_write(self.path, error) from error
-        self._append(started)
+        writer = cls(Log(run_folder(runs, started.run) / name, started))
+        make_folder(writer.path.parent)
+        writer._append(started)
+        return writer
 
     def write(self, event: Event) -> None:
         self._append(event)
@@ -66,12 +68,14 @@ class LogWriter:
 
     def close(self) -> None:
         """Give the descriptor back. A further event opens the file again."""
-        self._stream.close()
+        if self._stream is not None:
+            self._stream.close()
+            self._stream = None
 
     def _append(self, event: Event) -> None:
         line = encode_event(event) + b"\n"
         try:
-            if self._stream.closed:
+            if self._stream is None:
                 self._stream = self.path.open("ab", buffering=0)
             while line:
                 line = line[self._stream.write(line) :]

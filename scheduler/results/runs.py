@@ -107,6 +107,16 @@ def valid_results(log: Log) -> list[Result]:
     return results[::-1]
 
 
+def withdrawn_failures(log: Log) -> Iterator[tuple[Result, str]]:
+    """The failures that a later event of a log withdrew, each with the reason."""
+    failures: dict[str, Result] = {}
+    for event in log.events:
+        if isinstance(event, Result) and event.failed:
+            failures[event.test] = event
+        elif isinstance(event, Voided):
+            yield from ((failures.pop(t), event.reason) for t in event.tests if t in failures)
+
+
 def log_files(path: Path) -> list[Path]:
     """The file, or those in the folder that are named like run logs. It need not exist."""
     try:

@@ -17,6 +17,7 @@ from .verdict import Verdict
 
 DISPUTED = "processes saw different tests"
 UNORDERED = "it is parametrized over a set"
+JUDGED_WHOLE = "a plugin judges the file as a whole"
 
 _MEMORY_DECAY = 0.9
 
@@ -48,12 +49,7 @@ def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
         _add_costs(profile, new, serial)
         _add_tests(profile, new.events, serial, verdict)
         forget_totals(profile, seen)
-    unordered = {f for attempt in latest for c in attempt.all(Collected) for f in c.unordered}
-    store.whole = {
-        name: reason
-        for name, reason in store.whole.items()
-        if reason != UNORDERED or file_of(name) not in seen
-    } | dict.fromkeys(unordered, UNORDERED)
+    _renew_whole(store, [collected for attempt in latest for collected in attempt.all(Collected)])
     store.whole.update(dict.fromkeys(verdict.disputed, DISPUTED))
     if news and store.default_profile not in measured | news.keys():
         store.default_profile = max(news, key=lambda name: len(news[name].events))
@@ -66,6 +62,20 @@ def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
             )
             age(store.profile(name), seen, roots)
     return sum(isinstance(event, Result) for new in news.values() for event in new.events)
+
+
+def _renew_whole(store: Store, collections: list[Collected]) -> None:
+    """Replace what importing these files showed before about what must not be cut."""
+    files = {collected.file for collected in collections}
+    store.whole = {
+        name: reason
+        for name, reason in store.whole.items()
+        if reason not in (UNORDERED, JUDGED_WHOLE) or file_of(name) not in files
+    }
+    for collected in collections:
+        store.whole.update(dict.fromkeys(collected.unordered, UNORDERED))
+        if collected.one_shard:
+            store.whole.setdefault(collected.file, JUDGED_WHOLE)
 
 
 def _news(store: Store, logs: list[Log]) -> tuple[dict[str, _News], dict[str, int]]:

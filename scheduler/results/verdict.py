@@ -11,8 +11,8 @@ from ...durations.errors import quote
 from ...durations.ids import file_of
 from ...durations.units import show_count
 from .accounting import Account, account_for
-from .events import Collected, Problem, Result, Started, Uncollected, Walked
-from .runs import Attempt, Run
+from .events import NO_VERDICT, Collected, Problem, Result, Started, Uncollected, Walked
+from .runs import Attempt, Run, withdrawn_failures
 
 
 class ExitCode(IntEnum):
@@ -40,6 +40,8 @@ class Verdict:
     """For each test, the result that counts."""
     flaky: dict[str, list[Result]] = field(default_factory=dict)
     """Tests that passed in the end, with their failed tries."""
+    withdrawn: list[tuple[Result, str]] = field(default_factory=list)
+    """Failures that say nothing about their tests, each with the reason."""
     uncollected: list[Uncollected] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)
@@ -125,6 +127,9 @@ def judge(run: Run, *, whole_run: bool = True) -> Verdict:
     if nothing and verdict.complete and (whole_run or run.started.shards == 1):
         verdict.add_gap("the run selected no test", "check the paths, -k and -m")
     _take_history(verdict, tries)
+    for chain in chains:
+        logs = (log for attempt in chain for log in attempt.logs)
+        verdict.withdrawn += [failure for log in logs for failure in withdrawn_failures(log)]
     return verdict
 
 
@@ -232,7 +237,7 @@ def _check_cuts(verdict: Verdict, account: Account) -> None:
 
 
 def _take_history(verdict: Verdict, tries: dict[int, dict[str, list[Result]]]) -> None:
-    """Failed tries make a pass flaky, and stand where an incomplete run never repeated them."""
+    """Failed tries make a pass flaky. They stand where the test was then skipped, or never run."""
     complete = verdict.complete
     checkouts = {chain[-1].started.checkout for chain in verdict.run.standing()}
     for attempt, result in _failed_tries(verdict.run, tries):
@@ -240,7 +245,10 @@ def _take_history(verdict: Verdict, tries: dict[int, dict[str, list[Result]]]) -
         if final is None and not complete:
             verdict.results[result.test] = result
         elif final and not final.failed and attempt.started.checkout in checkouts:
-            verdict.flaky.setdefault(result.test, []).append(result)
+            if final.outcome in NO_VERDICT:
+                verdict.results[result.test] = result
+            else:
+                verdict.flaky.setdefault(result.test, []).append(result)
 
 
 def _failed_tries(

@@ -49,7 +49,7 @@ def _replay(versions: list[dict[str, float]]) -> dict[str, list[float]]:
         history.seconds = {test: history.seconds[test] for test in previous}
         blind = make_plan(suite_of_files(history, set(map(file_of, actual))), WORKERS)
         slowest = {
-            "rebalancing": pool_seconds(plan, suite, actual),
+            "rebalancing": pool_seconds(suite, actual, WORKERS),
             "static": static_seconds(plan, actual),
             "static, not collecting": static_seconds(blind, actual),
         }

@@ -1,4 +1,4 @@
-from shardctl.scheduler.engine.gpu_sharing import Admission, Device
+from shardctl.scheduler.engine.gpu_sharing import GpuSharing, Device
 from shardctl.scheduler.results.events import Needs
 
 GB = 10**9
@@ -8,16 +8,16 @@ PLAIN = Needs()
 
 
 def sharing(device=SMALL):
-    return Admission([device] if device else [], dict.fromkeys("abc", device))
+    return GpuSharing([device] if device else [], dict.fromkeys("abc", device))
 
 
 def test_tests_share_a_gpu_while_they_and_the_contexts_fit():
-    admission = sharing()
-    assert admission.admit("a", PLAIN, 4 * GB)
-    assert admission.admit("b", PLAIN, 4 * GB)
-    assert not admission.admit("c", PLAIN, 1 * GB)
-    admission.release("a")
-    assert admission.admit("c", PLAIN, 1 * GB)
+    gpus = sharing()
+    assert gpus.admit("a", PLAIN, 4 * GB)
+    assert gpus.admit("b", PLAIN, 4 * GB)
+    assert not gpus.admit("c", PLAIN, 1 * GB)
+    gpus.release("a")
+    assert gpus.admit("c", PLAIN, 1 * GB)
 
 
 def test_a_test_that_seems_too_large_still_runs_alone():
@@ -25,51 +25,51 @@ def test_a_test_that_seems_too_large_still_runs_alone():
 
 
 def test_unknown_memory_holds_nothing_back():
-    admission = sharing(Device("0", "GPU-0", "Unified", 0))
-    assert all(admission.admit(worker, PLAIN, 99 * GB) for worker in "abc")
+    gpus = sharing(Device("0", "GPU-0", "Unified", 0))
+    assert all(gpus.admit(worker, PLAIN, 99 * GB) for worker in "abc")
 
 
 def test_a_waiting_exclusive_test_is_not_overtaken_and_has_no_company():
-    admission, alone = sharing(), Needs(exclusive=True)
-    assert admission.admit("a", PLAIN, 0)
-    assert not admission.admit("b", alone, 0)
-    assert not admission.admit("c", PLAIN, 0)
-    admission.release("a")
-    assert not admission.admit("c", PLAIN, 0)
-    assert admission.admit("b", alone, 0)
-    assert not admission.was_crowded("b")
+    gpus, alone = sharing(), Needs(exclusive=True)
+    assert gpus.admit("a", PLAIN, 0)
+    assert not gpus.admit("b", alone, 0)
+    assert not gpus.admit("c", PLAIN, 0)
+    gpus.release("a")
+    assert not gpus.admit("c", PLAIN, 0)
+    assert gpus.admit("b", alone, 0)
+    assert not gpus.was_crowded("b")
 
 
 def test_only_tests_that_ran_together_on_a_gpu_were_crowded():
     for device, crowded in ((SMALL, True), (None, False)):
-        admission = sharing(device)
-        assert all(admission.admit(worker, PLAIN, 0) for worker in "ab")
-        admission.release("b")
-        assert admission.was_crowded("a") is crowded
+        gpus = sharing(device)
+        assert all(gpus.admit(worker, PLAIN, 0) for worker in "ab")
+        gpus.release("b")
+        assert gpus.was_crowded("a") is crowded
 
 
 def test_two_tests_that_each_want_both_gpus_take_turns():
-    admission, both = Admission([SMALL, TWIN], {"a": SMALL, "b": TWIN}), Needs(gpus=2)
-    assert admission.devices_for("b", both) == [TWIN, SMALL]
-    assert admission.admit("a", both, 0)
-    assert not admission.admit("b", both, 0)
-    admission.release("a")
-    assert admission.admit("b", both, 0)
+    gpus, both = GpuSharing([SMALL, TWIN], {"a": SMALL, "b": TWIN}), Needs(gpus=2)
+    assert gpus.devices_for("b", both) == [TWIN, SMALL]
+    assert gpus.admit("a", both, 0)
+    assert not gpus.admit("b", both, 0)
+    gpus.release("a")
+    assert gpus.admit("b", both, 0)
 
 
 def test_declared_memory_binds_and_recorded_memory_only_steers():
-    admission = Admission([SMALL, LARGE], {"a": SMALL, "b": LARGE})
-    assert admission.able(Needs(gpu_memory=20 * GB)) == {"b"}
-    assert not admission.able(Needs(gpu_memory=50 * GB))
-    assert not admission.able(Needs(gpus=2, gpu_memory=20 * GB))
-    assert admission.roomy(PLAIN, 20 * GB) == {"b"}
-    assert admission.roomy(PLAIN, 50 * GB) == {"a", "b"}
+    gpus = GpuSharing([SMALL, LARGE], {"a": SMALL, "b": LARGE})
+    assert gpus.able(Needs(gpu_memory=20 * GB)) == {"b"}
+    assert not gpus.able(Needs(gpu_memory=50 * GB))
+    assert not gpus.able(Needs(gpus=2, gpu_memory=20 * GB))
+    assert gpus.roomy(PLAIN, 20 * GB) == {"b"}
+    assert gpus.roomy(PLAIN, 50 * GB) == {"a", "b"}
 
 
 def test_a_fitting_gpu_without_a_worker_is_explained():
-    admission, needs = Admission([SMALL, LARGE], {"a": SMALL}), Needs(gpu_memory=20 * GB)
-    assert not admission.able(needs)
-    assert "no worker is on such a GPU" in admission.why_unable(needs)
+    gpus, needs = GpuSharing([SMALL, LARGE], {"a": SMALL}), Needs(gpu_memory=20 * GB)
+    assert not gpus.able(needs)
+    assert "no worker is on such a GPU" in gpus.why_unable(needs)
 
 
 def test_without_a_gpu_only_a_count_of_gpus_is_refused():

@@ -2,8 +2,6 @@ import json
 
 import pytest
 
-from shardctl.scheduler.engine.dispatch import Task
-from shardctl.workers.xdist_queue import SharedQueue
 from support import gpus
 
 SIX = """
@@ -24,49 +22,6 @@ def project(project):
 
 def pids(project):
     return {span.test: span.pid for span in gpus.spans(project)}
-
-
-def makespan(predicted, actual, workers):
-    """Step the queue as xdist does: a test starts only once the next is in hand."""
-    tasks = [Task((str(at),), seconds) for at, seconds in enumerate(predicted)]
-    real = dict(zip(tasks, actual, strict=True))
-    queue, hands = SharedQueue(tasks, {}), {str(n): [] for n in range(workers)}
-    since, live, clock = dict.fromkeys(hands, 0.0), set(hands), 0.0
-
-    def feed(name, least):
-        while name in live and len(hands[name]) < least:
-            busy = {
-                n: max(sum(t.seconds for t in hands[n]) - (clock - since[n]), 0)
-                for n in sorted(live)
-            }
-            batch = queue.take(name, next(iter(hands[name]), None), busy)
-            hands[name] += batch
-            if not batch:
-                live.remove(name)
-
-    for least in (1, 2):
-        for name in hands:
-            feed(name, least)
-    while ends := [(since[n] + real[hand[0]], n) for n, hand in hands.items() if hand]:
-        clock, name = min(ends)
-        del real[hands[name].pop(0)]
-        since[name] = clock
-        feed(name, 2)
-    assert not real
-    return clock
-
-
-@pytest.mark.parametrize(
-    ("seconds", "workers", "best"),
-    [([1] * 10 + [10], 2, 10), ([1, 1, 9, 9], 2, 10), ([5, 4, 3, 3, 2, 1], 3, 6), ([3], 4, 3)],
-)
-def test_the_queue_balances_although_workers_hold_a_test_ahead(seconds, workers, best):
-    assert makespan(seconds, seconds, workers) == best
-
-
-def test_no_long_test_waits_behind_one_that_overruns():
-    short = [0.001] * 10
-    assert makespan([10, 9, 8, 7, *short], [30, 9, 8, 7, *short], 2) < 30.1
 
 
 def test_long_tests_start_first_on_different_workers_and_are_recorded(project):

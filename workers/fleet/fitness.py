@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
-from ...scheduler.engine.batches import Seat
 from ...scheduler.results.events import Walk
+from ..pool.job import Machine
 from ..runs.checkout import edits_of
 from ..runs.journal import environment
 from .records import Order, Spec
@@ -21,12 +21,17 @@ def edits_in(root: Path, order: Order) -> str:
     return "" if order.kernels or order.op_traces else edits_of(root)
 
 
-def check_machine(spec: Spec, seat: Seat, root: Path) -> None:
-    if spec.order.needs_gpu and not seat.gpus:
+def check_machine(spec: Spec, machine: Machine, root: Path) -> None:
+    if spec.order.needs_gpu and not machine.devices:
         raise Unfit("the run needs a GPU, and this worker has none")
     folder = (root / spec.order.folder).resolve()
     if not (folder.is_dir() and folder.is_relative_to(root.resolve())):
         raise Unfit(f"the checkout differs: it has no folder {spec.order.folder}")
+
+
+def check_walk(spec: Spec, edits: str, walk: Walk) -> None:
+    if reason := difference(spec, walk, edits):
+        raise Unfit(reason, hint="start the worker in the same checkout as the run")
 
 
 def other_order(spec: Spec, order: Order) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...durations.units import show_seconds
-from ...scheduler.engine.batches import Seat
+from ...scheduler.engine.workers import WorkerInfo
 from ...scheduler.results.events import (
     Began,
     Collected,
@@ -19,9 +19,9 @@ from ...scheduler.results.events import (
     Voided,
 )
 from ...scheduler.results.progress import Observer, Progress, WorkerState
+from .heartbeats import Reaper, candidates, read_heartbeats
+from .log_reader import LogReader
 from .records import Standing
-from .roster import Reaper, candidates, read_roster
-from .transcript import Transcript
 
 _TICK_SECONDS = 0.1
 _LOOK_SECONDS = 0.5
@@ -35,8 +35,8 @@ class _Activity:
 
 
 class Follower:
-    def __init__(self, transcript: Transcript, observer: Observer, lease: float) -> None:
-        self._transcript, self._ledger, self._observer = transcript, transcript.ledger, observer
+    def __init__(self, reader: LogReader, observer: Observer, lease: float) -> None:
+        self._reader, self._state, self._observer = reader, reader.state, observer
         self._lease = lease
         self._began = time.monotonic()
         self._sizes: dict[str, int] = {}
@@ -47,21 +47,21 @@ class Follower:
 
     def follow(self, wait: float, leave: Callable[[], bool] = lambda: False) -> Standing:
         """Until the run is over, `leave` says so, or it has had no worker for `wait` seconds."""
-        link = self._ledger.link
+        link = self._state.link
         reaper = Reaper(link, self._lease)
-        seats: list[Seat] = []
+        seats: list[WorkerInfo] = []
         looked, staffed = 0.0, time.monotonic()
         while True:
-            standing = self._ledger.standing()
-            for started, event in self._transcript.read():
+            standing = self._state.standing()
+            for started, event in self._reader.read():
                 self._take(started, event)
             self._show_refusals(standing)
             if standing.phase in ("done", "gone") or leave():
                 return standing
             now = time.monotonic()
             if now - looked >= min(_LOOK_SECONDS, self._lease / 4):
-                seats = candidates(read_roster(link), self._ledger.attempt, standing.refusals)
-                reaper.reap([self._ledger])
+                seats = candidates(read_heartbeats(link), self._state.attempt, standing.refusals)
+                reaper.reap([self._state])
                 looked, staffed = now, now if seats else max(staffed, link.last_trouble)
                 # A run that is closing needs no worker, only the dead ones' claims gone.
                 patience = wait + 3 * self._lease * (standing.phase == "closing")
@@ -105,11 +105,11 @@ class Follower:
                 self._observer.failure(event)
             self._shown.add(event.name)
 
-    def _progress(self, standing: Standing, seats: list[Seat]) -> Progress:
+    def _progress(self, standing: Standing, seats: list[WorkerInfo]) -> Progress:
         now, workers = time.monotonic(), []
-        for seat in (seat for seat in seats if seat.attempt == self._ledger.attempt):
+        for seat in (seat for seat in seats if seat.attempt == self._state.attempt):
             activity = self._activities.setdefault(seat.name, _Activity(since=now))
-            device = seat.profile if seat.gpus else None
+            device = seat.place.profile if seat.gpus else None
             seconds = now - activity.since
             workers.append(WorkerState(seat.name, device, activity.doing, seconds, activity.done))
         left = None

@@ -7,33 +7,31 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import msgspec
-from rq import Queue, get_current_job
+from rq import Queue
 from rq.exceptions import DeserializationError, NoSuchJobError
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
-from ...scheduler.engine.batches import Batch, Terms
+from ...scheduler.engine.batches import Batch
+from ...scheduler.engine.tasks import NO_TERMS
 from .link import KEEP_SECONDS, PREFIX, Link
 from .records import Unreadable, decode, encode
 
-FUNCTION: Final = "shardctl.workers.fleet.jobs.run_batch"
+FUNCTION: Final = "shardctl.workers.fleet.jobs.read_batch"
 _NO_TIMEOUT = -1
 
 
-def run_batch(batch: str) -> None:
-    job = get_current_job()
-    assert isinstance(job, BatchJob)
-    job.runner(decode(batch.encode(), Batch, "a batch"))
+def read_batch(batch: str) -> Batch:
+    return decode(batch.encode(), Batch, "a batch")
 
 
 class BatchJob(Job):
     redis_job_namespace_prefix = f"{PREFIX}job:"
-    runner: Callable[[Batch], None]
 
     @property
-    def func(self) -> Callable[[str], None]:
+    def func(self) -> Callable[[str], Batch]:
         """Whatever a job names, nothing is ever imported for it."""
-        return run_batch
+        return read_batch
 
 
 class BatchQueue(Queue):
@@ -50,7 +48,7 @@ class BatchQueue(Queue):
                 FUNCTION,
                 args=(encode(batch).decode(),),
                 job_id=uuid.uuid4().hex[:16],
-                description=f"{len(batch.units)} units of {len(batch.files)} files",
+                description="planning" if batch.view else f"{len(batch.tasks)} tasks",
                 timeout=_NO_TIMEOUT,
             )
             for batch in batches
@@ -60,7 +58,7 @@ class BatchQueue(Queue):
             pipeline = self._link.redis.pipeline()
             for job, batch in zip(jobs, batches, strict=True):
                 job.save(pipeline)
-                if batch.terms != Terms():
+                if batch.terms != NO_TERMS:
                     pipeline.hset(job.key, "terms", encode(batch.terms))
                 pipeline.expire(job.key, KEEP_SECONDS)
             pipeline.execute()
@@ -69,7 +67,7 @@ class BatchQueue(Queue):
             self._link.call(save)
         return [job.id for job in jobs]
 
-    def perform(self, job_id: str, data: bytes, runner: Callable[[Batch], None]) -> None:
+    def read(self, job_id: str, data: bytes) -> Batch:
         """Only a job's call is read: callbacks, webhooks and dependencies are never seen."""
         try:
             job = BatchJob(job_id, self.connection, JSONSerializer)
@@ -80,5 +78,4 @@ class BatchQueue(Queue):
             raise Unreadable("a job", "it is not the JSON of a batch") from None
         if name != FUNCTION or job.kwargs:
             raise Unreadable("a job", "it names another function than shardctl's")
-        job.runner = runner
-        job.perform()
+        return job.func(*job.args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import time
@@ -143,7 +144,8 @@ def _secrets(url: str) -> dict[str, str]:
         secrets |= {f":{password}@": ":***@", f"password={password}": "password=***"}
         bare = (password, unquote(password))
         secrets |= {each: "***" for each in bare if len(each) >= _DISTINCT_LENGTH}
-    return secrets
+    # pytest's reports travel as JSON.
+    return secrets | {json.dumps(secret)[1:-1]: mask for secret, mask in secrets.items()}
 
 
 def _address(url: str) -> str:

@@ -7,13 +7,13 @@ from collections import Counter
 
 from msgspec import Struct
 
-from .ledger import Ledger, latest_attempts
+from .heartbeats import read_heartbeats
 from .link import Link, Outage
 from .records import Unreadable
-from .roster import read_roster
+from .run_state import RunState, latest_attempts
 
 
-class RunState(Struct):
+class RunSummary(Struct):
     run_id: str
     suite: str
     lane: str | None
@@ -25,7 +25,7 @@ class RunState(Struct):
     refusals: dict[str, str]
 
 
-class WorkerState(Struct):
+class WorkerSummary(Struct):
     name: str
     profile: str
     run_id: str | None
@@ -33,37 +33,39 @@ class WorkerState(Struct):
 
 
 class Overview(Struct):
-    runs: list[RunState]
+    runs: list[RunSummary]
     """Newest first."""
-    workers: list[WorkerState]
+    workers: list[WorkerSummary]
 
 
 def read_overview(link: Link) -> Overview:
-    seats = [(seat, presence.folder) for presence in read_roster(link) for seat in presence.seats]
+    seats = [
+        (seat, heartbeat.folder) for heartbeat in read_heartbeats(link) for seat in heartbeat.seats
+    ]
     staff = Counter(seat.attempt for seat, _ in seats)
     runs = {}
-    for ledger in latest_attempts(link):
+    for state in latest_attempts(link):
         with contextlib.suppress(Outage, Unreadable):  # Expired, or another version's.
-            runs[ledger.attempt] = _state(ledger, staff[ledger.attempt])
+            runs[state.attempt] = _summary(state, staff[state.attempt])
     ids = {attempt: run.run_id for attempt, run in runs.items()}
     return Overview(
         sorted(runs.values(), key=lambda run: -run.started),
-        [WorkerState(s.name, s.profile, ids.get(s.attempt), folder) for s, folder in seats],
+        [WorkerSummary(s.name, s.place.profile, ids.get(s.attempt), folder) for s, folder in seats],
     )
 
 
-def _state(ledger: Ledger, workers: int) -> RunState:
-    lead, standing = ledger.spec.lead, ledger.standing()
-    state: str = standing.phase
+def _summary(state: RunState, workers: int) -> RunSummary:
+    lead, standing = state.spec.lead, state.standing()
+    word: str = standing.phase
     if standing.ending:
-        state = "ended early"
-    elif state == "running" and not workers:
-        state = "waiting"
-    return RunState(
+        word = "ended early"
+    elif word == "running" and not workers:
+        word = "waiting"
+    return RunSummary(
         lead.run,
         lead.suite,
         lead.lane,
-        state,
+        word,
         lead.time,
         lead.commit,
         workers,

@@ -1,35 +1,34 @@
-"""The job that turns what the surveys found into batches of tests."""
+"""The job that forms batches from the tests that one process has collected."""
 
 from __future__ import annotations
 
 from ...durations.history import History
-from ...durations.ids import file_of
-from ...scheduler.engine.batches import Source, form
-from ...scheduler.engine.tasks import TaskMaker
-from ...scheduler.results.events import Collected, Uncollected
-from ...scheduler.results.views import signatures
-from .ledger import Ledger, Sequel
+from ...scheduler.engine.batches import Batch, form
+from ...scheduler.engine.catalog import Bundling, Catalog
+from ...scheduler.engine.process_view import ProcessView
+from ...scheduler.results.events import Collected
+from .run_state import RunState
 
 
-def plan_batches(ledger: Ledger, workers: int) -> Sequel:
-    collections: dict[str, Collected] = {}
-    sources: dict[str, Source] = {}
-    broken = set()
-    for _, entry in ledger.entries():
-        for event in entry.events:
-            if isinstance(event, Collected) and event.file not in collections:
-                collections[event.file] = event
-                sources[event.file] = Source(entry.writer, signatures(event))
-            elif isinstance(event, Uncollected) and event.outcome == "error":
-                broken.add(event.name)
-    for file in sources.keys() & set(map(file_of, broken)):
-        sources[file].broken = True
-    spec, estimates = ledger.spec, ledger.estimates()
-    suite, order = estimates.suite, spec.order
-    maker = TaskMaker(suite, History(suite.seconds), keep=order.keep, isolate=order.isolate)
-    maker.learn(list(collections.values()))
-    files = [file for file in dict.fromkeys([*spec.walked.share, *sources]) if file in sources]
-    tests = [test for file in files for test in collections[file].tests]
-    batches = form(maker, tests, sources, workers=workers, done=estimates.done)
-    seconds = sum(batch.seconds for batch in batches)
-    return Sequel(last=batches, failures=len(broken), seconds=seconds)
+class Planning:
+    """The first view of a run brings all its tests, and a later one those that it alone has."""
+
+    def __init__(self, state: RunState, log: str) -> None:
+        spec, estimates = state.spec, state.estimates()
+        bundling = Bundling(spec.together, spec.order.isolate, estimates.done)
+        self._catalog = Catalog(estimates.suite, History(estimates.suite.seconds), bundling)
+        self._views: dict[str, ProcessView] = {}
+        self._log = log
+        for _, entry in state.entries():
+            if (seen := entry.view) is not None:
+                files = [event for event in entry.events if isinstance(event, Collected)]
+                view = ProcessView(seen.worker, files, seen.order, ordered=seen.ordered)
+                self._views[entry.writer] = view
+                self._catalog.add(view)
+
+    def needs_second_view(self) -> bool:
+        return len(self._views) == 1 and self._catalog.needs_second_view(self._views[self._log])
+
+    def batches(self, workers: int) -> list[Batch]:
+        view = self._views[self._log]
+        return form(self._catalog.tasks(view), workers=workers, ordered=view.ordered)

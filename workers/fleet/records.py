@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from pathlib import Path
 from typing import Final, Literal, TypeVar
 
@@ -10,14 +11,14 @@ from msgspec import Struct
 
 from ...durations.errors import ShardctlError
 from ...durations.suite import Suite
-from ...scheduler.engine.tasks import Isolate
+from ...scheduler.engine.catalog import Isolate, Together
 from ...scheduler.planning.plan import Keep, Plan
 from ...scheduler.results.events import Event, Started, Walk, Walked
 from ..bundled import arguments_for
 
 T = TypeVar("T")
 
-PROTOCOL: Final = 1
+PROTOCOL: Final = 2
 
 Phase = Literal["running", "closing", "done", "gone"]
 """While a run is closing, nothing is left to start and workers are tearing their fixtures down."""
@@ -69,7 +70,7 @@ class Order(Struct, omit_defaults=True):
 class Spec(Struct, kw_only=True):
     """One attempt at a run, fixed by whoever created it."""
 
-    protocol: Literal[1] = PROTOCOL
+    protocol: Literal[2] = PROTOCOL
     order: Order
     lead: Started
     walk: Walk
@@ -77,6 +78,7 @@ class Spec(Struct, kw_only=True):
     edits: str
     """A digest of the checkout's uncommitted changes."""
     maxfail: int = 0
+    together: Together | None = None
     joined: bool = False
     """CI jobs work on it, and those of another environment belong to another suite."""
     lanes: Plan | None = None
@@ -89,13 +91,36 @@ class Estimates(Struct):
     done: set[str]
 
 
+class View(Struct):
+    """What a process has collected, besides the `Collected` events of its entry."""
+
+    worker: str
+    order: list[str]
+    ordered: bool
+
+
 class Entry(Struct, omit_defaults=True):
     """Some lines of one log."""
 
     writer: str
-    events: list[Event]
-    job: str = ""
-    warnings: list[str] = []
+    events: list[Event] = []
+    view: View | None = None
+    reports: bytes = b""
+    """pytest's own reports, for the submitter's plugins."""
+    handed_back: dict[str, list[str]] = {}
+    """For each job, the tests that are now in other batches."""
+
+
+def pack_reports(lines: list[str]) -> bytes:
+    """They repeat themselves so much that they shrink to a tenth."""
+    return zlib.compress("".join(f"{line}\n" for line in lines).encode()) if lines else b""
+
+
+def unpack_reports(packed: bytes) -> bytes:
+    try:
+        return zlib.decompress(packed) if packed else b""
+    except zlib.error as error:
+        raise Unreadable("a report", error) from None
 
 
 class Standing(Struct):
@@ -110,3 +135,9 @@ class Standing(Struct):
     """The estimate of all its tests, once they are known."""
     refusals: dict[str, str] = {}
     """The workers that will not serve it, and why."""
+    views: int = 0
+    """How many processes have told what they collected."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.queued) or not self.views

@@ -1,7 +1,7 @@
 """Every change to a run, as a Lua script: each is atomic, and harmless if it arrives twice.
 
-`held` maps each worker that has taken part, and has not left, to its job or to "". That entry is
-the worker's claim. One that was presumed dead has lost it, and nothing that it sends is stored.
+`held` maps each member (one machine's service of the run) to the jobs that it holds, separated by
+spaces. A member that was presumed dead has lost its entry, and nothing that it sends is stored.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ local given = cjson.decode(ARGV[1])
 local call = redis.call
 local function keep(key) call('EXPIRE', key, {KEEP_SECONDS}) end
 local function job_key(job) return '{PREFIX}job:' .. job end
-local function worker_key(seat) return '{PREFIX}worker:' .. string.match(seat, '^[^/]*') end
+local function worker_key(member) return '{PREFIX}worker:' .. string.match(member, '^[^/]*') end
 """
 
 _LIVE = (
@@ -41,27 +41,37 @@ local function enter(new)
 end
 
 local function advance()
-  if phase == 'running' and call('LLEN', queue) == 0 then
-    if table.concat(call('HVALS', held)) ~= '' then return end
-    local planning = call('HGET', state, 'planning')
-    if planning then
-      call('HDEL', state, 'planning')
-      call('RPUSH', queue, planning)
-      keep(queue)
-    else
-      enter('closing')
-    end
+  -- Until some process has collected, an empty queue does not mean that all is done.
+  if phase == 'running' and call('LLEN', queue) == 0 and call('HEXISTS', state, 'views') == 1 then
+    if table.concat(call('HVALS', held)) == '' then enter('closing') end
   end
   if phase == 'closing' and call('HLEN', held) == 0 then enter('done') end
 end
 
-local function release(seat, lost)
-  local job = call('HGET', held, seat)
-  call('HDEL', held, seat)
-  if job and job ~= '' and phase == 'running' and call('EXISTS', job_key(job)) == 1 then
-    call('HINCRBY', job_key(job), 'lost', lost)
-    call('LPUSH', queue, job)
-    keep(queue)
+local function jobs_of(member)
+  local jobs = {}
+  for job in string.gmatch(call('HGET', held, member) or '', '%S+') do table.insert(jobs, job) end
+  return jobs
+end
+
+local function without(jobs, others)
+  local unwanted, rest = {}, {}
+  for _, job in ipairs(others) do unwanted[job] = true end
+  for _, job in ipairs(jobs) do
+    if not unwanted[job] then table.insert(rest, job) end
+  end
+  return rest
+end
+
+local function release(member, lost)
+  local jobs = jobs_of(member)
+  call('HDEL', held, member)
+  for at = #jobs, 1, -1 do
+    if phase == 'running' and call('EXISTS', job_key(jobs[at])) == 1 then
+      call('HINCRBY', job_key(jobs[at]), 'lost', lost)
+      call('LPUSH', queue, jobs[at])
+      keep(queue)
+    end
   end
 end
 
@@ -71,9 +81,11 @@ local function orphan_is_next()
     and call('HEXISTS', job_key(job), 'terms') == 0
 end
 
-local function refuse(seat, reason)
-  call('HSET', refusals, seat, reason)
-  keep(refusals)
+local function refuse(reasons)
+  for worker, reason in pairs(reasons) do
+    call('HSET', refusals, worker, reason)
+    keep(refusals)
+  end
 end
 """
 )
@@ -86,10 +98,8 @@ local known = call('HGET', KEYS[7], given.part) or ''
 if known ~= given.before then return {known == given.after and 'running' or 'gone'} end
 call('HSET', KEYS[7], given.part, given.after)
 call('HSET', state, 'phase', 'running', 'spec', ARGV[2], 'estimates', ARGV[3])
-call('HSET', state, 'planning', given.planning)
-for _, job in ipairs(given.jobs) do call('RPUSH', queue, job) end
 call('SADD', runs, given.attempt)
-for _, key in ipairs({KEYS[7], state, queue, runs}) do keep(key) end
+for _, key in ipairs({KEYS[7], state, runs}) do keep(key) end
 return {'running'}
 """
 )
@@ -98,13 +108,13 @@ CLAIM = (
     _LIVE
     + """
 if phase ~= 'running' then return {phase} end
-local reason = call('HGET', refusals, given.seat)
-if reason then return {phase, 'refused', reason} end
+if call('HEXISTS', held, given.member) == 0 then return {phase, 'lost'} end
+local jobs = jobs_of(given.member)
 -- A claim whose answer never arrived, or that a restored server still remembers, stands.
-local job = call('HGET', held, given.seat)
-if not job or job == '' then
+local job = without(jobs, given.known)[1]
+if not job then
   job = given.wanted or call('LINDEX', queue, 0)
-  if not job then
+  if not job or (given.leave > 0 and call('LLEN', queue) <= given.leave) then
     advance()
     return {phase}
   end
@@ -119,8 +129,8 @@ if not job or job == '' then
     return offers
   end
   if call('LREM', queue, 1, job) == 0 then return {phase} end
-  call('HSET', held, given.seat, job)
-  keep(held)
+  table.insert(jobs, job)
+  call('HSET', held, given.member, table.concat(jobs, ' '))
 end
 local data, since, lost = unpack(call('HMGET', job_key(job), 'data', 'since', 'lost'))
 if data and not since then call('HSET', job_key(job), 'since', call('TIME')[1]) end
@@ -128,38 +138,38 @@ return {phase, 'job', job, data or '', since or '0', lost or '0'}
 """
 )
 
-APPEND = (
+# ARGV holds the entries, and after them one entry for each of `given.views`.
+APPLY = (
     _LIVE
     + """
-if call('HGET', held, given.seat) ~= given.job then return {phase, 'lost'} end
-if ARGV[2] then
-  local field = 'entries:' .. given.writer
-  local count = tonumber(call('HGET', state, field) or 0)
-  -- A server that was restored from an older copy lacks part of this log.
-  if count < given.count then return {phase, 'lost'} end
-  if count == given.count then
-    call('XADD', log, '*', 'entry', ARGV[2])
-    call('HSET', state, field, count + 1)
-    if count == 0 then keep(log) end
+local counter = 'changes:' .. given.member
+local count = tonumber(call('HGET', state, counter) or 0)
+if count > given.count then return {phase} end
+if given.count == 0 and phase == 'running' then
+  call('HSET', held, given.member, '')
+  keep(held)
+end
+-- A server that was restored from an older copy lacks some of this member's changes.
+if count < given.count or call('HEXISTS', held, given.member) == 0 then return {phase, 'lost'} end
+call('HSET', state, counter, count + 1)
+
+local entries = #ARGV - #given.views
+for at = 2, entries do call('XADD', log, '*', 'entry', ARGV[at]) end
+for at, view in ipairs(given.views) do
+  call('HINCRBY', state, 'views', 1)
+  if call('HSETNX', state, 'view:' .. view.digest, 1) == 1 then
+    call('XADD', log, '*', 'entry', ARGV[entries + at])
+    table.insert(given.first, view.job)
+  else
+    call('DEL', job_key(view.job))
   end
 end
-return {phase}
-"""
-)
+if #ARGV > 1 and call('TTL', log) == -1 then keep(log) end
 
-FINISH = (
-    _LIVE
-    + """
-local job = call('HGET', held, given.seat)
-if job ~= given.job then return {phase, job ~= '' and 'lost' or nil} end
-for at = 2, #ARGV do
-  call('XADD', log, '*', 'entry', ARGV[at])
-  keep(log)
-end
-call('HSET', held, given.seat, '')
-call('DEL', job_key(job))
-for seat, reason in pairs(given.refuse) do refuse(seat, reason) end
-if given.seconds > 0 then call('HSET', state, 'seconds', given.seconds) end
+call('HSET', held, given.member, table.concat(without(jobs_of(given.member), given.finished), ' '))
+for _, job in ipairs(given.finished) do call('DEL', job_key(job)) end
+refuse(given.refuse)
+if given.seconds > 0 then call('HINCRBYFLOAT', state, 'seconds', given.seconds) end
 -- A worker may be handing its tests back only to make way for those of a dead one.
 while #given.first > 0 and orphan_is_next() do table.insert(given.first, 1, call('LPOP', queue)) end
 for at = #given.first, 1, -1 do call('LPUSH', queue, given.first[at]) end
@@ -177,8 +187,8 @@ return {phase}
 LEAVE = (
     _LIVE
     + """
-if given.reason then refuse(given.seat, given.reason) end
-release(given.seat, 0)
+refuse(given.refuse)
+release(given.member, 0)
 advance()
 return {phase}
 """
@@ -192,10 +202,10 @@ local dead = {phase}
 if not call('SET', state .. ':reaped', 1, 'NX', 'PX', 900) then return dead end
 -- A server that evicts keys may have dropped the list in which workers look for runs.
 if phase ~= 'done' and call('SADD', runs, given.attempt) == 1 then keep(runs) end
-for _, seat in ipairs(call('HKEYS', held)) do
-  if call('EXISTS', worker_key(seat)) == 0 then
-    release(seat, 1)
-    table.insert(dead, seat)
+for _, member in ipairs(call('HKEYS', held)) do
+  if call('EXISTS', worker_key(member)) == 0 then
+    release(member, 1)
+    table.insert(dead, member)
   end
 end
 advance()
@@ -205,11 +215,14 @@ return dead
 
 ORPHAN = _LIVE + "return {phase, orphan_is_next() or nil}"
 
-ADOPT = (
+RESERVE_IDS = (
     _LIVE
     + """
-call('HSETNX', state, 'adopted:' .. given.name, given.job)
-return {phase, call('HGET', state, 'adopted:' .. given.name)}
+local field = 'first-id:' .. given.machine
+if call('HEXISTS', state, field) == 0 then
+  call('HSET', state, field, call('HINCRBY', state, 'ids:' .. given.folder, given.ids) - given.ids)
+end
+return {phase, call('HGET', state, field)}
 """
 )
 

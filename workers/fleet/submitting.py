@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,23 +9,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...durations.errors import ShardctlError, quote
+from ...durations.errors import ShardctlError, Warn, quote
 from ...durations.history import History
-from ...scheduler.engine.batches import Batch, Source, surveys
 from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.runs import LOCAL_PREFIX, Run
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
-from ..pool.job import Job, Launcher
-from ..pool.survey import refusal, survey
-from ..pool.worker import Worker, messages
-from ..protocol import Hello
+from ..pool.intake import together
+from ..pool.survey import Survey, survey
 from ..runs.journal import Identity, first_line
 from .fitness import difference, edits_in, other_order
-from .ledger import Ledger, attempts_of, part_of
 from .link import Link
+from .log_reader import LogReader
 from .records import Estimates, Order, Spec
-from .roster import read_roster
-from .transcript import Transcript
+from .run_state import RunState, attempts_of, part_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Request:
     order: Order
     identity: Identity
     sharding: Sharding
-    history: Callable[[], History]
+    history: Callable[[Warn], History]
     join: bool = False
     resume: bool = False
 
@@ -42,13 +37,14 @@ class Request:
 class Submission:
     def __init__(self, link: Link, request: Request, note: Callable[[str], None]) -> None:
         self._link, self._request, self._note = link, request, note
-        self.hello = _walk(request.order)
+        self._found = _walk(request.order)
+        self.hello = self._found.hello
         self._edits = edits_in(request.identity.root, request.order)
         self._lead = lead = first_line(request.identity)
         moment = datetime.fromtimestamp(lead.time, UTC)
         lead.run = lead.run or f"{LOCAL_PREFIX}{moment:%Y%m%d-%H%M%S}-{lead.writer[:6]}"
 
-    def attempts(self) -> list[Ledger]:
+    def attempts(self) -> list[RunState]:
         """The run's attempts, oldest first. The last is new if this request calls for one."""
         chain = self._chain()
         if not chain or chain[-1].standing().phase == "gone":
@@ -68,11 +64,14 @@ class Submission:
             self._note(f"attached to run {self._lead.run}")
         return chain
 
-    def _chain(self) -> list[Ledger]:
+    def _warn(self, message: str) -> None:
+        self._note(f"warning: {message}")
+
+    def _chain(self) -> list[RunState]:
         part = part_of(self._lead.suite, self._request.sharding.lane)
         return attempts_of(self._link, self._lead.run).get(part, [])
 
-    def _go_on(self, chain: list[Ledger]) -> bool:
+    def _go_on(self, chain: list[RunState]) -> bool:
         """Start an attempt at what failed or has no result, if that is asked for and needed."""
         spec, request = chain[-1].spec, self._request
         wanted = request.resume or self._lead.ci_attempt > spec.lead.ci_attempt
@@ -97,10 +96,10 @@ class Submission:
                 hint="give each run its own --run-id, and each suite of a pipeline a --suite",
             )
 
-    def _create(self, chain: list[Ledger], earlier: Verdict | None) -> bool:
+    def _create(self, chain: list[RunState], earlier: Verdict | None) -> bool:
         request, walk = self._request, self.hello.walk
         order = request.order
-        share = Share(request.sharding, request.history(), walk)
+        share = Share(request.sharding, request.history(self._warn), walk)
         share.settle(survey(order.pytest_arguments()).collections if share.must_collect else ())
         plan = share.plan
         lead = replace(
@@ -121,7 +120,6 @@ class Submission:
             # What went wrong outside any test cannot be told to be over without running them.
             if not any(problem.failure for problem in earlier.problems):
                 done = {test for test, result in earlier.results.items() if not result.failed}
-        workers = sum(len(presence.seats) for presence in read_roster(self._link))
         spec = Spec(
             order=order,
             lead=lead,
@@ -129,48 +127,39 @@ class Submission:
             walked=share.walked(),
             edits=self._edits,
             maxfail=self.hello.maxfail,
+            together=together(self.hello.dist, order.keep),
             joined=request.join,
-            lanes=replace(plan, shards=[]) if plan.rules.lane else None,
+            lanes=replace(plan, shards=[replace(plan.shards[0], tests=[])])
+            if plan.rules.lane
+            else None,
         )
-        first = surveys(share.files, workers)
-        if order.collect_all and first:
-            first = [Batch({file: Source() for file in share.files})]
-        ledger = Ledger(self._link, lead.writer)
-        if not ledger.create(spec, Estimates(share.suite, done), first, chain):
+        state = RunState(self._link, lead.writer)
+        if not state.create(spec, Estimates(share.suite, done), chain):
             return False
-        if not first:
-            ledger.end("")
+        if not (share.files or self._found.errors):
+            state.end("")
         resumed = f": {len(done):,} tests need not run again" if earlier else ""
         self._note(f"{'resuming' if earlier else 'submitted'} run {lead.run}{resumed}")
         return True
 
 
-def read_run(chain: list[Ledger], runs: Path) -> Run:
+def read_run(chain: list[RunState], runs: Path) -> Run:
     """The attempts that Redis still has, as they stand."""
-    pairs = ((ledger, ledger.standing()) for ledger in chain)
-    return Run([Transcript(each, runs).attempt(s) for each, s in pairs if s.phase != "gone"])
+    pairs = ((state, state.standing()) for state in chain)
+    return Run([LogReader(each, runs).attempt(s) for each, s in pairs if s.phase != "gone"])
 
 
-def _walk(order: Order) -> Hello:
+def _walk(order: Order) -> Survey:
     """What pytest finds here, without importing a test file."""
-    with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
-        job = Job(arguments=order.pytest_arguments(), cwd_first=order.cwd_first)
-        launcher = Launcher(job, Path(scratch))
-        worker, hello = Worker(launcher.launch(0, [])), None
-        for message in messages(worker):
-            if isinstance(message, Hello):
-                hello = message
-                worker.stop()
-        if hello is None:
-            raise refusal(worker)
-        if launcher.coverage_launch() is not None:
-            raise ShardctlError(
-                "--cov does not work with --redis: the data would stay on the workers",
-                hint="add --no-cov after --, and measure coverage with --shard or -j",
-            )
-    if hello.walk.needs_all:
+    found = survey(order.pytest_arguments(), imports=False, cwd_first=order.cwd_first)
+    if found.hello.measures_coverage:
         raise ShardctlError(
-            f"{hello.walk.needs_all}, by a cache that a fleet's workers do not share",
+            "--cov does not work with --redis: the data would stay on the workers",
+            hint="add --no-cov after --, and measure coverage with --shard or -j",
+        )
+    if found.walk.needs_all:
+        raise ShardctlError(
+            f"{found.walk.needs_all}, by a cache that a fleet's workers do not share",
             hint="leave it out; `--resume` runs what failed in an earlier run",
         )
-    return hello
+    return found

@@ -7,11 +7,19 @@ import gc
 import importlib.util
 import re
 import sys
+import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 _RELEASE_ABOVE = 256 << 20
+
+# The libraries report a handle that they had no memory to create as not initialised.
+_OUT_OF_MEMORY = re.compile(
+    r"(?i:out of memory)|OutOfMemoryError|_OUT_OF_MEMORY|_ALLOC(?:ATION)?_FAILED"
+    r"|CU(?:BLAS|DNN)_STATUS_NOT_INITIALIZED|NVML_SUCCESS == r INTERNAL ASSERT FAILED"
+)
 
 
 @dataclass(frozen=True)
@@ -83,37 +91,75 @@ def _slices(nvml: Any, handle: object) -> tuple[Card, ...]:
     return tuple(slices)
 
 
-def _cuda() -> Any:
-    """``torch.cuda``, if a test has already brought it into use."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+@dataclass(frozen=True)
+class Counters:
+    """What torch's allocator has counted on one device, in bytes."""
+
+    allocated: int = 0
+    peak: int = 0
+    ever_allocated: int = 0
+    reserved: int = 0
+    ever_reserved: int = 0
+
+
+def _devices_in_use() -> list[int]:
+    """The devices on which this process has a context. Touching any other would create one."""
+    torch: Any = sys.modules.get("torch")
+    cuda: Any = getattr(torch, "cuda", None)
     # Tests like to patch the public functions, to pretend that there is a GPU.
-    really = cuda is not None and getattr(cuda, "_initialized", True) is True
-    return cuda if really and getattr(cuda, "is_initialized", bool)() is True else None
+    if getattr(cuda, "_initialized", False) is not True or cuda._is_in_bad_fork():
+        return []
+    devices = range(len(cuda.default_generators))
+    return [device for device in devices if torch._C._cuda_hasPrimaryContext(device)]
 
 
 def synchronize() -> None:
     """Wait for the queued kernels. Raises once the context is dead."""
-    if cuda := _cuda():
-        for device in _devices_in_use(cuda):
-            cuda.synchronize(device)
+    for device in _devices_in_use():
+        sys.modules["torch"].cuda.synchronize(device)
 
 
-def take_peak_memory() -> int:
-    """The most that torch held on any one device since the last call.
+def read_counters() -> dict[int, Counters]:
+    """By device. Nothing is reset, since the user's own fixtures read the same counters."""
+    counters = {}
+    for device in _devices_in_use():
+        stats = sys.modules["torch"].cuda.memory_stats_as_nested_dict(device)
+        used, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+        counters[device] = Counters(
+            used["current"],
+            used["peak"],
+            used["allocated"],
+            reserved["current"],
+            reserved["allocated"],
+        )
+    return counters
 
-    After a large peak, cached memory is handed back for the other workers on the device.
-    """
-    cuda = _cuda()
-    if cuda is None:
+
+def peak_between(before: Mapping[int, Counters], after: Mapping[int, Counters]) -> int:
+    """The most that torch held on any one device in between; 0 where that cannot be told."""
+    peaks = (_peak(before.get(device, Counters()), end) for device, end in after.items())
+    return max(peaks, default=0)
+
+
+def _peak(start: Counters, end: Counters) -> int:
+    if end.peak != start.peak:  # A new record, or the test has reset the counter itself.
+        return end.peak
+    # It cannot have held more than it had and then allocated, nor more than was reserved.
+    bound = min(
+        start.allocated + end.ever_allocated - start.ever_allocated,
+        start.reserved + end.ever_reserved - start.ever_reserved,
+    )
+    # Beyond the record, a bound says only that an earlier test has left its cache behind.
+    if bound > end.peak and start.reserved > _RELEASE_ABOVE:
         return 0
-    devices = _devices_in_use(cuda)
-    peak: int = max(map(cuda.max_memory_allocated, devices), default=0)
-    if peak > _RELEASE_ABOVE:
+    return max(min(bound, end.peak), 0)
+
+
+def release_cache(counters: Mapping[int, Counters]) -> None:
+    """After a large test, hand cached memory back for the other workers on the device."""
+    if any(each.reserved > _RELEASE_ABOVE for each in counters.values()):
         _drop_last_failure()
-        cuda.empty_cache()
-    for device in devices:
-        cuda.reset_peak_memory_stats(device)
-    return peak
+        sys.modules["torch"].cuda.empty_cache()
 
 
 def _drop_last_failure() -> None:
@@ -123,8 +169,13 @@ def _drop_last_failure() -> None:
         gc.collect()
 
 
-def _devices_in_use(cuda: Any) -> list[int]:
-    # There is a generator for each device, also while a test patches device_count.
-    count = len(getattr(cuda, "default_generators", ())) or cuda.device_count()
-    # Touching any other device would create a context on it.
-    return [0] if count == 1 else [d for d in range(count) if cuda.max_memory_reserved(d)]
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error, or one that led to it, says so anywhere. ``mp.spawn`` wraps its ranks'."""
+    seen: set[int] = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        if _OUT_OF_MEMORY.search("".join(traceback.format_exception_only(cause))):
+            return True
+        cause = cause.__cause__ or cause.__context__
+    return False

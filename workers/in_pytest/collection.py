@@ -1,22 +1,26 @@
-"""A pytest plugin that imports only the files it is told to, up front or on demand."""
+"""A pytest plugin that imports only the files that it is told to, all before the first test."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
-from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 
 import pytest
+from msgspec.structs import replace
 
-from ...scheduler.results.events import Collected, Event, Uncollected, Walk
+from ...scheduler.results.events import Collected, Event, Needs, Uncollected, Walk
 from ..clock import now
 from ..text import clean
+from .compat import Node, has_unknown_arguments, imported_module
+from .groups import groups_of
 from .imports import ImportTimer
+from .known_plugins import is_judged_by_file
 from .markers import needs_of, parameters_of
 from .naming import FOLDERS, Names
 from .reports import detail_of, message_of
-from .walk import Node, describe, find_files
+from .walk import describe, find_files
 
 _Reporting = Generator[None, pytest.CollectReport, pytest.CollectReport]
 
@@ -37,49 +41,69 @@ class Importer:
     ) -> None:
         self.names = Names(config)
         self.items: dict[str, pytest.Item] = {}
-        self.ids: dict[pytest.Item, str] = {}
+        self.order: list[str] = []
+        """The id of each of the session's items. An item that is listed twice has two."""
         self.refusals: dict[pytest.Item, str] = {}
         """Tests that must fail in set-up, unless they are skipped anyway, and why."""
-        self._choose, self._emit, self._importing = choose, emit, importing
+        self.has_collected = False
+        """pytest calls ``pytest_collection_finish`` also when collection has broken off."""
+        self._config, self._choose, self._emit, self._importing = config, choose, emit, importing
         self._timer = ImportTimer(emit)
-        self._found: list[Node] = []
         self._taken: list[Node] = []
         self._began: dict[str, float] = {}
         self._generated: list[pytest.Item] = []
-        self._kept: list[pytest.Item] = []
+        self._turns: dict[pytest.Item, deque[str]] = defaultdict(deque)
+        self._by_nodeid: dict[str, pytest.Item] = {}
         self._walked = False
-        self.has_collected = False
-        """pytest calls ``pytest_collection_finish`` also when collection has broken off."""
         # A file that fails to import must not keep the other files' tests from running.
         config.option.continue_on_collection_errors = True
 
-    def collect_more(self, session: pytest.Session, files: Collection[str]) -> list[pytest.Item]:
-        """Import further files. A second ``perform_collect`` would lose conftest fixtures."""
-        with little_garbage_collection():
-            items = [item for node in self._take(files) for item in session.genitems(node)]
-        session.config.hook.pytest_collection_modifyitems(
-            session=session, config=session.config, items=items
-        )
-        return items
+    def describe(self, session: pytest.Session) -> list[Collected]:
+        """Name the session's items, and say what each imported file holds."""
+        self.order = [self._name(item) for item in session.items]
+        selected = dict(self.items)
+        left_out = set(self._generated).difference(session.items)
+        deselected = [self._name(item) for item in self._generated if item in left_out]
+        files = {self.names.path(node.path): self._describe(node) for node in self._taken}
+        for tests, is_selected in ((self.order, True), (deselected, False)):
+            for test in tests:
+                file = self.names.file(self.items[test])
+                collected = files.setdefault(file, Collected(file=file, partial=True))
+                (collected.tests if is_selected else collected.deselected).append(test)
+        needs = self._needs(selected)
+        for collected in files.values():
+            own = {test: selected[test] for test in collected.tests}
+            collected.needs = {test: needs[test] for test in own if test in needs}
+            collected.values, collected.unordered = parameters_of(own)
+            collected.one_shard = is_judged_by_file(own.values(), self._config)
+        self._generated = []
+        return list(files.values())
 
-    def describe(self, selected: list[pytest.Item]) -> list[Collected]:
-        """The files imported since the last call, given the tests that pytest selected in them."""
-        files: dict[str, dict[str, pytest.Item]] = defaultdict(dict)
-        for item in dict.fromkeys([*self._generated, *selected]):
-            files[self.names.file(item)][self._name(item)] = item
-        nodes = defaultdict(list)
-        for node in self._taken:
-            nodes[self.names.path(node.path)].append(node)
-        self._taken, self._generated = [], []
-        chosen = set(selected)
-        return [self._describe(f, nodes[f], files[f], chosen) for f in list({**nodes, **files})]
-
-    def keep_only(self, session: pytest.Session, items: list[pytest.Item]) -> None:
-        """Have pytest run these items, and count its others as deselected."""
+    def keep_only(self, session: pytest.Session, tests: Sequence[str]) -> None:
+        """Have pytest run these tests in this order, and count its others as deselected."""
+        items = [self.items[test] for test in tests]
         kept = set(items)
         if others := [item for item in session.items if item not in kept]:
             session.config.hook.pytest_deselected(items=others)
-        session.items[:] = self._kept = items
+        session.items[:], self.order = items, list(tests)
+
+    def expect(self, tests: Iterable[str]) -> None:
+        """Say which tests are about to run, so that each turn of an item gets its own id."""
+        self._turns.clear()
+        for test in tests:
+            self._turns[self.items[test]].append(test)
+
+    def begin_turn(self, item: pytest.Item) -> str:
+        """The id under which an item runs now."""
+        turns = self._turns.get(item)
+        if not turns:
+            return self.names.node(item)
+        return turns.popleft() if len(turns) > 1 else turns[0]
+
+    def with_nodeid(self, nodeid: str) -> pytest.Item | None:
+        if not self._by_nodeid:
+            self._by_nodeid = {item.nodeid: item for item in self.items.values()}
+        return self._by_nodeid.get(nodeid)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -110,16 +134,6 @@ class Importer:
         yield
         self.has_collected = self._walked
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
-        self._kept = list(session.items)
-        yield
-        if self.has_collected and set(map(id, session.items)) != set(map(id, self._kept)):
-            raise pytest.UsageError(
-                "a pytest_collection_finish hook added or removed tests after they were dealt out\n"
-                "hint: do that in pytest_collection_modifyitems"
-            )
-
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._generated.append(item)
 
@@ -129,16 +143,12 @@ class Importer:
 
     def _walk(self, session: pytest.Session, roots: list[Node]) -> list[Node]:
         self._walked = True
-        if session._notfound:  # pytest is about to refuse an argument.
+        if has_unknown_arguments(session):  # pytest is about to refuse them.
             return []
-        self._found = find_files(session, roots)
-        return self._take(self._choose(describe(session.config, self.names, roots, self._found)))
-
-    def _take(self, files: Collection[str]) -> list[Node]:
-        wanted = set(files)
-        nodes = [node for node in self._found if self.names.path(node.path) in wanted]
-        self._taken += nodes
-        return nodes
+        found = find_files(session, roots)
+        wanted = set(self._choose(describe(session.config, self.names, roots, found)))
+        self._taken = [node for node in found if self.names.path(node.path) in wanted]
+        return self._taken
 
     def _timed(self, collector: pytest.Collector) -> _Reporting:
         file = self.names.file(collector)
@@ -155,34 +165,31 @@ class Importer:
         while test in self.items:
             copies += 1
             test = f"{name}#{copies}"
-        self.items[test], self.ids[item] = item, test
+        self.items[test] = item
         return test
 
-    def _describe(
-        self, file: str, nodes: list[Node], items: dict[str, pytest.Item], chosen: set[pytest.Item]
-    ) -> Collected:
-        selected = {test: item for test, item in items.items() if item in chosen}
-        needs = {}
-        for test, item in selected.items():
+    def _describe(self, node: Node) -> Collected:
+        file = self.names.path(node.path)
+        return Collected(
+            file=file,
+            time=self._began.get(file, 0.0),
+            seconds=max(self._timer.seconds[file], 0.0),
+            partial=not isinstance(node, pytest.File),
+            libraries=self._timer.libraries(file, imported_module(node)),
+        )
+
+    def _needs(self, items: dict[str, pytest.Item]) -> dict[str, Needs]:
+        needs: dict[str, Needs] = {}
+        for test, item in items.items():
             try:
                 if declared := needs_of(item):
                     needs[test] = declared
             except ValueError as error:
                 self.refusals[item] = clean(str(error))
-        values, unordered = parameters_of(selected)
-        module = next((vars(n).get("_obj") for n in nodes if isinstance(n, pytest.Module)), None)
-        return Collected(
-            file=file,
-            time=self._began.get(file, 0.0),
-            seconds=max(self._timer.seconds[file], 0.0),
-            tests=list(selected),
-            deselected=[test for test in items if test not in selected],
-            partial=not any(isinstance(node, pytest.File) for node in nodes),
-            needs=needs,
-            values=values,
-            unordered=unordered,
-            libraries=self._timer.libraries(file, module),
-        )
+        named = {test: each.group for test, each in needs.items() if each.group is not None}
+        for test, group in groups_of(items, named).items():
+            needs[test] = replace(needs.get(test, Needs()), group=group)
+        return needs
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from ..clock import now
 from ..text import clean
 from .naming import Names
 
-DEAR_SECONDS = 0.001
+_EXPENSIVE_SECONDS = 0.001
 """A cheaper set-up or teardown stays in its test's time."""
 
 
@@ -58,6 +58,6 @@ class FixtureTimer:
 
     def _bill(self, key: str, start: float, billed: float, *, teardown: bool) -> None:
         seconds = now() - start - (self.seconds - billed)  # Less the fixtures that it called.
-        if seconds >= DEAR_SECONDS:
+        if seconds >= _EXPENSIVE_SECONDS:
             self.seconds += seconds
             self._emit(Shared(key=key, time=start, seconds=seconds, teardown=teardown))

@@ -22,21 +22,15 @@ def needs_of(item: pytest.Item) -> Needs | None:
     """What the markers declare, the nearest winning. A malformed one raises ValueError."""
     declared: dict[str, Any] = {}
     groups = set()
-    dependent = False
     for mark in item.iter_markers():
         if mark.name == "xdist_group":
             groups.add(str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")))
-        elif mark.name == "dependency":
-            dependent = True
         elif mark.name == "shardctl":
             if mark.args:
                 raise ValueError(f"the shardctl marker takes only keywords: {_USAGE}")
             declared = {**mark.kwargs, **declared}
     if groups:
         declared.setdefault("group", "_".join(sorted(groups)))
-    if dependent:
-        # pytest-dependency skips a test unless those it names, in any file, passed in its process.
-        declared.setdefault("group", "pytest-dependency")
     given = {key: _convert(key, value) for key, value in declared.items() if value is not None}
     return Needs(**given) if given else None
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import Literal
 
-from ...scheduler.planning.plan import Keep
+import pytest
+
 from ..system import usable_cores
 
 _RUN_NO_TEST = {
@@ -20,6 +22,8 @@ _RUN_NO_TEST = {
 _DEBUG = {"usepdb": "--pdb", "trace": "--trace"}
 # Options with which what is selected in one file depends on the tests of all others.
 _NEED_ALL = {"lf": "--last-failed", "stepwise": "--stepwise", "testmon": "--testmon"}
+_TOGETHER: dict[str, Literal["file", "scope"]] = {"loadfile": "file", "loadscope": "scope"}
+_DIST = pytest.StashKey[str]()
 
 
 def listing_flag(option: Namespace) -> str | None:
@@ -44,14 +48,22 @@ def xdist_workers(option: Namespace) -> int:
     return min(count, option.maxprocesses or count)
 
 
-def xdist_keep(option: Namespace) -> Keep | None:
-    """What ``--dist`` holds together. Each scope of loadscope lies within a file."""
-    return "file" if getattr(option, "dist", None) in ("loadfile", "loadscope") else None
+def note_dist(config: pytest.Config, dist: str | None) -> None:
+    """Remember ``--dist``, which is switched off in a process that runs tests itself."""
+    if dist in _TOGETHER:
+        config.stash[_DIST] = dist
 
 
-def switch_xdist_off(option: Namespace) -> None:
-    if hasattr(option, "numprocesses"):
-        option.numprocesses, option.dist, option.distload = 0, "no", False
+def xdist_together(config: pytest.Config) -> Literal["file", "scope"] | None:
+    """What ``--dist`` holds on one worker."""
+    return _TOGETHER.get(config.stash.get(_DIST, None) or config.getoption("dist", "no"))
+
+
+def set_xdist_workers(option: Namespace, count: int) -> None:
+    """With 0, xdist is switched off."""
+    option.numprocesses, option.maxprocesses, option.distload = count, None, False
+    if not count:
+        option.dist = "no"
 
 
 def _given(option: Namespace, flags: dict[str, str]) -> str | None:

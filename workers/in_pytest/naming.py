@@ -11,6 +11,7 @@ import pytest
 from ...durations.ids import without_group
 from ...scheduler.digest import digest
 from ..text import clean
+from .compat import own_option_names
 
 FOLDERS = (pytest.Session, pytest.Directory)
 
@@ -28,7 +29,8 @@ class Names:
 
     def path(self, path: Path) -> str:
         if path not in self._paths:
-            self._paths[path] = clean("/".join(self._parts(path)))
+            # In an id, the first "::" is where the file's name ends.
+            self._paths[path] = clean("/".join(self._parts(path))).replace("::", "%3A%3A")
         return self._paths[path]
 
     def file(self, node: pytest.Item | pytest.Collector) -> str:
@@ -41,10 +43,12 @@ class Names:
         return self._files[parent] or self.path(node.path)
 
     def node(self, node: pytest.Item | pytest.Collector) -> str:
-        inside = node.nodeid.partition("::")[2]
+        file, own = self.file(node), self.path(node.path)
+        inside = node.nodeid
+        for _ in range(own.count("%3A%3A") + 1):
+            inside = inside.partition("::")[2]
         if isinstance(node, pytest.Item):
             inside = inside or node.name
-        file, own = self.file(node), self.path(node.path)
         name = file if file == own else f"{file}::{own}"
         name = f"{name}::{clean(inside)}" if inside else name
         grouped = "@" in inside and node.get_closest_marker("xdist_group")
@@ -68,8 +72,8 @@ class Names:
 
     def _switches(self) -> list[str]:
         """The project's own on/off options, such as the customary ``--runslow``."""
-        custom = getattr(getattr(self._config._parser, "_anonymous", None), "options", ())
-        return [o.dest for o in custom if getattr(self._config.option, o.dest, None) is True]
+        option = self._config.option
+        return [name for name in own_option_names(self._config) if vars(option).get(name) is True]
 
     def _parts(self, path: Path) -> tuple[str, ...]:
         root = self._config.rootpath

@@ -9,7 +9,7 @@ from typing import TypeVar, get_args
 
 import pytest
 
-from ...durations.errors import quote
+from ...durations.errors import Warn, quote
 from ...durations.history import History
 from ...durations.settings import Settings, bad_setting
 from ...durations.storage import project_root, store_path
@@ -55,17 +55,16 @@ class Options:
     def devices(self) -> list[Device]:
         return any_devices()
 
-    @cached_property
-    def history(self) -> History:
+    def load_history(self, warn: Warn) -> History:
         # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
         profile = self.profile if self.sharding.count > 1 else self.identity.profile
         return history_or_none(
             self.store,
             self._durations,
             profile,
+            warn,
             select=self._select,
             root=self._root,
-            warn=self.warnings.append,
         )
 
     @cached_property
@@ -104,6 +103,6 @@ def _without_ours(arguments: tuple[str, ...]) -> list[str]:
     for word in words:
         if not word.startswith("--shardctl"):
             kept.append(word)
-        elif word != "--shardctl" and "=" not in word:
+        elif word not in ("--shardctl", "--shardctl-debug") and "=" not in word:
             next(words, None)
     return kept

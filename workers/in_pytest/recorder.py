@@ -3,133 +3,193 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator
+import copy
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 
 import pytest
 
-from ...scheduler.results.events import Began, Event, Result
+from ...scheduler.engine.policy import Label
+from ...scheduler.results.events import Began, Event, Problem, Result
 from ..clock import now
-from ..gpu import calls as gpu
+from ..gpu.calls import is_out_of_memory
 from ..text import clean
 from .collection import Importer
+from .compat import is_shared_teardown
 from .fixtures import FixtureTimer
-from .reports import conclude, detail_of, is_failure, message_of
+from .gpu_watch import GpuWatch
+from .reports import conclude, detail_of, is_failure, message_of, relabel
+
+AskForLabel = Callable[[str, bool], Label | None]
+"""Given a failing test, and whether it ran out of GPU memory."""
+
+_Reporting = Generator[None, pytest.TestReport, pytest.TestReport]
 
 
 @dataclass
 class _Try:
-    item: pytest.Item
+    test: str
+    item: pytest.Item | None
     start: float
     shared_before: float
+    in_protocol: bool
+    """False if a plugin's own loop runs the test. Its teardown's report then ends the try."""
     reports: list[pytest.TestReport] = field(default_factory=list)
     uses: list[str] = field(default_factory=list)
+    ends_wider_scope: bool = False
+    shared_error: pytest.TestReport | None = None
+    out_of_memory: bool = False
+    asked: bool = False
+    label: Label | None = None
 
 
 class Recorder:
     def __init__(
-        self, config: pytest.Config, importer: Importer, emit: Callable[[Event], None]
+        self,
+        config: pytest.Config,
+        importer: Importer,
+        emit: Callable[[Event], None],
+        *,
+        ask: AskForLabel = lambda test, out_of_memory: None,
+        shares_gpu: bool = False,
     ) -> None:
-        self.poisoned = False
-        """The CUDA context is dead, so every further test in this process would fail."""
-        self._importer, self._emit = importer, emit
-        self._fixtures = FixtureTimer(importer.names, emit)
-        self._try: _Try | None = None
-        self._last_failures: list[pytest.TestReport] = []
-        config.pluginmanager.register(self._fixtures, "shardctl-fixtures")
+        self.gpu = GpuWatch(shares_gpu=shares_gpu)
+        self.fixtures = FixtureTimer(importer.names, emit)
+        self._config, self._importer, self._emit, self._ask = config, importer, emit, ask
+        self._tries: dict[str, _Try] = {}
+        """By pytest's node id. A plugin's own loop may have several under way."""
+        self._failed: set[str] = set()
+        self._deaf = False
+        config.pluginmanager.register(self.gpu, "shardctl-gpu")
+        config.pluginmanager.register(self.fixtures, "shardctl-fixtures")
 
     @property
     def running(self) -> str | None:
-        return self._id(self._try.item) if self._try else None
+        return next((each.test for each in self._tries.values()), None)
 
-    def report_late(self, item: pytest.Item, report: pytest.TestReport) -> None:
-        """Log the failed teardown of a wider fixture against the test that ended last."""
-        # The new result replaces the test's own, and must not hide why that had failed.
-        self._begin(item).reports += self._last_failures
-        item.ihook.pytest_runtest_logreport(report=report)
-        self.end()
+    @contextlib.contextmanager
+    def not_listening(self) -> Iterator[None]:
+        """For reports that another process has recorded."""
+        self._deaf = True
+        try:
+            yield
+        finally:
+            self._deaf = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._begin(item)
+        self._begin(item.nodeid, self._importer.begin_turn(item), item, in_protocol=True)
         result = yield  # An exception here ends the session, with this test still running.
-        self.end()
-        if self.poisoned:
-            item.session.shouldstop = "a test left the CUDA context dead"
+        self._end(item.nodeid)
         return result
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
-        yield from self._synchronized()
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        if item.nodeid not in self._tries:
+            self._begin(item.nodeid, self._importer.begin_turn(item), item, in_protocol=False)
+        yield
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
-        if self._try:
-            self._try.uses = self._fixtures.used_by(item)
-        yield from self._synchronized()
+    def pytest_runtest_teardown(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, None, None]:
+        if current := self._tries.get(item.nodeid):
+            current.uses = self.fixtures.used_by(item)
+            current.ends_wider_scope = nextitem is None or nextitem.parent is not item.parent
+        yield
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._try is None:
-            return
-        self._try.reports.append(report)
-        if is_failure(report) and not report.failed:  # A plugin is about to try it again.
-            item = self._try.item
-            self.end()
-            self._begin(item)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> _Reporting:
+        report = yield
+        current = self._tries.get(item.nodeid)
+        if current is None or call.excinfo is None or not report.failed:
+            return report
+        error = call.excinfo.value
+        current.out_of_memory |= is_out_of_memory(error)
+        if is_shared_teardown(error, ends_wider_scope=current.ends_wider_scope):
+            current.shared_error = report
+            # It belongs to the run. Forgiving the test that happened to be near forgives nothing.
+            message = (
+                f"a shared fixture failed in teardown, at {current.test}: {message_of(report)}"
+            )
+            self._emit(Problem(message=message))
+        return report
 
-    def _synchronized(self) -> Generator[None, None, None]:
-        """Wait for a test's kernels, so that it gets their time and their blame."""
-        try:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        if self._deaf:
             yield
-        except BaseException:
-            with contextlib.suppress(Exception):  # The test's own error says more.
-                self._synchronize()
-            raise
-        self._synchronize()
+            return
+        current = self._tries.get(report.nodeid) or self._begin_unannounced(report)
+        # Plugins see the label, so pytest's exit status counts only the failures that stand.
+        label = self._label(current, report)
+        original = report
+        if label is not None:
+            original = copy.copy(report)
+            relabel(report, label)
+        yield
+        current.reports.append(original)
+        if is_failure(original) and not original.failed:  # A plugin is about to try it again.
+            self._end(report.nodeid)
+            self._begin(report.nodeid, current.test, current.item, in_protocol=current.in_protocol)
+        elif report.when == "teardown" and not current.in_protocol:
+            self._end(report.nodeid)
 
-    def _synchronize(self) -> None:
-        __tracebackhide__ = True
-        if not self.poisoned:
-            try:
-                gpu.synchronize()
-            except Exception:
-                self.poisoned = True
-                raise
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        """A test that was cut short has no result, unless it had failed by then."""
+        for nodeid, current in list(self._tries.items()):
+            if not current.in_protocol or any(map(is_failure, current.reports)):
+                self._end(nodeid)
+        self._tries.clear()
 
-    def _id(self, item: pytest.Item) -> str:
-        return self._importer.ids.get(item) or self._importer.names.node(item)
+    def _label(self, current: _Try, report: pytest.TestReport) -> Label | None:
+        if not report.failed or report is current.shared_error:
+            return None
+        if not current.asked:
+            current.asked = True
+            current.label = self._ask(current.test, current.out_of_memory)
+        return current.label
 
-    def _begin(self, item: pytest.Item) -> _Try:
-        self._try = _Try(item, now(), self._fixtures.seconds)
-        self._emit(Began(test=self._id(item), time=self._try.start))
-        return self._try
+    def _begin_unannounced(self, report: pytest.TestReport) -> _Try:
+        """A plugin has made a report without pytest's protocol, or for no test at all."""
+        item = self._importer.with_nodeid(report.nodeid)
+        test = self._importer.begin_turn(item) if item else clean(report.nodeid)
+        return self._begin(report.nodeid, test, item, in_protocol=False)
 
-    def end(self) -> None:
-        """Give the running test the result that its reports so far amount to, if any."""
-        current, self._try = self._try, None
+    def _begin(
+        self, nodeid: str, test: str, item: pytest.Item | None, *, in_protocol: bool
+    ) -> _Try:
+        current = self._tries[nodeid] = _Try(test, item, now(), self.fixtures.seconds, in_protocol)
+        self._emit(Began(test=test, time=current.start))
+        self.gpu.begin_test()
+        return current
+
+    def _end(self, nodeid: str) -> None:
+        """Give a test the result that its reports amount to, if any."""
+        current = self._tries.pop(nodeid, None)
         if current is None or (concluded := conclude(current.reports)) is None:
             return
         outcome, telling = concluded
-        shared = self._fixtures.seconds - current.shared_before
-        item = current.item
+        shared = self.fixtures.seconds - current.shared_before
+        properties = current.item.user_properties if current.item else []
         result = Result(
-            test=self._id(item),
+            test=current.test,
             outcome=outcome,
             time=current.start,
             seconds=round(max(now() - current.start - shared, 0.0), 6),
             shared_seconds=round(shared, 6),
             uses=current.uses,
             message=message_of(telling[0]) if telling else "",
-            gpu_memory=self._gpu_memory(),
-            properties=[(clean(str(k)), clean(str(v))) for k, v in item.user_properties],
+            gpu_memory=self.gpu.end_test(),
+            properties=[(clean(str(name)), clean(str(value))) for name, value in properties],
         )
-        self._last_failures = telling if result.failed else []
         if result.failed:
-            result.detail = "\n\n".join(detail_of(report, item.config) for report in telling)
-        self._emit(result)
-
-    def _gpu_memory(self) -> int:
-        with contextlib.suppress(Exception):  # A figure is not worth the test's result.
-            return 0 if self.poisoned else gpu.take_peak_memory()
-        return 0
+            result.detail = "\n\n".join(detail_of(report, self._config) for report in telling)
+        # A plugin that loops over a test does not forgive it, so a later pass changes nothing.
+        if result.failed or current.test not in self._failed:
+            self._emit(result)
+        if current.label is None and any(report.failed for report in current.reports):
+            self._failed.add(current.test)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import pytest
 
+from ...scheduler.engine.policy import Label
 from ...scheduler.results.events import Outcome
 from ..text import clean, section, shorten
 
 Report = pytest.TestReport | pytest.CollectReport
+
+RUNS_AGAIN = "shardctl_runs_again"
+"""The attribute of a failed report whose test the engine will repeat."""
 
 _LONGEST_MESSAGE = 1000
 
@@ -56,3 +60,13 @@ def detail_of(report: Report, config: pytest.Config) -> str:
         if shown == "all" or (shown != "no" and shown in title):
             parts.append(section(title, content))
     return shorten(clean("\n".join(parts)))
+
+
+def relabel(report: pytest.TestReport, label: Label) -> None:
+    """Turn a failure that does not stand into an outcome that plugins know."""
+    if label == "quarantined":
+        report.outcome = "skipped"
+        report.wasxfail = "quarantined"
+    else:
+        # As pytest-rerunfailures has it.
+        vars(report).update({"outcome": "rerun", RUNS_AGAIN: True})

@@ -3,47 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import re
 from pathlib import Path
 
 import pytest
 
 from ...scheduler.results.events import Walk
 from ..runs.checkout import commit_of, fingerprint
-from .modes import whole_suite_flag
+from .compat import Node, nodes_below_folders
+from .modes import whole_suite_flag, xdist_together
 from .naming import Names
 
-Node = pytest.Item | pytest.Collector
-
 _LARGEST_SOURCE = 8 << 20
+_GROUPS = re.compile(rb"xdist_group|mark\.dependency|pytest_dependency|mark\.order")
+# As in pytest-order's ``after="test_b.py::test_make"``, and pytest-dependency's ``depends``.
+_LINK = re.compile(rb"\b(?:after|before|depends)\s*[=(][^)]{0,2000}?\.py::")
 
 
 def find_files(session: pytest.Session, roots: list[Node]) -> list[Node]:
-    """The nodes below the folders, unexpanded and in pytest's order.
-
-    pytest descends by calling ``session.genitems`` on each child, so standing in for that method
-    lets it walk the folders by all its own rules, and stop short of the files.
-    """
-    descend = session.genitems
-    found: list[Node] = []
-
-    def folders_only(node: Node) -> Iterator[pytest.Item]:
-        if isinstance(node, pytest.Directory):
-            yield from descend(node)
-        elif not _is_plain_text(node):
-            found.append(node)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(vars(session), "genitems", folders_only)
-        for root in roots:
-            list(folders_only(root))
-    return found
+    return [node for node in nodes_below_folders(session, roots) if not _is_plain_text(node)]
 
 
 def describe(config: pytest.Config, names: Names, roots: list[Node], found: list[Node]) -> Walk:
     files = {names.path(node.path): node.path for node in found}
     sources = {name: _read(path) for name, path in files.items()}
     grouped = [name for name, source in sources.items() if _mentions_groups(source)]
+    linking = next((name for name in grouped if _LINK.search(sources[name])), None)
     folders = {folder for path in files.values() for folder in path.parents}
     for folder in folders:
         if folder.is_relative_to(config.rootpath) and (source := _read(folder / "conftest.py")):
@@ -59,12 +44,13 @@ def describe(config: pytest.Config, names: Names, roots: list[Node], found: list
         checkout=fingerprint(commit, sources),
         commit=commit,
         needs_all=f"{flag} looks at every test" if flag else None,
+        linking=linking,
+        whole_files=xdist_together(config) is not None,
     )
 
 
 def _mentions_groups(source: bytes) -> bool:
-    marked = b"xdist_group" in source or b"mark.dependency" in source
-    return marked or (b"shardctl" in source and b"group" in source)
+    return bool(_GROUPS.search(source)) or (b"shardctl" in source and b"group" in source)
 
 
 def _is_plain_text(node: Node) -> bool:

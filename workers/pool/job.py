@@ -1,91 +1,115 @@
-"""What a supervised run is asked to do, and how each of its processes is started."""
+"""What a supervised run is asked to do."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
 
-from ...scheduler.engine.gpu_sharing import Device
-from ...scheduler.engine.tasks import Isolate
+from ...durations.errors import Warn
+from ...durations.history import History
+from ...scheduler.engine.catalog import Isolate
+from ...scheduler.engine.gpu_sharing import Device, GpuSharing
+from ...scheduler.engine.policy import Policy
+from ...scheduler.engine.tasks import Place
+from ...scheduler.engine.workers import WorkerInfo
 from ...scheduler.planning.share import Sharding
+from ...scheduler.results.events import Walk
 from ..gpu.devices import pinned_to
-from ..protocol import Settings
 from ..system import thread_limits
-from .worker import Launch
+
+
+def no_history(warn: Warn) -> History:
+    return History()
 
 
 @dataclass(frozen=True)
-class Job:
-    arguments: Sequence[str] = ()
-    """For pytest."""
-    sharding: Sharding = field(default_factory=Sharding)
+class Machine:
+    """The workers of one machine, and its GPUs."""
+
     workers: int = 1
     devices: Sequence[Device] = ()
     pin: bool = False
     """Deal the devices out to the workers. Otherwise each sees all, and uses the first."""
     profile: str | None = None
     """Record under this name instead of each device's."""
+    name: str = ""
+    """In a fleet, what its workers' names begin with."""
+
+    @property
+    def in_fleet(self) -> bool:
+        return bool(self.name)
+
+    @property
+    def worker_names(self) -> list[str]:
+        prefix = f"{self.name}/" if self.name else ""
+        return [f"{prefix}{number}" for number in range(1, self.workers + 1)]
+
+    def number_of(self, worker: str) -> int:
+        """From 1."""
+        return int(worker.rpartition("/")[2])
+
+    def home_of(self, worker: str) -> Device | None:
+        if not self.devices:
+            return None
+        return self.devices[(self.number_of(worker) - 1) % len(self.devices) if self.pin else 0]
+
+    def info(self, worker: str) -> WorkerInfo:
+        home = self.home_of(worker)
+        profile = self.profile or (home.profile if home else "cpu")
+        own_first = sorted(self.devices, key=lambda device: device != home)
+        place = Place(self.name, profile=profile)
+        if home is not None:
+            place = Place(self.name, home.entry, profile, home.name)
+        return WorkerInfo(worker, place, [device.memory for device in own_first])
+
+    def gpu_sharing(self) -> GpuSharing:
+        return GpuSharing(self.devices, {name: self.home_of(name) for name in self.worker_names})
+
+    def identity_variables(self, worker: str) -> dict[str, str]:
+        number = self.number_of(worker)
+        return {"SHARDCTL_WORKER_ID": str(number), "SHARDCTL_WORKER_COUNT": str(self.workers)}
+
+    def hardware_variables(self, devices: Sequence[Device]) -> dict[str, str]:
+        pinning = pinned_to(devices) if self.pin and devices else {}
+        return thread_limits(self.workers) | pinning
+
+
+@dataclass(frozen=True)
+class Job:
+    """It is pickled for xdist's controller, so its functions must be those of a module."""
+
+    arguments: Sequence[str] = ()
+    """For pytest."""
+    sharding: Sharding = field(default_factory=Sharding)
+    machine: Machine = field(default_factory=Machine)
+    load_history: Callable[[Warn], History] = no_history
+    check_walk: Callable[[Walk], None] | None = None
+    """Raises `ShardctlError` if pytest has found another suite than the one that is meant."""
     retries: int = 0
     timeout: float | None = None
     isolate: Isolate | None = None
     recycle_after: int | None = None
-    quarantined: Callable[[str], bool] | None = None
+    quarantine: Container[str] = ()
     done: Collection[str] = ()
     """Tests that an earlier attempt has answered."""
-    resumes: str | None = None
-    """The selection of that attempt."""
+    resumes: bool = False
     replay: Sequence[str] | None = None
     """Run just these tests, in this order."""
     replay_files: Sequence[str] = ()
-    console: Literal["stdout", "stderr"] | None = None
-    """Show pytest's own output there. Only for one worker."""
     adopt_xdist: bool = False
     """Start again with as many workers as an ``-n`` in pytest's options asks for."""
     cwd_first: bool = False
+    debug: bool = False
 
-    def home_of(self, number: int) -> Device | None:
-        return self.devices[number % len(self.devices) if self.pin else 0] if self.devices else None
+    @property
+    def needs_controller(self) -> bool:
+        """Whether several processes are certain. A lone worker is otherwise plain pytest."""
+        return self.machine.workers > 1 or bool(self.isolate or self.recycle_after)
 
-
-class Launcher:
-    """Keeps a job's processes out of each other's way."""
-
-    def __init__(self, job: Job, scratch: Path) -> None:
-        self.started = 0
-        self._job, self._scratch = job, scratch
-
-    def launch(self, number: int, devices: Sequence[Device]) -> Launch:
-        job, scratch = self._job, self._scratch
-        self.started += 1
-        name = f"w{number + 1}-{self.started}"
-        env = {
-            **thread_limits(job.workers),
-            **(pinned_to(devices) if job.pin else {}),
-            "SHARDCTL_WORKER_ID": str(number + 1),
-            "SHARDCTL_WORKER_COUNT": str(job.workers),
-        }
-        settings = Settings(cwd_first=job.cwd_first, junit=job.console is not None)
-        # pytest has one exit code for too little coverage and for a failure that is forgiven.
-        if job.console is None or job.quarantined:
-            settings.coverage_file = str(scratch / f"coverage-{name}")
-        else:
-            settings.coverage_append = self.started > 1 or job.resumes is not None
-        if job.workers > 1:
-            settings.place = number, job.workers, scratch.name
-            settings.temp = str(scratch / name)
-            temp = scratch / f"tmp{number + 1}"
-            temp.mkdir(exist_ok=True)
-            env["TMPDIR"] = str(temp)
-            env["PYTEST_XDIST_WORKER"] = f"gw{number}"
-            env["PYTEST_XDIST_WORKER_COUNT"] = str(job.workers)
-        return Launch(job.arguments, scratch, env, settings, job.console, job.timeout)
-
-    def coverage_launch(self) -> Launch | None:
-        """A process that reports on the coverage data of all others, if they left any."""
-        parts = sorted(map(os.fspath, self._scratch.glob("coverage-*")))
-        settings = Settings(coverage_parts=parts, junit=False, cwd_first=self._job.cwd_first)
-        settings.coverage_append = self._job.resumes is not None
-        return Launch(self._job.arguments, self._scratch, settings=settings) if parts else None
+    def policy(self) -> Policy:
+        return Policy(
+            retries=self.retries,
+            recycle_after=self.recycle_after,
+            quarantine=self.quarantine,
+            pin=self.machine.pin,
+        )

@@ -1,38 +1,54 @@
-"""Running a job on supervised workers: one loop that listens to them and keeps them busy."""
+"""Driving the engine with real processes: their messages become events, and its orders commands."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from ...durations.errors import ShardctlError
 from ...durations.history import History
-from ...durations.units import show_count
-from ...scheduler.engine.backlog import Backlog, Rulings
-from ...scheduler.engine.dispatch import BATCH_SECONDS
+from ...scheduler.engine import messages as engine
 from ...scheduler.engine.gpu_sharing import Device
-from ...scheduler.planning.share import Share
-from ...scheduler.results.events import (
-    Collected,
-    Finished,
-    Problem,
-    Result,
-    Uncollected,
-    is_failure,
-)
-from ...scheduler.results.progress import Observer, Progress
-from ...scheduler.results.views import View
+from ...scheduler.engine.local_queue import LocalQueue
+from ...scheduler.engine.process_view import ProcessView
+from ...scheduler.results.events import Collected, Event, Finished, Result, Uncollected, Voided
 from ..clock import now
-from ..exits import USAGE_ERROR
-from ..protocol import Hello, Idle, RunTests, Warned
-from ..runs.journal import Journal
+from ..protocol import (
+    Answer,
+    Collect,
+    Failing,
+    Finishing,
+    Hello,
+    Idle,
+    Keep,
+    Ready,
+    RunTests,
+    Stop,
+)
+from .child import hash_seed, refusal
 from .intake import Intake
-from .job import Job, Launcher
-from .slot import Process, Slot
-from .survey import refusal
-from .tally import Tally
-from .worker import Exited, Message, Worker
+from .job import Job
+from .process import Connection, Exited, Killed, Message, PytestProcess
+from .process_log import ProcessLog, RunLog
+
+GRACE_SECONDS = 5.0
+"""How long interrupted processes get to tear their fixtures down."""
+
+_LATE_START_SECONDS = 10.0
+"""A process that is still starting when nothing is left for it gets this long to finish that."""
+
+
+class Decider(Protocol):
+    """The engine, or a `Bystander` where xdist's own scheduler decides."""
+
+    stopping: bool
+
+    @property
+    def finished(self) -> bool: ...
+
+    def has_work(self) -> bool: ...
+
+    def handle(self, event: engine.Event, now: float) -> list[engine.Order]: ...
 
 
 class WantsWorkers(Exception):
@@ -42,332 +58,256 @@ class WantsWorkers(Exception):
         self.count = count
 
 
+@dataclass(eq=False)
+class _Seat:
+    """A process in its worker's place."""
+
+    worker: str
+    process: PytestProcess
+    log: ProcessLog
+    wanted_files: list[str] | None
+    files: list[str] = field(default_factory=list)
+    collections: list[Collected] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """Those of `files` that were known to kill their importer."""
+    joined: bool = False
+    victim: Result | Uncollected | None = None
+    kills_every_process: bool = False
+    """It died importing a file that cannot be left out, since an argument names its tests."""
+    kill_at: float | None = None
+
+
+@dataclass
+class Hooks:
+    """What a pool needs of the world that it runs in."""
+
+    start: Callable[[str, Sequence[Device]], Connection]
+    say: Callable[[str], None]
+    joined: Callable[[Connection, Keep, ProcessView], None] = lambda connection, keep, view: None
+    withdrawn: Callable[[str], None] = lambda test: None
+    retired: Callable[[str, str | None], None] = lambda worker, fault: None
+
+
+def debug_log(job: Job, say: Callable[[str], None]) -> Callable[[str], None]:
+    if job.debug:
+        return lambda decision: say(f"debug: {decision}")
+    return lambda decision: None
+
+
 class Pool:
-    """Call `step` until `finished`, whenever a worker is readable or a moment has passed."""
+    """Call `step` until `finished`, whenever a process has news or a moment has passed."""
 
     def __init__(
-        self,
-        job: Job,
-        history: Callable[[], History],
-        journal: Journal,
-        observer: Observer,
-        scratch: Path,
+        self, job: Job, decider: Decider, queue: LocalQueue | None, log: RunLog, hooks: Hooks
     ) -> None:
-        self.launcher = Launcher(job, scratch)
-        self.hello: Hello | None = None
-        self.warnings: dict[str, None] = {}
-        self.stopping = False
-        self.disorderly = False
-        """Some process died, so its own summary and reports are missing."""
-        self._job, self._journal, self._observer = job, journal, observer
-        self._slots = []
-        for number in range(job.workers):
-            home = job.home_of(number)
-            profile = job.profile or (home.profile if home else "cpu")
-            self._slots.append(Slot(str(number + 1), home, profile))
-        self._share: Share | None = None
-        self._intake: Intake | None = None
-        self._unimportable: dict[str, set[str]] = {}
-        """The files that kill their importer, with the slots in which they have."""
-        self._tally = Tally(observer)
-        self._load_history = history
+        """`queue` is the engine's, if this pool is to give it its estimates."""
+        self.intake: Intake | None = None
+        self.xdist_schedules = False
+        self._job, self._decider, self._queue = job, decider, queue
+        self._log, self._hooks = log, hooks
+        self._history: History | None = None
+        self._seats: list[_Seat] = []
+        self._has_run_tests = False
 
     @property
-    def workers(self) -> list[Worker]:
-        return [slot.process.worker for slot in self._slots if slot.process]
+    def processes(self) -> list[PytestProcess]:
+        return [seat.process for seat in self._seats]
 
     @property
     def finished(self) -> bool:
-        return not self.workers
+        return not self._seats and self._decider.finished
 
-    def start(self) -> None:
-        for slot in self._slots:
-            self._start(slot, [slot.device] if slot.device else [])
-        self._history = self._load_history()  # While pytest starts.
+    def history(self) -> History:
+        if self._history is None:
+            self._history = self._job.load_history(lambda text: self._hooks.say(f"warning: {text}"))
+        return self._history
 
-    def step(self, ready: Sequence[Worker]) -> None:
-        for slot in self._slots:
-            if slot.process and slot.process.worker in ready:
-                for message in slot.process.worker.poll():
-                    self._handle(slot, slot.process, message)
-        # What one slot does can free another, as when it returns a task that it cannot run.
-        while any([self._advance(slot) for slot in self._slots]) or self._unblock():  # noqa: C419
-            pass
+    def offer(self, workers: Sequence[str]) -> None:
+        machine = self._job.machine
+        # A lone worker has nobody to be faster than, and so starts before the store is read.
+        speeds = self.history().speeds if machine.workers > 1 else {}
+        for worker in workers:
+            info = machine.info(worker)
+            self.tell(engine.Offered(info, speeds.get(info.place.profile, 1.0)))
+        self.history()
 
-    def stop(self) -> None:
-        """Interrupt the running tests, and start no more."""
-        if not self.stopping:
-            self.stopping = True
-            for worker in self.workers:
-                worker.stop() if worker.idle else worker.interrupt()
-
-    def progress(self) -> Progress:
-        backlog = self._intake.backlog if self._intake else None
-        known = backlog is not None and not any(slot.planned for slot in self._slots)
-        return Progress(
-            now() - self._journal.started.time,
-            len(backlog.order) if backlog is not None else 0,
-            self._tally.counts(),
-            self._backlog.dispatcher.seconds_left(now()) if known else None,
-            [slot.state() for slot in self._slots],
+    def attach(
+        self,
+        worker: str,
+        connection: Connection,
+        devices: Sequence[Device],
+        files: list[str] | None,
+    ) -> None:
+        process = PytestProcess(connection, self._job.timeout)
+        log = ProcessLog(
+            self._log,
+            worker=worker,
+            time=process.since,
+            profile=self._job.machine.info(worker).place.profile,
+            device=",".join(device.entry for device in devices) or None,
+            hash_seed=hash_seed(),
         )
+        self._seats.append(_Seat(worker, process, log, files))
 
-    @property
-    def _backlog(self) -> Backlog:
-        assert self._intake is not None
-        return self._intake.backlog
+    def step(self) -> None:
+        for seat in list(self._seats):
+            if seat.kill_at is not None and now() > seat.kill_at:
+                seat.process.kill()
+            for message in seat.process.poll():
+                self._on_message(seat, message)
 
-    def _start(self, slot: Slot, devices: Sequence[Device]) -> None:
-        launch = self.launcher.launch(self._slots.index(slot), devices)
-        slot.process, slot.spent = Process(Worker(launch), devices), False
+    def tell(self, event: engine.Event, seat: _Seat | None = None) -> None:
+        for order in self._decider.handle(event, now()):
+            self._obey(order, seat)
 
-    def _advance(self, slot: Slot) -> bool:
-        """Give a slot its next thing to do, and say whether it got any further."""
-        process = slot.process
-        if process is not None and not process.worker.idle:
-            return False
-        if slot.retired or self.stopping:
-            slot.dismiss()
-            return False
-        if self._intake is None or slot.planned:
-            if process is None:
-                self._start(slot, [slot.device] if slot.device else [])
-            else:
-                self._collect(slot, process, slot.planned)
-            return True
-        if not slot.batch:
-            limit = self._job.recycle_after or math.inf
-            used = process.tests_run % limit if process else 0
-            slot.batch = self._backlog.dispatcher.take(slot.name, now(), limit - used)
-        if slot.batch:
-            return self._hand_over(slot, process)
-        more = self._backlog or any(s.planned or (s.batch and not s.running) for s in self._slots)
-        if not more:
-            slot.dismiss()
-        return False
+    def interrupt(self, *, at_once: bool = False) -> None:
+        """As for Ctrl-C: the running tests get no result."""
+        self.tell(engine.Stopped("the run was interrupted"))
+        for seat in self._seats:
+            seat.process.interrupt()
+            seat.kill_at = now() + (0 if at_once else GRACE_SECONDS)
 
-    def _unblock(self) -> bool:
-        """A paused worker would wait for ever on a trial that no other can hold."""
-        at_rest = self._intake is not None and all(worker.idle for worker in self.workers)
-        return at_rest and self._backlog.drop_trial()
+    def kill(self) -> None:
+        for seat in self._seats:
+            seat.process.kill()
+            seat.process.poll()
+        self._seats.clear()
 
-    def _collect(self, slot: Slot, process: Process, files: list[str]) -> None:
-        assert self._share is not None
-        if self._share.imports_all and not process.views:
-            files = self._share.walk.files
-        process.asked = files
-        process.worker.collect([file for file in files if file not in self._unimportable])
-
-    def _hand_over(self, slot: Slot, process: Process | None) -> bool:
-        backlog, first = self._backlog, slot.batch[0]
-        devices = backlog.admission.devices_for(slot.name, first.needs)
-        if process is None:
-            self._start(slot, devices)
-            return True
-        worn = process.tests_run >= (self._job.recycle_after or math.inf)
-        mixed = process.tests_run > 0 and process.kind != first.process
-        if slot.spent or worn or mixed or (self._job.pin and devices != process.devices):
-            slot.dismiss()
-            return False
-        files = dict.fromkeys(file for task in slot.batch for file in task.files)
-        if missing := [file for file in files if file not in process.views]:
-            self._collect(slot, process, missing)
-            return True
-        alive = {s.process: s.name for s in self._slots if s.process and self._can_run_more(s)}
-        slot.batch = backlog.verify(slot.batch, process.views, alive)
-        if not slot.batch:
-            backlog.dispatcher.finished(slot.name, {})
-            return True
-        if not backlog.admission.admit(slot.name, first.needs, max(t.memory for t in slot.batch)):
-            return False
-        process.kind, slot.running = first.process, True
-        process.worker.run(self._command(slot))
-        return True
-
-    def _can_run_more(self, slot: Slot) -> bool:
-        process = slot.process
-        lasting = not (self._job.isolate or self._job.recycle_after or slot.spent or slot.retired)
-        return lasting and process is not None and not process.stopping and process.kind is None
-
-    def _command(self, slot: Slot) -> RunTests:
-        backlog = self._backlog
-        tasks = [list(task.tests) for task in slot.batch]
-        refusals = {t: backlog.refusals[t] for task in tasks for t in task if t in backlog.refusals}
-        if len(self._slots) > 1:
-            return RunTests(tasks, BATCH_SECONDS, refusals=refusals)
-        tests = sorted((test for task in tasks for test in task), key=backlog.order.__getitem__)
-        # With one worker, the only reason for a further batch is that it needs another process.
-        return RunTests([tests], last=True, refusals=refusals)
-
-    def _handle(self, slot: Slot, process: Process, message: Message) -> None:
-        if isinstance(message, Result):
-            self._take_result(slot, process, message)
-        elif isinstance(message, Hello):
-            process.startup = now() - process.worker.since
-            self._greet(message)
+    def _on_message(self, seat: _Seat, message: Message) -> None:
+        worker, process = seat.worker, seat.process
+        if isinstance(message, Result | Uncollected):
+            self._has_run_tests |= isinstance(message, Result)
+            self.tell(engine.Reported(worker, message), seat)
         elif isinstance(message, Collected):
-            process.collections.append(message)
+            seat.collections.append(message)
+        elif isinstance(message, Event):
+            seat.log.write(message)
         elif isinstance(message, Idle):
-            self._end_batch(slot) if process.asked is None else self._take_in(slot, message.order)
-        elif isinstance(message, Warned):
-            self.warnings[message.text] = None
+            self.tell(engine.BatchDone(worker, process.unstarted), seat)
+        elif isinstance(message, Failing):
+            self.tell(engine.Failing(worker, message.test, message.out_of_memory), seat)
+        elif isinstance(message, Hello):
+            self._on_hello(seat, message)
+        elif isinstance(message, Ready):
+            self._on_ready(seat, message)
+        elif isinstance(message, Finishing):
+            self.tell(engine.BatchDone(worker, process.unstarted, ends_process=True), seat)
+            more_follows = self._decider.has_work() and not self._decider.stopping
+            process.send(Answer(more_follows=more_follows))
+        elif isinstance(message, Killed):
+            self._on_killed(seat, message.victim)
         elif isinstance(message, Exited):
-            self._take_exit(slot, process, message)
-        else:
-            slot.write(self._journal, message)
-            if isinstance(message, Uncollected) and is_failure(message):
-                self._tally.add_error(message)
+            self._on_exit(seat, message)
 
-    def _greet(self, hello: Hello) -> None:
-        if self.hello is not None:
+    def _on_hello(self, seat: _Seat, hello: Hello) -> None:
+        seat.log.fields["startup"] = round(now() - seat.process.since, 4)
+        if self._job.check_walk is not None:
+            self._job.check_walk(hello.walk)
+        if self.intake is None:
+            self.intake = Intake(self._job, hello, self.history())
+            self._open_once_settled()
+        seat.files = self.intake.files(seat.wanted_files)
+        seat.left_out = [file for file in seat.files if file in self.intake.unimportable]
+        seat.process.send(Collect([file for file in seat.files if file not in seat.left_out]))
+
+    def _on_ready(self, seat: _Seat, ready: Ready) -> None:
+        intake = self.intake
+        assert intake is not None
+        collections = [*seat.collections, *(Collected(file=file) for file in seat.left_out)]
+        if not intake.share.settled:
+            intake.settle(collections)
+            self._open_once_settled()
+        view = intake.view(seat.worker, seat.log.id, collections, ready)
+        seat.joined, seat.collections = True, []
+        if not self._decider.stopping:
+            seat.kill_at = None
+        seat.log.fields["files"] = seat.files
+        seat.log.open(view.collections)
+        others = [test for test in ready.order if test not in view.ranks]
+        keep = Keep(others, intake.part(view), self.xdist_schedules)
+        seat.process.send(keep)
+        self._hooks.joined(seat.process.connection, keep, view)
+        self.tell(engine.Joined(seat.worker, view), seat)
+
+    def _open_once_settled(self) -> None:
+        assert self.intake is not None
+        share = self.intake.share
+        if not share.settled:
             return
-        job = self._job
-        if hello.xdist_workers > 1 and job.adopt_xdist:
-            raise WantsWorkers(hello.xdist_workers)
-        if job.resumes not in (None, hello.walk.selection):
-            raise ShardctlError(
-                f"the run to resume selected other tests: {job.resumes}",
-                hint="give the same pytest arguments, or none",
-            )
-        self.hello = hello
-        self._share = share = Share(job.sharding, self._history, hello.walk)
-        for slot in self._slots if share.imports_all else ():
-            slot.planned = share.walk.files
-        if not share.must_collect:
-            self._settle(share, [])
-
-    def _settle(self, share: Share, collections: list[Collected]) -> None:
-        share.settle(collections)
-        assert self.hello is not None
-        self._intake = Intake(self._job, share, self._slots, self._journal, keep=self.hello.keep)
+        workers = self._job.machine.workers
+        self._log.open(share, workers=workers, **share.forecast(workers))
+        if self._queue is not None:
+            self._queue.use(self.intake.catalog())
         if share.sharding.count > 1 or share.plan.rules.lane or share.reason_for_all:
-            self._observer.note(share.describe())
-        for slot in self._slots:
-            if slot.retired:
-                self._retire(slot)
+            self._hooks.say(share.describe())
 
-    def _take_in(self, slot: Slot, order: list[str]) -> None:
-        process, share = slot.process, self._share
-        assert process is not None
-        assert share is not None
-        asked, process.asked = process.asked or [], None
-        collections, process.collections = process.collections, []
-        collections += [Collected(file=file) for file in asked if file in self._unimportable]
-        if self._intake is None:
-            self._settle(share, collections)
-        assert self._intake is not None
-        views = [View(self._intake.divide(collected), process) for collected in collections]
-        slot.write(self._journal, *(view.collected for view in views))
-        process.views |= {file: View(Collected(file=file), process) for file in asked}
-        process.views |= {view.collected.file: view for view in views}
-        slot.planned = [file for file in slot.planned if file not in process.views]
-        if not slot.retired:
-            self._intake.add(slot, views, order)
-        self._check_maxfail()
+    def _on_killed(self, seat: _Seat, victim: Result | Uncollected) -> None:
+        seat.victim, plugin_retries = victim, False
+        if isinstance(victim, Result):
+            self._has_run_tests = True
+            plugin_retries = seat.process.connection.plugin_retries(victim)
+        else:
+            seat.kills_every_process = self.intake is None or victim.name in seat.left_out
+            if self.intake is not None:
+                self.intake.unimportable.add(victim.name)
+        self.tell(engine.Reported(seat.worker, victim, plugin_retries), seat)
 
-    def _take_result(self, slot: Slot, process: Process, result: Result) -> None:
-        self._backlog.note(result)
-        if self._job.quarantined is not None:
-            result.quarantined = self._job.quarantined(result.test)
-        slot.write(self._journal, result)
-        slot.add_result(result)
-        process.tests_run += 1
-        self._tally.add_result(result, process)
-
-    def _end_batch(self, slot: Slot) -> None:
-        assert slot.process is not None
-        if slot.retired or not (slot.running or slot.results):
-            return
-        results, slot.results = slot.results, {}
-        batch, slot.batch = (slot.batch, []) if slot.running else ([], slot.batch)
-        slot.running = False
-        self._apply(
-            self._backlog.end_batch(slot.name, batch, results, slot.process.worker.unstarted)
-        )
-        self._check_maxfail()
-
-    def _apply(self, rulings: Rulings) -> None:
-        for result, reason in rulings.voided:
-            self._tally.void(result, reason)
-            if rulings.broken is None:
-                self._observer.note(f"{result.test} will run again, alone: {reason}")
-        for slot in (slot for slot in self._slots if slot.name == rulings.broken):
-            # One that used to pass tests may only have been spoiled by one of them.
-            slot.spent = bool(self._backlog.health.passes.pop(slot.name, 0))
-            fate = "its process is replaced" if slot.spent else "it is stopped"
-            self._observer.warn(
-                f"worker {slot.name} failed {len(rulings.voided)} tests in a row, and one of them "
-                f"passes elsewhere: {fate}, and they run again"
-            )
-            if not slot.spent:
-                self._retire(slot)
-
-    def _check_maxfail(self) -> None:
-        failures = len(self._tally.errors) + (len(self._backlog.failed) if self._intake else 0)
-        if self.hello and 0 < self.hello.maxfail <= failures and not self.stopping:
-            self._observer.note(f"stopping after {show_count(failures, 'failure')}")
-            self.stop()
-
-    def _take_exit(self, slot: Slot, process: Process, end: Exited) -> None:
-        worker = process.worker
-        under_way = self.stopping or any(each.done for each in self._slots)
-        if end.code == USAGE_ERROR and not (end.unimportable or under_way):
-            if not (worker.leaving and worker.leaving.collection_failed):
-                raise refusal(worker)
-            problem = Problem(message="a conftest.py could not be imported", detail=worker.output)
-            end = Exited(end.code, died=False, go_on=False, problem=problem)
-        self.disorderly |= end.died
-        if end.unimportable:
-            killed = self._unimportable.setdefault(end.unimportable, set())
-            if slot.name in killed:  # pytest imports a file unasked if an argument names its tests.
-                slot.deaths.append(None)
-            killed.add(slot.name)
-        if self._intake is not None:
-            self._end_batch(slot)
-        self._check_maxfail()
-        if end.died and end.problem:
-            slot.deaths.append(None)
-        giving_up = slot.keeps_dying() and not self.stopping
-        # A process that never ran a test has cost nothing, if another takes its place.
-        if end.problem and (process.tests_run or not end.died):
-            slot.write(self._journal, end.problem)
-        if giving_up:
-            self._give_up(slot, end)
+    def _on_exit(self, seat: _Seat, end: Exited) -> None:
+        done, process = end.done, seat.process
+        self._seats.remove(seat)
+        if done is not None and done.wants_workers:
+            raise WantsWorkers(done.wants_workers)
+        if done is not None and done.refusal and not self._has_run_tests:
+            raise refusal(done, process.connection.output)
+        # Ending in good order with tests left over, it would do the same in a new process.
+        gave_up = done is not None and not done.poisoned and bool(process.unstarted)
+        halted = seat.kills_every_process or gave_up or (done is not None and done.halted)
+        ended = engine.Ended(seat.worker, process.unstarted, end.problem, end.died, halted)
+        self.tell(ended, seat)
         if not end.died:
-            slot.write(self._journal, Finished(time=now()))
-        self._journal.write(*(e for e in process.unlogged if not isinstance(e, Finished)))
-        if process.log is not None:
-            process.log.close()
-            worker.save_output(process.log.path.with_suffix(".txt"))
-        slot.process = None
-        if self._intake is not None and not slot.retired:
-            self._backlog.dispatcher.restarted(slot.name)
-        if (
-            not end.go_on
-            and (worker.unstarted or not process.stopping)
-            and not self._served(worker)
-        ):
-            self.stop()
+            seat.log.write(Finished(time=now()))
+        seat.log.close()
 
-    def _served(self, worker: Worker) -> bool:
-        """Whether a lone worker has ended because its last batch was done."""
-        return len(self._slots) == 1 and worker.has_run and not worker.unstarted
+    def _obey(self, order: engine.Order, source: _Seat | None) -> None:
+        """`source` is the process whose message the engine is answering."""
+        if isinstance(order, engine.Record):
+            assert source is not None
+            self._record(source, order)
+        elif isinstance(order, engine.Relabel):
+            assert source is not None
+            source.process.send(Answer(order.label))
+        elif isinstance(order, engine.Run):
+            command = RunTests(
+                order.tasks, order.following, order.budget, order.refusals, order.unreported
+            )
+            self._seat_of(order.worker).process.send(command)
+        elif isinstance(order, engine.Start):
+            connection = self._hooks.start(order.worker, order.devices)
+            self.attach(order.worker, connection, order.devices, order.files)
+        elif isinstance(order, engine.Dismiss):
+            self._dismiss(self._seat_of(order.worker))
+        elif isinstance(order, engine.Withdraw):
+            self._log.withdraw(order.log, Voided(tests=[order.test], reason=order.reason))
+            self._hooks.withdrawn(order.test)
+        elif isinstance(order, engine.Retire):
+            self._hooks.retired(order.worker, order.fault)
+        elif isinstance(order, engine.Tell):
+            self._hooks.say(order.message)
+        else:
+            for seat in self._seats:
+                self._dismiss(seat)
 
-    def _give_up(self, slot: Slot, end: Exited) -> None:
-        message = f"gave up on worker {slot.name}: it died {len(slot.deaths)} times in a row"
-        self._observer.warn(message)
-        self._retire(slot)
-        if all(each.retired for each in self._slots):
-            detail = f"{end.problem.message}\n{end.problem.detail}" if end.problem else ""
-            slot.write(self._journal, Problem(message=message, detail=detail))
+    def _record(self, seat: _Seat, order: engine.Record) -> None:
+        event = order.event
+        seat.log.write(event)
+        if event is seat.victim:
+            assert isinstance(event, Result | Uncollected)
+            seat.process.connection.report_crash(event, order.label)
 
-    def _retire(self, slot: Slot) -> None:
-        slot.retired = True
-        heir = next((each for each in self._slots if not each.retired), None)
-        if heir is not None:
-            heir.planned = list(dict.fromkeys([*heir.planned, *slot.planned]))
-        slot.planned = []
-        if self._intake is not None:
-            self._backlog.dispatcher.add(slot.name, slot.batch, first=True)
-            self._backlog.retire(slot.name)
-        slot.batch = []
+    def _dismiss(self, seat: _Seat) -> None:
+        seat.process.send(Stop())
+        if not seat.joined:
+            seat.kill_at = now() + _LATE_START_SECONDS
+
+    def _seat_of(self, worker: str) -> _Seat:
+        return next(seat for seat in self._seats if seat.worker == worker)

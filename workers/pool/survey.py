@@ -9,15 +9,20 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError
 from ...scheduler.results.events import Collected, Uncollected, Walk
-from ..protocol import Hello, Idle, Settings
-from .worker import Exited, Launch, Worker, messages
+from ..protocol import Answer, Collect, Finishing, Hello, Keep, Ready, Settings, Stop
+from .child import Child, Launch, messages, refusal
+from .process import Killed, PytestProcess
 
 
 @dataclass(frozen=True)
 class Survey:
-    walk: Walk
+    hello: Hello
     collections: list[Collected]
     errors: list[Uncollected]
+
+    @property
+    def walk(self) -> Walk:
+        return self.hello.walk
 
     @property
     def tests(self) -> list[str]:
@@ -28,58 +33,47 @@ class Survey:
         return self.walk.files
 
 
-def survey(pytest_args: Sequence[str]) -> Survey:
-    """Every test that pytest selects. A file that cannot be imported is among the errors."""
+def survey(pytest_args: Sequence[str], *, imports: bool = True, cwd_first: bool = False) -> Survey:
+    """Every test that pytest selects. A file that cannot be imported is among the errors.
+
+    Without `imports`, pytest only walks the folders.
+    """
     errors: dict[str, Uncollected] = {}
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
-        settings = Settings(junit=False, coverage_file=f"{scratch}/coverage")
-        launch = Launch([*pytest_args, "--maxfail=0"], Path(scratch), settings=settings)
-        while (found := _try(launch, errors)) is None:
+        settings = Settings(cwd_first=cwd_first, writes_reports=False)
+        launch = Launch(pytest_args, Path(scratch), settings)
+        while (found := _try(launch, errors, imports=imports)) is None:
             pass  # One more file is known to kill the process that imports it.
     return found
 
 
-def refusal(worker: Worker) -> ShardctlError:
-    """The error for a pytest that ended before it had found the test files."""
-    hint = "check that plain pytest works here with the arguments after --"
-    if worker.leaving and worker.leaving.refusal:
-        message, _, own_hint = worker.leaving.refusal.partition("\nhint: ")
-        if own_hint:
-            return ShardctlError(message, hint=own_hint)
-        return ShardctlError(f"pytest could not start: {message}", hint=hint)
-    output = worker.output.strip().replace("pytest.main()", "pytest")
-    lines = output.splitlines()
-    cause = "\n".join(line for line in lines if "error" in line.lower() and "usage: " not in line)
-    if worker.leaving and worker.leaving.collection_failed:
-        cause = output
-    return ShardctlError(f"pytest could not start\n{cause or output}".rstrip(), hint=hint)
-
-
-def _try(launch: Launch, errors: dict[str, Uncollected]) -> Survey | None:
-    worker, left_out = Worker(launch), set(errors)
-    walk, collections = None, []
-    for message in messages(worker):
+def _try(launch: Launch, errors: dict[str, Uncollected], *, imports: bool) -> Survey | None:
+    child = Child(launch)
+    process, left_out = PytestProcess(child), set(errors)
+    hello, found, collections = None, None, []
+    for message in messages(process):
         if isinstance(message, Hello):
-            walk = message.walk
-            worker.collect([file for file in walk.files if file not in errors])
+            hello = message
+            process.send(Collect([f for f in hello.walk.files if imports and f not in errors]))
         elif isinstance(message, Collected):
             collections.append(message)
         elif isinstance(message, Uncollected) and message.outcome == "error":
             errors[message.name] = message
-        elif isinstance(message, Idle):
-            worker.stop()
-            assert walk is not None
-            found = Survey(walk, collections, list(errors.values()))
-            for _ in messages(worker):
-                pass
-            if worker.leaving and worker.leaving.refusal:
-                break
-            return found
-        elif isinstance(message, Exited) and message.unimportable:
-            if message.unimportable in left_out:
-                raise _unavoidable(errors[message.unimportable])
+        elif isinstance(message, Ready):
+            assert hello is not None
+            found = Survey(hello, collections, list(errors.values()))
+            process.send(Keep(message.order, part="tests"))
+            process.send(Stop())
+        elif isinstance(message, Finishing):
+            process.send(Answer(more_follows=True))
+        elif isinstance(message, Killed) and isinstance(message.victim, Uncollected):
+            if message.victim.name in left_out:
+                raise _unavoidable(message.victim)
+            errors[message.victim.name] = message.victim
             return None
-    raise refusal(worker)
+    if found is None or (process.done is not None and process.done.refusal):
+        raise refusal(process.done, child.output)
+    return found
 
 
 def _unavoidable(error: Uncollected) -> ShardctlError:

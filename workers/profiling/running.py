@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import tempfile
 import time
@@ -15,12 +16,12 @@ from ...durations.errors import ShardctlError, quote
 from ...durations.ids import file_of
 from ...durations.matching import find_test, match_files
 from ...durations.operators.records import KernelProfile
-from ...scheduler.results.events import Collected, Result, Uncollected
+from ...scheduler.results.events import Result, Uncollected
 from ..bundled import missing_extra
 from ..gpu.devices import any_devices, local_profile
-from ..pool.survey import refusal
-from ..pool.worker import Launch, Worker, messages
-from ..protocol import Hello, Idle, RunTests, Settings
+from ..pool.child import Child, Launch, messages, refusal
+from ..pool.process import Killed, PytestProcess
+from ..protocol import Answer, Collect, Failing, Finishing, Hello, Keep, Ready, RunTests, Settings
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,8 @@ def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> 
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
         out = Path(scratch, "kernels.json")
         own = ["-p", f"{__package__}.plugin", f"--shardctl-kernels-to={out}"]
-        settings = Settings(junit=False, coverage_file=f"{scratch}/coverage")
-        launch = Launch([*own, *arguments], Path(scratch), settings=settings, timeout=timeout)
-        worker = Worker(launch)
-        try:
-            result = _run(worker, name)
-        finally:
-            worker.kill()
+        launch = Launch([*own, *arguments], Path(scratch), Settings(writes_reports=False))
+        result = _run(PytestProcess(Child(launch), timeout), name)
         if not out.exists():
             return Profiling(result, None)
         profile = msgspec.json.decode(out.read_bytes(), type=KernelProfile)
@@ -55,25 +51,29 @@ def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> 
     return Profiling(result, profile)
 
 
-def _run(worker: Worker, name: str) -> Result:
-    tests: list[str] = []
+def _run(process: PytestProcess, name: str) -> Result:
     uncollected: list[Uncollected] = []
     result = None
-    for message in messages(worker):
-        if isinstance(message, Hello):
-            files = message.walk.files
-            worker.collect(list(match_files([file_of(name)], files).values()) or files)
-        elif isinstance(message, Collected):
-            tests += message.tests
-        elif isinstance(message, Uncollected):
-            uncollected.append(message)
-        elif isinstance(message, Idle) and not worker.has_run:
-            worker.run(RunTests([[_chosen(name, tests, uncollected)]], last=True))
-        elif isinstance(message, Result):
-            result = message
-    if result is None:
-        raise _not_found(name, uncollected) if uncollected else refusal(worker)
-    return result
+    with contextlib.closing(messages(process)) as heard:
+        for message in heard:
+            event = message.victim if isinstance(message, Killed) else message
+            if isinstance(event, Hello):
+                files = event.walk.files
+                process.send(Collect(list(match_files([file_of(name)], files).values()) or files))
+            elif isinstance(event, Uncollected):
+                uncollected.append(event)
+            elif isinstance(event, Ready):
+                process.send(Keep(part="tests"))
+                process.send(RunTests([[_chosen(name, event.order, uncollected)]]))
+            elif isinstance(event, Failing | Finishing):
+                process.send(Answer())
+            elif isinstance(event, Result):
+                result = event
+    if result is not None:
+        return result
+    if uncollected:
+        raise _not_found(name, uncollected)
+    raise refusal(process.done, process.connection.output)
 
 
 def _chosen(name: str, tests: Collection[str], uncollected: list[Uncollected]) -> str:

@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,9 +16,16 @@ from msgspec.structs import replace
 
 from ...scheduler.digest import digest
 from ...scheduler.planning.share import Share
-from ...scheduler.results.events import FORMAT, VERSION, Event, Finished, Started
-from ...scheduler.results.runlog import Log, LogWriter, offering_another_folder, runs_folder
-from ...scheduler.results.runs import LOCAL_PREFIX, Attempt
+from ...scheduler.results.events import FORMAT, VERSION, Event, Finished, Problem, Started, Voided
+from ...scheduler.results.runlog import (
+    Log,
+    LogWriter,
+    offering_another_folder,
+    read_log,
+    runs_folder,
+)
+from ...scheduler.results.runs import LOCAL_PREFIX, Attempt, Run
+from ...scheduler.results.verdict import ExitCode, judge
 from ..clock import now
 from ..text import clean
 from .checkout import edits_of
@@ -82,6 +89,7 @@ class Journal:
     def __init__(self, identity: Identity, **fields: Any) -> None:
         self.identity = identity
         self.started = first_line(identity, **fields)
+        self.on_new_log: Callable[[Path], None] | None = None
         self._writers: list[LogWriter] = []
         self._early: list[Event] = []
 
@@ -100,7 +108,7 @@ class Journal:
         self.started = replace(self.started, **fields)
         self.started.run = self.started.run or self._local_id()
         with offering_another_folder():
-            self._writers.append(LogWriter(self.identity.runs, self.started))
+            self._begin(self.started)
         if share is not None:
             self.write(share.walked())
             if self.started.shards > 1 or self.started.lane:
@@ -108,19 +116,43 @@ class Journal:
         self.write(*self._early)
 
     def open_worker(self, **fields: Any) -> LogWriter:
-        started = replace(self.started, writer=new_writer_id(), **fields)
-        self._writers.append(LogWriter(self.identity.runs, started))
-        return self._writers[-1]
+        """`fields` has the `writer`, and whatever else differs from the lead log's first line."""
+        return self._begin(replace(self.started, **fields))
+
+    def take_over(self, paths: Sequence[Path]) -> None:
+        """Go on with the logs that another process has written, the lead log first."""
+        self._writers = [LogWriter(read_log(path)) for path in paths]
+        if self._writers:
+            self.started = self._writers[0].log.started
+
+    def withdraw(self, writer: str, voided: Voided) -> None:
+        next(each for each in self._writers if each.log.started.writer == writer).write(voided)
 
     def write(self, *events: Event) -> None:
         """Add to the lead log."""
         for event in events:
-            self._writers[0].write(event) if self._writers else self._early.append(event)
+            if self._writers:
+                self._writers[0].write(event)
+            else:
+                self._early.append(event)
 
-    def close(self, *, interrupted: bool = False) -> None:
+    def close(self, *, interrupted: bool = False, status: int = 0) -> None:
+        """`status` is the exit status of the pytest whose plugins have seen all the reports."""
+        if status == ExitCode.FAILED and not self._shows_a_failure():
+            self.write(Problem(message="pytest exited with code 1 although no test failed"))
         self.write(Finished(time=now(), interrupted=interrupted))
         for writer in self._writers:
             writer.close()
+
+    def _shows_a_failure(self) -> bool:
+        verdict = judge(Run([self.attempt]), whole_run=False)
+        return verdict.code == ExitCode.FAILED
+
+    def _begin(self, started: Started) -> LogWriter:
+        self._writers.append(LogWriter.begin(self.identity.runs, started))
+        if self.on_new_log is not None:
+            self.on_new_log(self._writers[-1].path)
+        return self._writers[-1]
 
     def _local_id(self) -> str:
         started = self.started

@@ -10,7 +10,7 @@ from ...durations.files import exists
 from ...durations.storage import FOLDER
 from ...scheduler.planning.plan import Plan, load_plan
 from ...scheduler.planning.share import Sharding
-from ...scheduler.results.events import Began, Collected, Problem, Result, Started
+from ...scheduler.results.events import Began, Collected, Problem, Result, Started, Walk
 from ...scheduler.results.runlog import read_log, run_folder
 from ...scheduler.results.runs import Attempt, Run, find_logs, read_runs
 from .ci import find_pipeline
@@ -67,6 +67,14 @@ def _done(chain: list[Attempt]) -> set[str]:
     return {test for test, done in passed.items() if done}
 
 
+def check_selection(selection: str, walk: Walk) -> None:
+    if walk.selection != selection:
+        raise ShardctlError(
+            f"the run to resume selected other tests: {selection}",
+            hint="give the same pytest arguments, or none",
+        )
+
+
 def with_earlier(earlier: Earlier | None, attempt: Attempt) -> Run:
     return Run([*(earlier.attempts if earlier else ()), attempt])
 
@@ -86,4 +94,5 @@ def read_replay(path: Path) -> Replay:
             f"{path}: holds no test",
             hint=f"give a worker's log: {FOLDER}/runs/<run id>/shard-*-worker-*.jsonl",
         )
-    return Replay(log.started, [collected.file for collected in log.all(Collected)], tests)
+    files = log.started.files or [collected.file for collected in log.all(Collected)]
+    return Replay(log.started, files, tests)

@@ -18,10 +18,10 @@ def history_or_none(
     store: Path,
     durations: Path | None,
     profile: str | None,
+    warn: Warn,
     *,
     select: str | None = None,
     root: Path | None = None,
-    warn: Warn,
 ) -> History:
     """Inside pytest, give the `root`: a conftest.py may have changed the current folder."""
     try:

@@ -1,5 +1,5 @@
 """Stands in for torch, as far as ``torch.cuda`` goes."""
 
-from . import cuda
+from . import _C, cuda
 
-__all__ = ["cuda"]
+__all__ = ["_C", "cuda"]

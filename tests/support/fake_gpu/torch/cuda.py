@@ -12,6 +12,9 @@ from pathlib import Path
 _initialized = _dead = False
 _busy_until = 0.0
 _allocated, _peak, _reserved = Counter(), Counter(), Counter()
+_ever_allocated, _ever_reserved = Counter(), Counter()
+contexts = set()
+default_generators = ()
 
 
 class OutOfMemoryError(RuntimeError):
@@ -35,20 +38,33 @@ def device_count():
     return len(cards())
 
 
-def synchronize(device=None):
-    _use()
+def _is_in_bad_fork():
+    return False
+
+
+def init():
+    """As ``get_device_capability`` does: torch is initialised, and has no context yet."""
+    global _initialized, default_generators
+    _initialized, default_generators = True, tuple(cards())
+
+
+def synchronize(device=0):
+    _use(device)
     time.sleep(max(_busy_until - time.monotonic(), 0))
 
 
-def max_memory_allocated(device):
+def max_memory_allocated(device=0):
     return _peak[device]
 
 
-def max_memory_reserved(device):
-    return _reserved[device]
+def memory_stats_as_nested_dict(device):
+    used = {"current": _allocated[device], "peak": _peak[device]}
+    used["allocated"] = _ever_allocated[device]
+    reserved = {"current": _reserved[device], "allocated": _ever_reserved[device]}
+    return {"allocated_bytes": {"all": used}, "reserved_bytes": {"all": reserved}}
 
 
-def reset_peak_memory_stats(device):
+def reset_peak_memory_stats(device=0):
     _peak[device] = _allocated[device]
 
 
@@ -67,12 +83,13 @@ def launch(seconds=0.0, *, fault=False):
 class Tensor:
     def __init__(self, gigabytes, device=0):
         self.device, self.size = device, 0
-        _use()
+        _use(device)
         size = int(gigabytes * 10**9)
         wanted = _allocated[device] + size
         if wanted + _held_by_others(device) > cards()[device]["memory"]:
             raise OutOfMemoryError(f"CUDA out of memory. Tried to allocate {gigabytes} GB")
         self.size, _allocated[device] = size, wanted
+        _ever_allocated[device] += size
         _peak[device] = max(_peak[device], wanted)
         _reserve(device, max(_reserved[device], wanted))
 
@@ -80,9 +97,9 @@ class Tensor:
         _allocated[self.device] -= self.size
 
 
-def _use():
-    global _initialized
-    _initialized = True
+def _use(device=0):
+    init()
+    contexts.add(device)
     if _dead:
         raise RuntimeError("CUDA error: device-side assert triggered")
 
@@ -94,6 +111,7 @@ def _folder(device):
 
 
 def _reserve(device, size):
+    _ever_reserved[device] += max(size - _reserved[device], 0)
     _reserved[device] = size
     (_folder(device) / str(os.getpid())).write_text(str(size))
 

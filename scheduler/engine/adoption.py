@@ -1,0 +1,53 @@
+"""Tasks whose ids a process does not have, as when a parameter holds a UUID or a process id."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from ...durations.ids import function_of
+from .process_view import ProcessView
+from .tasks import Source, Task
+
+
+class Adoptions:
+    """Nobody can tell which case is which, so one process runs all of a function by its own ids."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source] = {}
+        self._fatal_cases: dict[str, set[int]] = defaultdict(set)
+
+    def note_death(self, view: ProcessView, test: str) -> None:
+        function = function_of(test)
+        if test in view.ranks:
+            self._fatal_cases[function].add(view.functions[function].index(test))
+
+    def without_adopted(self, task: Task) -> Task:
+        """Drop the tests of functions that have since been taken over under other ids."""
+        if not self._sources or task.retry:
+            return task
+        own = task.source
+        tests = [test for test in task.tests if self._sources.get(function_of(test), own) is own]
+        return task if tests == task.tests else task.with_tests(tests)
+
+    def adopt(self, task: Task, unknown: list[str], view: ProcessView) -> Task:
+        """The task with this process's own cases of the `unknown` functions, if it has any."""
+        is_repeat = task.retry or task.check or task.withdraws
+        tests: list[str] = []
+        waiting = set() if is_repeat else set(unknown)
+        for test in task.tests:
+            function = function_of(test)
+            if function not in unknown:
+                tests.append(test)
+            elif function in waiting and function in view.functions:
+                waiting.remove(function)
+                self._sources[function] = view.source
+                tests += self._survivable_cases(view, function)
+        sequence = tests if task.sequence else []
+        return replace(task.with_tests(tests), source=view.source, sequence=sequence)
+
+    def _survivable_cases(self, view: ProcessView, function: str) -> list[str]:
+        """Skip cases that already crashed a process. Their ids differ, so match by position."""
+        fatal = self._fatal_cases[function]
+        return [test for at, test in enumerate(view.functions[function]) if at not in fatal]

@@ -1,0 +1,180 @@
+"""Turning collected tests into tasks: what must stay together, and what each needs."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ...durations.history import History
+from ...durations.ids import class_of, file_of, function_of
+from ...durations.suite import Suite, suite_of_tests
+from ..results.events import Needs
+from ..results.views import same_cases
+from ..ties import Ties
+from .process_view import ProcessView
+from .tasks import NO_NEEDS, NO_TERMS, Task, Terms
+
+Isolate = Literal["file", "test"]
+Together = Literal["class", "scope", "file"]
+"""``scope`` is xdist's loadscope: a class, or the plain functions of a module."""
+
+SECOND_VIEW_SECONDS = 1.0
+"""Workers start together, so a second one has usually collected within this time of the first."""
+
+# A UUID, an address or a time: the next process would hardly come up with the same id.
+_VOLATILE = re.compile(r"\[.*?(?:[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{32}|0x[0-9a-f]{8}|\d{10})")
+
+
+@dataclass(frozen=True)
+class Bundling:
+    keep: Together | None = None
+    isolate: Isolate | None = None
+    done: Collection[str] = ()
+    """Tests that an earlier attempt has answered."""
+
+
+class Catalog:
+    """`add` each process's view, then ask for the `tasks` that it has brought."""
+
+    def __init__(self, suite: Suite, history: History, bundling: Bundling) -> None:
+        self._suite, self._history, self._bundling = suite, history, bundling
+        self._seconds = dict(suite.seconds)
+        self._guessed = set(suite.guessed)
+        self._memory = {**history.borrowed_memory, **suite.gpu_memory}
+        self._whole = set(suite.whole)
+        self._fullest: dict[str, ProcessView] = {}
+        """For each function, the first view that has the most cases of it."""
+        self._new: dict[ProcessView, list[str]] = {}
+        self._users = Counter(key for keys in suite.uses.values() for key in keys)
+
+    def add(self, view: ProcessView) -> None:
+        new: set[str] = set()
+        for function, cases in view.functions.items():
+            new.update(self._new_cases(view, function, cases))
+        self._new[view] = [test for test in view.order if test in new]
+        for collected in view.collections:
+            self._whole.update(collected.unordered)
+            if collected.one_shard:  # The store keeps it whole for plans, which workers need not.
+                self._whole.discard(collected.file)
+        self._estimate(view)
+
+    def needs_second_view(self, view: ProcessView) -> bool:
+        """Ids without a history may differ in the next process, which only that one can show."""
+        guessed = (test for test in self._new[view] if test in self._guessed)
+        functions = {function_of(test) for test in guessed if test.endswith("]")}
+        return bool(functions - self._whole)
+
+    def tasks(self, view: ProcessView) -> list[Task]:
+        """Tasks for the tests that no earlier view had, in pytest's order."""
+        tasks = []
+        for bundle in self._bundles(view, self._new.pop(view)):
+            open_tests = [test for test in bundle if test not in self._bundling.done]
+            if not open_tests:
+                continue
+            if len(bundle) > 1 and self._may_need_each_other(view, bundle):
+                tasks.append(self._task(view, bundle, sequence=bundle))
+            else:
+                tasks.append(self._task(view, open_tests, sequence=[]))
+        return tasks
+
+    def _new_cases(self, view: ProcessView, function: str, cases: list[str]) -> list[str]:
+        fullest = self._fullest.get(function)
+        if fullest is None:
+            self._fullest[function] = view
+            return cases
+        if same_cases(*(each.source.signatures.get(function) for each in (view, fullest))):
+            return []
+        self._whole.add(function)
+        if len(cases) <= len(fullest.functions[function]):
+            return []
+        # The verdict expects the fullest view of a function to be answered.
+        self._fullest[function] = view
+        return [test for test in cases if test not in fullest.ranks]
+
+    def _estimate(self, view: ProcessView) -> None:
+        unknown = [test for test in self._new[view] if test not in self._seconds]
+        if not unknown:
+            return
+        hints = {t: needs.seconds for t, needs in view.needs.items() if needs.seconds is not None}
+        found = suite_of_tests(self._history, unknown, hints=hints)
+        self._seconds |= found.seconds
+        self._guessed |= found.guessed
+        self._memory |= found.gpu_memory
+        self._whole.update(function_of(t) for t in found.guessed if _VOLATILE.search(t))
+
+    def _bundles(self, view: ProcessView, tests: Sequence[str]) -> list[list[str]]:
+        """Tests in the same order, those that must stay together at the place of their first."""
+        units = {test: self._unit(test) for test in tests}
+        ties = Ties()
+        for test, needs in view.needs.items():
+            if needs.group is not None and test in units:
+                ties.tie(units[test], f"\0{needs.group}")
+        bundles: dict[str, list[str]] = {}
+        for test, unit in units.items():
+            bundles.setdefault(ties.leader(unit), []).append(test)
+        return list(bundles.values())
+
+    def _unit(self, test: str) -> str:
+        keep, file = self._bundling.keep, file_of(test)
+        if "file" in (keep, self._bundling.isolate) or file in self._whole:
+            return file
+        if keep is not None and (owner := class_of(test)):
+            return owner
+        if keep == "scope":
+            return f"{file}::"
+        if self._whole and function_of(test) in self._whole:
+            return function_of(test)
+        return test
+
+    def _may_need_each_other(self, view: ProcessView, tests: list[str]) -> bool:
+        groups = (view.needs.get(test, NO_NEEDS).group for test in tests)
+        return self._bundling.keep is not None or any(group is not None for group in groups)
+
+    def _task(self, view: ProcessView, tests: list[str], sequence: list[str]) -> Task:
+        needs = _joined([view.needs[test] for test in tests if test in view.needs])
+        memory = max(needs.gpu_memory, *(self._memory.get(test, 0) for test in tests))
+        first = view.ranks[tests[0]]
+        # With --dist loadfile or --keep, the user has put whole files before the order of tests.
+        last = first if self._bundling.keep else view.ranks[tests[-1]]
+        task = Task(
+            tests,
+            [self._seconds[test] for test in tests],
+            view.source,
+            guessed=tests[0] in self._guessed,
+            ranks=(first, last),
+            needs=needs,
+            memory=memory,
+            sequence=sequence,
+            terms=Terms(needs.gpus, memory) if needs.gpus or memory else NO_TERMS,
+        )
+        if self._bundling.isolate is not None:
+            task.process, task.own_files_only = tests[0], True
+        elif fixtures := self._fixtures(tests):
+            task.fixture = max(fixtures, key=fixtures.__getitem__)
+            task.setup_seconds = sum(fixtures.values())
+        if needs.gpus > 1:
+            task.process += f" on {needs.gpus} GPUs"
+        return task
+
+    def _fixtures(self, tests: list[str]) -> dict[str, float]:
+        """The shared fixtures whose cost depends on who runs these tests, and when."""
+        suite = self._suite
+        keys = (key for test in tests for key in suite.uses.get(test, ()))
+        return {key: suite.costs[key] for key in keys if not self._paid_by_all(key)}
+
+    def _paid_by_all(self, key: str) -> bool:
+        lasting = key.startswith("session:") and not key.endswith("]")  # Not parametrized.
+        return lasting and self._users[key] * 2 > len(self._suite.seconds)
+
+
+def _joined(declared: list[Needs]) -> Needs:
+    if not declared:
+        return NO_NEEDS
+    return Needs(
+        gpus=max(each.gpus for each in declared),
+        gpu_memory=max(each.gpu_memory for each in declared),
+        exclusive=any(each.exclusive for each in declared),
+    )

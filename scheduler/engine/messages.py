@@ -1,0 +1,164 @@
+"""The events that the engine takes, and the orders that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from ..results.events import Problem, Result, Uncollected
+from .gpu_sharing import Device
+from .policy import Label
+from .process_view import ProcessView
+from .workers import WorkerInfo
+
+# Events
+
+
+@dataclass(frozen=True)
+class Offered:
+    """A worker is at the run's disposal."""
+
+    info: WorkerInfo
+    speed: float = 1.0
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """A worker is wanted for another run."""
+
+    worker: str
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A worker's process has collected its tests."""
+
+    worker: str
+    view: ProcessView
+
+
+@dataclass(frozen=True)
+class Failing:
+    """The running test has a failure of its own. Its process waits for a `Relabel`."""
+
+    worker: str
+    test: str
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Reported:
+    worker: str
+    result: Result | Uncollected
+    plugin_retries: bool = False
+    """The test crashed, and a plugin such as pytest-rerunfailures asks for another try."""
+
+
+@dataclass(frozen=True)
+class BatchDone:
+    worker: str
+    unstarted: Collection[str] = ()
+    ends_process: bool = False
+    """The process takes no more, and `Ended` follows."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A worker's process is gone. The test that it died in has been `Reported`."""
+
+    worker: str
+    unstarted: Collection[str] = ()
+    problem: Problem | None = None
+    """What went wrong, as far as no test or file has taken the blame."""
+    died: bool = False
+    halted: bool = False
+    """pytest was told to stop, as by ``pytest.exit``. That holds for the whole run."""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The run is stopped from outside."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed, or the queue has changed."""
+
+
+Event = Offered | Recalled | Joined | Failing | Reported | BatchDone | Ended | Stopped | Tick
+
+# Orders
+
+
+@dataclass(frozen=True)
+class Start:
+    worker: str
+    devices: list[Device] = field(default_factory=list)
+    files: list[str] | None = None
+    """None for all of the run's files."""
+
+
+@dataclass(frozen=True)
+class Run:
+    worker: str
+    tasks: list[list[str]]
+    following: str | None
+    """The test that the process will be told to run next. With None, it ends after these."""
+    budget: float | None = None
+    """Once the tests have taken this many seconds, begin no further task."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Tests that must fail in set-up, unless they are skipped anyway, and why."""
+    unreported: list[str] = field(default_factory=list)
+    """Tests whose reports no plugin is to see."""
+
+
+@dataclass(frozen=True)
+class Dismiss:
+    """End a process that is starting or idle."""
+
+    worker: str
+
+
+@dataclass(frozen=True)
+class Relabel:
+    worker: str
+    label: Label | None
+
+
+@dataclass(frozen=True)
+class Record:
+    worker: str
+    event: Result | Uncollected | Problem
+    label: Label | None = None
+
+
+@dataclass(frozen=True)
+class Withdraw:
+    log: str
+    test: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Retire:
+    """A worker has left the run, and has no process."""
+
+    worker: str
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class Tell:
+    """Something that the user should hear while the run goes on."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class StopAll:
+    reason: str
+
+
+Order = Start | Run | Dismiss | Relabel | Record | Withdraw | Retire | Tell | StopAll

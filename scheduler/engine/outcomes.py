@@ -1,0 +1,141 @@
+"""What follows from results: what is recorded, what runs again, and which worker is broken."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ...durations.ids import file_of
+from ..results.events import FATAL, NO_VERDICT, PASSES, Result
+from .health import Health, answer_to
+from .messages import Order, Record, Tell, Withdraw
+from .policy import Policy, Ruling
+from .queues import Queue
+from .tasks import Finding, Task, Withdrawal
+from .workers import Process, Worker
+
+_STARVED = "it ran out of GPU memory beside other tests"
+
+
+class Outcomes:
+    def __init__(
+        self,
+        policy: Policy,
+        queue: Queue,
+        give: Callable[[Order], None],
+        log: Callable[[str], None],
+    ) -> None:
+        self.failures = 0
+        """How many stand."""
+        self._policy, self._queue, self._give, self._log = policy, queue, give, log
+
+    def rule(self, process: Process, test: str, *, starved: bool = False) -> Ruling:
+        task = process.task_of.get(test)
+        ruling = Ruling.STANDS  # As for a report that a plugin has made up.
+        if task is not None:
+            ruling = self._policy.rule(task, test, starved=starved, refused=test in process.refused)
+        process.rulings[test] = ruling
+        self._log(f"{test} failed: {ruling.value}")
+        return ruling
+
+    def record(self, worker: Worker, result: Result, *, plugin_retries: bool) -> None:
+        process, test = worker.process, result.test
+        assert process is not None
+        process.results[test] = result
+        task = process.task_of.get(test)
+        # A process that died could not ask for a ruling. A living one asks unless the failure is
+        # a shared fixture's, which nothing forgives.
+        if result.outcome in FATAL:
+            self.rule(process, test)
+        if task is not None and task.check is not None:
+            return
+        if plugin_retries:
+            process.rulings[test] = Ruling.RETRY_FOR_PLUGIN
+        ruling = process.rulings.get(test, Ruling.STANDS)
+        result.quarantined = result.failed and ruling is Ruling.QUARANTINED
+        if task is not None:
+            result.retry = task.retry
+            result.predicted = round(task.estimates[task.tests.index(test)], 6)
+            self._withdraw_earlier(worker, task, result)
+        self._give(Record(worker.name, result, ruling.label if result.failed else None))
+
+    def conclude(self, worker: Worker, health: Health, task: Task, *, is_over: bool) -> bool:
+        """Act on a task's results. Says whether the whole task runs again, its rest included."""
+        process = worker.process
+        assert process is not None
+        results = [process.results[test] for test in task.tests if test in process.results]
+        if task.check is not None:
+            self._conclude_check(worker, health, task, results, is_over=is_over)
+            return False
+        repeats: dict[Ruling, list[str]] = {}
+        for result in results:
+            ruling = process.rulings.get(result.test, Ruling.STANDS)
+            if result.outcome in PASSES:
+                health.note_pass()
+            if not result.failed or ruling is Ruling.QUARANTINED:
+                continue
+            if ruling is Ruling.STANDS:
+                self.failures += 1
+            else:
+                repeats.setdefault(ruling, []).append(result.test)
+            first_try = not (task.retry or task.withdraws or result.test in process.refused)
+            if first_try and ruling in (Ruling.STANDS, Ruling.RETRY):
+                stands = ruling is Ruling.STANDS
+                health.note_failure(task, result.test, process.log, stands=stands)
+        for ruling, tests in repeats.items():
+            self._repeat(worker, health, task, ruling, tests)
+        return bool(repeats and task.sequence)
+
+    def _withdraw_earlier(self, worker: Worker, task: Task, result: Result) -> None:
+        """Both results are of one try. Unless the earlier is withdrawn here, its failure counts."""
+        earlier = task.withdraws.get(result.test)
+        if earlier is None or result.outcome in NO_VERDICT:
+            return
+        if earlier.unless_in is not None:
+            if not worker.info.place.is_like_but_not(earlier.unless_in):
+                return
+            self.failures -= 1
+        self._log(f"{result.test}: its earlier failure is withdrawn, since {earlier.reason}")
+        self._give(Withdraw(earlier.log, result.test, earlier.reason))
+
+    def _repeat(
+        self, worker: Worker, health: Health, task: Task, ruling: Ruling, tests: list[str]
+    ) -> None:
+        assert worker.process is not None
+        again = task.to_repeat(tests)
+        if ruling is Ruling.ALONE:
+            again.needs = replace(again.needs, exclusive=True)
+            again.withdraws = dict.fromkeys(tests, Withdrawal(worker.process.log, _STARVED))
+            self._give(Tell(f"{', '.join(tests)} will run again, alone: {_STARVED}"))
+        else:
+            again.retry += 1
+        if ruling is Ruling.RETRY:
+            again.retries_used += 1
+            # The retries of one file share a process, which has run nothing else.
+            again.process += f" retry {again.retry} of {file_of(again.tests[0])}"
+            again.own_files_only = True
+            self._give(Tell(f"{', '.join(tests)} failed, and will be tried again"))
+            if not health.has_passed:
+                again.terms = replace(again.terms, avoid=worker.name)
+        self._queue.add([again], first=ruling is not Ruling.RETRY)
+
+    def _conclude_check(
+        self, worker: Worker, health: Health, task: Task, results: list[Result], *, is_over: bool
+    ) -> None:
+        check = task.check
+        assert check is not None
+        if check.finding is None:
+            tried = next((result for result in results if result.test == check.test), None)
+            if tried is not None or is_over:
+                answer = answer_to(task, tried, worker.name, worker.info.place)
+                self._queue.add([answer], first=True)
+            return
+        failures = health.failed_again(results)
+        if not failures:
+            self._log(f"worker {worker.name} does not fail {task.tests[0]} in a fresh process")
+            return
+        worker.leaving = True
+        worker.fault = "it fails in a fresh process what passes on another worker"
+        if check.finding is Finding.PASSED_ELSEWHERE:
+            self._queue.add(health.to_run_elsewhere(failures), first=True)

@@ -1,0 +1,60 @@
+"""What the user asked of a run, and so which failures stand."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from .tasks import Task
+
+Label = Literal["rerun", "quarantined"]
+"""What pytest's plugins are told in place of a failure that does not stand."""
+
+
+class Ruling(Enum):
+    """What becomes of a failure. The value is the reason, for ``--debug``."""
+
+    STANDS = "it stands"
+    RETRY = "it is tried again in a fresh process, since --retries allows that"
+    RETRY_FOR_PLUGIN = "it is tried again, since a plugin asks for that"
+    ALONE = "it runs again alone, since it ran out of GPU memory beside other tests"
+    QUARANTINED = "it does not count, since the test is quarantined"
+    ONLY_A_CHECK = "it is not recorded, since this try only checks a worker"
+
+    @property
+    def label(self) -> Label | None:
+        if self is Ruling.STANDS:
+            return None
+        return "quarantined" if self is Ruling.QUARANTINED else "rerun"
+
+
+@dataclass(frozen=True)
+class Policy:
+    retries: int = 0
+    maxfail: int = 0
+    most_deaths: int | None = None
+    """xdist's ``--max-worker-restart``, if the user has given it."""
+    recycle_after: int | None = None
+    quarantine: Container[str] = ()
+    pin: bool = False
+    """Whether a process sees only the devices that it was started for."""
+    single_batch: bool = False
+    """A process gets all its tests at once, as plain pytest's own loop needs them."""
+
+    def rule(self, task: Task, test: str, *, starved: bool, refused: bool) -> Ruling:
+        """Rule on a test's own failure.
+
+        `starved` says that it ran out of memory beside other tests, and `refused` that the run
+        cannot meet its needs, which no retry would change.
+        """
+        if task.check is not None:
+            return Ruling.ONLY_A_CHECK
+        if starved:
+            return Ruling.ALONE
+        if task.retries_used < self.retries and not refused:
+            return Ruling.RETRY
+        if test in self.quarantine:
+            return Ruling.QUARANTINED
+        return Ruling.STANDS

@@ -1,0 +1,67 @@
+"""The tests that one process collected. Two processes may not mean the same by the same ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from ...durations.ids import function_of
+from ..results.events import Collected, Needs
+from ..results.views import by_function, same_cases, signatures
+from .tasks import Source, Task
+
+
+class ProcessView:
+    def __init__(
+        self,
+        worker: str,
+        collections: Sequence[Collected],
+        order: Sequence[str],
+        *,
+        ordered: bool,
+        log: str = "",
+    ) -> None:
+        """`order` has the tests that this run is to answer, in the order of pytest's items."""
+        self.worker, self.collections, self.order = worker, collections, order
+        self.log = log
+        """The id of the log that holds the process's results."""
+        self.ordered = ordered
+        """A plugin or hook has ordered the tests, so each process must keep that order."""
+        self._agreed: set[tuple[Source, str]] = set()
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        return {test: rank for rank, test in enumerate(self.order)}
+
+    @cached_property
+    def functions(self) -> dict[str, list[str]]:
+        return by_function(self.order)
+
+    @cached_property
+    def needs(self) -> dict[str, Needs]:
+        return {test: each for file in self.collections for test, each in file.needs.items()}
+
+    @cached_property
+    def source(self) -> Source:
+        known: dict[str, str] = {}
+        for collected in self.collections:
+            known |= signatures(collected)
+        return Source(self.worker, known)
+
+    def unknown_functions(self, task: Task) -> list[str]:
+        """The functions of a task that this process lacks, or knows by other ids."""
+        source = task.source
+        assert source is not None
+        if source is self.source:
+            return []
+        functions = dict.fromkeys(map(function_of, task.tests))
+        return [function for function in functions if not self._agrees(source, function)]
+
+    def _agrees(self, source: Source, function: str) -> bool:
+        if (source, function) in self._agreed:
+            return True
+        ours, theirs = self.source.signatures.get(function), source.signatures.get(function)
+        if function not in self.functions or not same_cases(ours, theirs):
+            return False
+        self._agreed.add((source, function))
+        return True

@@ -1,0 +1,92 @@
+"""What the engine asks of a queue. A queue only orders work; it never rules on a result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Protocol
+
+from ..planning.pieces import WORTH_A_COST
+from .process_view import ProcessView
+from .tasks import BATCH_SECONDS, Task, Terms
+
+FILLER_SHARE = 0.05
+"""A test that waits behind a long one may cost this share of the long one's time."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """A worker asks for its next tasks."""
+
+    worker: str
+    now: float
+    behind: Task | None
+    """The task that it will run first. What it takes now must wait for that one."""
+    fits: Callable[[Task], bool]
+    """Whether its present process could run a task."""
+    may_take: Callable[[str, Terms], bool]
+    free_in: Mapping[str, float]
+    """For each worker that takes tasks, the seconds until it could begin one."""
+    speeds: Mapping[str, float]
+    restart_seconds: float = 0.0
+    """What a new process costs."""
+    checks_only: bool = False
+    everything: bool = False
+    others_starting: bool = False
+
+
+class Queue(Protocol):
+    is_shared: bool
+    """Whether other machines take from it too."""
+
+    @property
+    def has_view(self) -> bool:
+        """Whether any process here has collected."""
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether nothing is left, unless this engine adds to it."""
+
+    def add_view(self, view: ProcessView, now: float) -> None: ...
+
+    def take(self, request: Request) -> list[Task] | None:
+        """None if the answer is not known yet. The engine then asks again."""
+
+    def add(self, tasks: Sequence[Task], *, first: bool) -> None: ...
+
+    def give_back(self, worker: str, tasks: Sequence[Task], *, leaving: bool = False) -> None:
+        """Take back tasks that a worker has not begun."""
+
+    def seconds(self, task: Task) -> float: ...
+
+    def measured(self, task: Task, seconds: float) -> None: ...
+
+
+def long_first(tasks: Sequence[Task], long: float = BATCH_SECONDS) -> list[Task]:
+    """Long work first, so that the end is made of short tests; the rest in pytest's order.
+
+    Neighbours that share an expensive fixture move together, or it would be set up for each.
+    """
+
+    def block_of(task: Task) -> object:
+        bound = task.fixture and task.seconds < task.setup_seconds * WORTH_A_COST
+        return task.fixture if bound else task
+
+    def urgency(block: list[Task]) -> float:
+        seconds = block[0].setup_seconds + sum(task.seconds for task in block)
+        return seconds if seconds > long else 0.0
+
+    blocks = [list(block) for _, block in groupby(tasks, block_of)]
+    blocks.sort(key=urgency, reverse=True)
+    return [task for block in blocks for task in block]
+
+
+def price_as_filler(task: Task) -> float:
+    return task.seconds + task.setup_seconds
+
+
+def fillers_among(tasks: Sequence[Task]) -> list[Task]:
+    """The tasks that are known to be short, the cheapest last."""
+    known = (task for task in tasks if not task.guessed and not task.needs.exclusive)
+    return sorted(known, key=price_as_filler, reverse=True)

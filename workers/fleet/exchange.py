@@ -1,0 +1,60 @@
+"""What a fleet's worker command and its xdist controller say to each other. Needs no Redis."""
+
+from __future__ import annotations
+
+import msgspec
+from msgspec import Struct
+
+from ...scheduler.engine.batches import Batch
+from ...scheduler.engine.shared_queue import Outbox
+from ..protocol import Done
+from .records import Entry
+
+
+class _Message(Struct, tag_field="event", omit_defaults=True):
+    pass
+
+
+class Offer(_Message):
+    worker: str
+
+
+class Recall(_Message):
+    worker: str
+
+
+class Work(_Message):
+    """The answer to a `Want`."""
+
+    worker: str
+    job: str = ""
+    batch: Batch | None = None
+
+
+class MakeWay(_Message):
+    """A dead worker's tests are waiting."""
+
+
+class End(_Message):
+    """Start no further test."""
+
+
+class Update(_Message):
+    """All that has happened on a machine since its last update. It is stored in one step."""
+
+    entries: list[Entry] = []
+    views: dict[str, Entry] = {}
+    """What processes have collected, by a digest. Each is stored only if the run lacks it."""
+    reports: list[str] = []
+    outbox: Outbox = msgspec.field(default_factory=Outbox)
+    new_failures: int = 0
+    halt: bool = False
+    retired: dict[str, str | None] = {}
+    """Workers that have left, each with its fault if it had one."""
+    notes: list[str] = []
+
+
+Instruction = Offer | Recall | Work | MakeWay | End
+
+decode_instruction = msgspec.json.Decoder(Instruction).decode
+decode_update = msgspec.json.Decoder(Update | Done).decode

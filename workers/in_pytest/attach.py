@@ -1,0 +1,52 @@
+"""Giving a pytest that the user has started the plugins for its ``--shardctl`` options."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from ...durations.errors import ShardctlError
+from ..gpu.devices import doubts_about
+from ..pool.job import Job, Machine
+from .inprocess import InProcess
+from .lead import Lead
+from .modes import listing_flag
+from .options import Options
+
+
+def attach(config: pytest.Config) -> None:
+    try:
+        options = Options(config)
+    except ShardctlError as error:
+        raise pytest.UsageError(str(error)) from error
+    lead = Lead(config, options)
+    config.pluginmanager.register(lead, "shardctl-lead")
+    distributed = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
+    if distributed and not listing_flag(config.option):
+        _attach_controller(config, lead)
+    else:
+        config.pluginmanager.register(InProcess(config, lead), "shardctl-shard")
+
+
+def _attach_controller(config: pytest.Config, lead: Lead) -> None:
+    from .controller import Controller, say  # These import execnet, which plain pytest needs not.
+    from .launcher import Launcher
+
+    options, manages = lead.options, config.option.shardctl
+    options.warnings += doubts_about(options.devices)
+
+    def machine_for(workers: int) -> Machine:
+        return Machine(workers, options.devices, pin=manages, profile=options.profile)
+
+    scratch = tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True)
+    config.add_cleanup(scratch.cleanup)
+    launcher = Launcher(config, machine_for, Path(scratch.name), sets_environment=manages)
+    job = Job(
+        sharding=options.sharding,
+        load_history=options.load_history,
+        debug=config.option.shardctl_debug,
+    )
+    controller = Controller(config, job, launcher, lead.journal, say, schedules=manages)
+    config.pluginmanager.register(controller, "shardctl-controller")

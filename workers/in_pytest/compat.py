@@ -1,0 +1,114 @@
+"""Every use of pytest's private names. They were checked against pytest 8.0 and 9.2."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator
+from types import ModuleType, TracebackType
+from typing import Any
+
+import pytest
+from _pytest.runner import SetupState
+
+Node = pytest.Item | pytest.Collector
+
+_FINISH = pytest.FixtureDef.finish.__code__
+_TEAR_DOWN = SetupState.teardown_exact.__code__
+
+
+def nodes_below_folders(session: pytest.Session, roots: list[Node]) -> list[Node]:
+    """The files, or what the arguments name in them, unexpanded and in pytest's order.
+
+    pytest descends by calling ``session.genitems`` on each child, so standing in for that method
+    lets it walk the folders by all its own rules, and stop short of the files.
+    """
+    descend = session.genitems
+    found: list[Node] = []
+
+    def folders_only(node: Node) -> Iterator[pytest.Item]:
+        if isinstance(node, pytest.Directory):
+            yield from descend(node)
+        else:
+            found.append(node)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(vars(session), "genitems", folders_only)
+        for root in roots:
+            list(folders_only(root))
+    return found
+
+
+def has_unknown_arguments(session: pytest.Session) -> bool:
+    return bool(session._notfound)
+
+
+def imported_module(node: Node | None) -> ModuleType | None:
+    """Unlike ``node.obj``, this does not try again an import that has failed."""
+    return vars(node).get("_obj") if isinstance(node, pytest.Module) else None
+
+
+def own_option_names(config: pytest.Config) -> list[str]:
+    """The `dest` of each option that a conftest.py has added outside any group."""
+    return [option.dest for option in config._parser._anonymous.options]
+
+
+def is_shared_teardown(error: BaseException, *, ends_wider_scope: bool) -> bool:
+    """Whether an error comes from tearing down something that several tests share.
+
+    That happens after a test if the next lies in another class or module, and before a test that
+    needs another parameter of a wide fixture.
+    """
+    scope, in_teardown = None, False
+    for traceback in _entries(error.__traceback__):
+        frame = traceback.tb_frame
+        in_teardown |= frame.f_code is _TEAR_DOWN
+        if frame.f_code is _FINISH:
+            scope = frame.f_locals["self"].scope
+    if scope not in (None, "function"):
+        return True
+    if isinstance(error, BaseExceptionGroup):
+        # pytest groups the errors of several finalizers, and each has a traceback of its own.
+        parts = error.exceptions
+        return any(is_shared_teardown(part, ends_wider_scope=ends_wider_scope) for part in parts)
+    # Without a fixture it is a finalizer of a node, and which node is no longer known.
+    return scope is None and in_teardown and ends_wider_scope
+
+
+def _entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+@contextlib.contextmanager
+def capturing(config: pytest.Config) -> Iterator[None]:
+    """Descriptors 1 and 2 are pytest's capture files while this lasts."""
+    capture: Any = config.pluginmanager.getplugin("capturemanager")
+    capture.resume_global_capture()
+    try:
+        yield
+    finally:
+        capture.suspend_global_capture()
+
+
+@contextlib.contextmanager
+def terminal_muted(config: pytest.Config) -> Iterator[None]:
+    with pytest.MonkeyPatch.context() as patch:
+        if config.pluginmanager.has_plugin("terminalreporter"):
+            patch.setattr(config.get_terminal_writer(), "_file", io.StringIO())
+        yield
+
+
+def before_each_hook(
+    config: pytest.Config, before: Callable[[str, dict[str, Any]], None]
+) -> Callable[[], None]:
+    """Let `before` change a hook's arguments. Returns the undo.
+
+    pluggy passes the one dictionary to the monitor and then to the hook's implementations.
+    """
+
+    def monitor(name: str, _implementations: object, arguments: Any) -> None:
+        before(name, arguments)
+
+    return config.pluginmanager.add_hookcall_monitoring(monitor, lambda *_: None)

@@ -1,0 +1,79 @@
+"""A pytest plugin that tells what the exit status adds to the results of the tests."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import pytest
+
+from ...scheduler.results.events import Problem
+from ..text import clean
+from .gpu_watch import POISONED
+
+_CAUSES = {
+    1: "for more than its failed tests; a plugin or hook has a check of its own, as coverage has",
+    3: "after an internal error",
+    4: "after a usage error",
+    6: "because of too many warnings",
+}
+
+
+class ExitWatch:
+    def __init__(self) -> None:
+        self.failed_reports = 0
+        self._session: pytest.Session | None = None
+        self._interruption = ""
+        self._internal_error = ""
+        self._status_before_hooks: int | None = None
+
+    @property
+    def halted(self) -> bool:
+        """Whether pytest was told to stop, by ``pytest.exit``, ``-x`` or a plugin."""
+        return bool(self._stop_reason() or (self._session and self._session.shouldfail))
+
+    def problem(self, status: int) -> Problem | None:
+        """A problem if pytest is red, or has stopped early, for a reason that no result shows."""
+        session = self._session
+        # A plugin such as pytest-cov fails the run by counting one failure more than there are.
+        explained = session is not None and 0 < session.testsfailed <= self.failed_reports
+        if reason := self._stop_reason():
+            failure = status not in (pytest.ExitCode.OK, pytest.ExitCode.INTERRUPTED)
+            return Problem(message="pytest was stopped early", detail=reason, failure=failure)
+        if status == pytest.ExitCode.OK or (status == pytest.ExitCode.TESTS_FAILED and explained):
+            return None
+        if status == self._status_before_hooks == pytest.ExitCode.NO_TESTS_COLLECTED:
+            return None
+        cause = _CAUSES.get(status, "since a plugin or hook set that")
+        if status == pytest.ExitCode.TESTS_FAILED and not self.failed_reports:
+            cause = cause.replace("for more than its failed tests", "although no test failed")
+        detail = self._internal_error or clean(str((session and session.shouldfail) or ""))
+        return Problem(message=f"pytest exited with code {status} {cause}", detail=detail)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.failed_reports += report.failed
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self.failed_reports += report.failed
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._interruption = clean(excinfo.exconly())
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self._internal_error = clean(str(excrepr))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, None, None]:
+        self._status_before_hooks = exitstatus
+        yield
+
+    def _stop_reason(self) -> str:
+        asked = self._session.shouldstop if self._session else ""
+        if asked == POISONED:
+            return ""
+        return self._interruption or clean(str(asked or ""))

@@ -1,0 +1,62 @@
+"""A pytest plugin that bills each test its own GPU work, without a test being able to tell."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator
+
+import pytest
+
+from ..gpu import calls
+
+POISONED = "a test left the CUDA context dead"
+
+
+class GpuWatch:
+    def __init__(self, *, shares_gpu: bool) -> None:
+        self.poisoned = False
+        """The CUDA context is dead, so every further test in this process would fail."""
+        self._shares_gpu = shares_gpu
+        self._before: dict[int, calls.Counters] = {}
+
+    def begin_test(self) -> None:
+        with contextlib.suppress(Exception):  # A figure is not worth the test's result.
+            self._before = calls.read_counters()
+
+    def end_test(self) -> int:
+        """The test's peak memory, or 0 if that cannot be told."""
+        with contextlib.suppress(Exception):
+            after = {} if self.poisoned else calls.read_counters()
+            if self._shares_gpu:
+                calls.release_cache(after)
+            return calls.peak_between(self._before, after)
+        return 0
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        yield from self._synchronized(item)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        yield from self._synchronized(item)
+
+    def _synchronized(self, item: pytest.Item) -> Generator[None, None, None]:
+        """Wait for a test's kernels, so that it gets their time and their blame."""
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(Exception):  # The test's own error says more.
+                self._synchronize(item)
+            raise
+        self._synchronize(item)
+
+    def _synchronize(self, item: pytest.Item) -> None:
+        __tracebackhide__ = True
+        if self.poisoned:
+            return
+        try:
+            calls.synchronize()
+        except Exception:
+            self.poisoned = True
+            item.session.shouldstop = POISONED
+            raise

@@ -1,0 +1,113 @@
+"""What particular plugins need in a run of several processes, beyond what xdist gives them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
+
+import pytest
+
+from ..clock import now
+from ..protocol import Part
+
+_CONTINUING = {
+    "cov_append": True,
+    "clean_alluredir": False,
+    "cacheclear": False,
+    "log_file_mode": "a",
+}
+_WITHOUT_REPORTS = {"xmlpath": None, "htmlpath": None, "json_report": False, "no_cov": True}
+
+_ASKS_FOR_COVERAGE = pytest.StashKey[bool]()
+
+_COVERAGE_SHARE = 0.03
+_COVERAGE_ALLOWANCE = 0.25
+"""Saving coverage may take this many seconds, and then that share of a process's time."""
+
+
+def continue_reports(option: Namespace) -> None:
+    """Keep a process from starting afresh the files that another of its run has begun."""
+    _set(option, _CONTINUING)
+
+
+def asks_for_coverage(config: pytest.Config) -> bool:
+    return config.stash.get(_ASKS_FOR_COVERAGE, False)
+
+
+def write_no_reports(config: pytest.Config, option: Namespace) -> None:
+    asked = bool(getattr(option, "cov_source", None) and not option.no_cov)
+    config.stash[_ASKS_FOR_COVERAGE] = asked or asks_for_coverage(config)
+    _set(option, _CONTINUING | _WITHOUT_REPORTS)
+
+
+def _set(option: Namespace, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if hasattr(option, name):
+            setattr(option, name, value)
+
+
+def leave_gates_to_next_process(config: pytest.Config) -> None:
+    """The next process has this one's coverage and reports too, and judges the whole."""
+    config.option.no_summary = True
+    if coverage := config.pluginmanager.getplugin("_cov"):
+        coverage.options.cov_report, coverage.options.cov_fail_under = {}, 0
+    limit_snapshot_checks(config, "tests", [])
+
+
+def gate_that_xdist_disables(option: Namespace) -> str | None:
+    """The flag of a check that would pass under xdist without having checked anything."""
+    return "--benchmark-compare-fail" if getattr(option, "benchmark_compare_fail", None) else None
+
+
+def is_judged_by_file(items: Iterable[pytest.Item], config: pytest.Config) -> bool:
+    """syrupy calls a file's snapshots unused, and may delete them, unless a test has used them."""
+    users = (item for item in items if "snapshot" in getattr(item, "fixturenames", ()))
+    return hasattr(config, "_syrupy") and any(users)
+
+
+def limit_snapshot_checks(config: pytest.Config, part: Part, items: list[pytest.Item]) -> None:
+    """Keep syrupy from condemning the snapshots of tests that this session does not run."""
+    snapshots = getattr(config, "_syrupy", None)
+    if snapshots is None or part == "all":
+        return
+    # A syrupy without that set takes a file that was not imported for one that is gone.
+    if part == "tests" or not hasattr(snapshots, "_collected_modules"):
+        config.option.disable_unused_snapshots = config.option.warn_unused_snapshots = True
+        snapshots.remove_unused_snapshots = lambda *_, **__: None
+        return
+    # Let it look as if only this shard's files had been collected.
+    own_files = {item.path for item in items}
+    foreign = {
+        key for key, item in snapshots._collected_items.items() if item.path not in own_files
+    }
+    kept = {item.nodeid for item in items}
+    for nodeid in foreign:
+        del snapshots._collected_items[nodeid]
+    for nodeid in snapshots._selected_items.keys() - kept:
+        del snapshots._selected_items[nodeid]
+    snapshots._collected_modules.clear()
+    for path in own_files:
+        snapshots.collect_module(path)
+
+
+class CoverageSaver:
+    """Saves pytest-cov's data between tests, so that a crash does not lose what came before."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._plugin: Any = config.pluginmanager.getplugin("_cov")
+        self._since, self._spent = now(), 0.0
+        self._getpid, self._pid = os.getpid, os.getpid()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logstart(self) -> None:
+        start = now()
+        affordable = _COVERAGE_ALLOWANCE + (start - self._since) * _COVERAGE_SHARE
+        if self._spent > affordable or self._getpid() != self._pid:
+            return
+        # Coverage.save would also search the folders for files that were never run.
+        with contextlib.suppress(AttributeError):
+            self._plugin.cov_controller.cov._collector.flush_data()
+        self._spent += now() - start

@@ -1,0 +1,119 @@
+"""A pytest plugin in xdist's controller that starts each worker's processes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ...scheduler.engine.gpu_sharing import Device
+from .. import WORKER_MARK
+from ..pool.child import hash_seed
+from ..pool.job import Machine
+from ..pool.os_process import OsProcess
+from . import nodes
+from .nodes import NodeConnection
+
+
+class Launcher:
+    """xdist starts the first processes as it always does, only through `_make_gateway`."""
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        machine_for: Callable[[int], Machine],
+        scratch: Path,
+        *,
+        first_id: int = 0,
+        sets_environment: bool = True,
+        own_temp_folders: bool = False,
+    ) -> None:
+        self.unclaimed: dict[str, NodeConnection] = {}
+        """By worker, the process that nobody follows yet."""
+        self.connections: dict[Any, NodeConnection] = {}
+        """By xdist's node."""
+        self._config, self._machine_for, self._scratch = config, machine_for, scratch
+        self._first_id = first_id
+        self._sets_environment, self._own_temp_folders = sets_environment, own_temp_folders
+        self._specs: dict[str, Any] = {}
+        """By worker, as the user and other plugins have them."""
+        self._workers: dict[int, str] = {}
+        """By the identity of a spec that is in use."""
+        self._processes: dict[int, OsProcess] = {}
+        self._started: Counter[str] = Counter()
+
+    @property
+    def session(self) -> Any:
+        """xdist's `DSession`."""
+        return self._config.pluginmanager.getplugin("dsession")
+
+    def home_devices(self, worker: str) -> list[Device]:
+        home = self.machine.home_of(worker)
+        return [home] if home else []
+
+    def start(self, worker: str, devices: Sequence[Device]) -> NodeConnection:
+        if worker not in self.unclaimed:
+            # With its predecessor's id, so that what is numbered by worker stays within bounds.
+            spec = nodes.copy_of(self._specs[worker])
+            self._prepare(worker, spec, devices)
+            self.session.nodemanager.setup_node(spec, self.session.queue.put)
+        return self.unclaimed.pop(worker)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> Any:
+        if self._first_id:
+            for number, spec in enumerate(specs, self._first_id):
+                spec.id = f"gw{number}"
+        result = yield  # Other implementations may set variables, which then go before ours.
+        self.machine = self._machine_for(len(specs))
+        group = self.session.nodemanager.group
+        self._make_foreign_gateway, group.makegateway = group.makegateway, self._make_gateway
+        patch = pytest.MonkeyPatch()
+        patch.setenv("PYTHONHASHSEED", hash_seed())  # Too late in spec.env: Python has started.
+        self._config.add_cleanup(patch.undo)
+        for worker, spec in zip(self.machine.worker_names, specs, strict=True):
+            self._specs[worker] = nodes.copy_of(spec)
+            self._prepare(worker, spec, self.home_devices(worker))
+            self._spawn(spec)  # All at once: xdist would wait for each Python to start.
+        return result
+
+    def pytest_configure_node(self, node: Any) -> None:
+        spec = node.gateway.spec
+        worker = self._workers[id(spec)]
+        connection = NodeConnection(
+            node, self._processes.pop(id(spec), None), self.session.queue.put
+        )
+        self.unclaimed[worker] = self.connections[node] = connection
+        node.workerinput["shardctl"] = {
+            "channel": connection.channel,
+            "dist": self._config.option.dist,
+            "replaces": self._started[worker],
+        }
+        self._started[worker] += 1
+
+    def _prepare(self, worker: str, spec: Any, devices: Sequence[Device]) -> None:
+        self._workers[id(spec)] = worker
+        env = {WORKER_MARK: "1"}
+        if self._sets_environment:
+            env |= self.machine.identity_variables(worker)
+        if self._sets_environment and spec.popen and not spec.via:
+            env |= self.machine.hardware_variables(devices)
+        if self._own_temp_folders:
+            folder = self._scratch / f"tmp{self.machine.number_of(worker)}"
+            folder.mkdir(exist_ok=True)
+            env["TMPDIR"] = str(folder)
+        spec.env = env | spec.env
+
+    def _spawn(self, spec: Any) -> None:
+        if nodes.is_plain_popen(spec) and id(spec) not in self._processes:
+            env = {name: str(value) for name, value in spec.env.items()}
+            self._processes[id(spec)] = nodes.spawn(self._scratch, env)
+
+    def _make_gateway(self, spec: Any) -> Any:
+        if not nodes.is_plain_popen(spec):
+            return self._make_foreign_gateway(spec)
+        self._spawn(spec)
+        return nodes.connect(self.session.nodemanager.group, spec, self._processes[id(spec)])

@@ -1,0 +1,92 @@
+"""A supervised process that is plain pytest. pytest's own loop, or a plugin's, runs its tests."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from ..channel import ChildEnd
+from ..protocol import Answer, Command, Done, Finishing, Reply, Settings, decode_command, encode
+from . import compat, known_plugins
+from .relay import Replay, ReportWriter
+from .server import Server, count_empty_part_as_passed
+
+
+class LoneServer(Server):
+    __name__ = "shardctl-worker"
+
+    def __init__(self, channel: ChildEnd, settings: Settings) -> None:
+        super().__init__()
+        self._channel, self._settings = channel, settings
+        self._writer: ReportWriter | None = None
+        self._earlier: list[str] = []
+        self._left_reports = False
+
+    def send(self, reply: Reply) -> None:
+        self._channel.send(encode(reply))
+
+    def receive(self) -> Command | None:
+        message = self._channel.receive()
+        return None if message is None else decode_command(message)
+
+    def done(self, status: int) -> Done:
+        done = super().done(status)
+        done.left_reports = self._left_reports
+        return done
+
+    def chosen(self, session: pytest.Session) -> None:
+        command = self.next_tests()
+        tests = [test for task in command.tasks for test in task] if command else []
+        if self._settings.continues:
+            # Earlier processes' tests are replayed, and were not deselected.
+            session.items[:] = [self.importer.items[test] for test in tests]
+        if self._settings.continues or len(tests) < len(self.importer.order):
+            known_plugins.limit_snapshot_checks(self.config, "tests", [])
+        self.importer.keep_only(session, tests)
+
+    @pytest.hookimpl(specname="pytest_configure", trylast=True)
+    def pytest_configure_reports(self, config: pytest.Config) -> None:
+        self._replay = Replay(config)
+        config.pluginmanager.register(self._replay, "shardctl-replay")
+        if self._settings.reports is not None:
+            reports = ChildEnd(
+                os.open(self._settings.reports, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            )
+            self._earlier = Path(self._settings.reports).read_text(encoding="utf-8").splitlines()
+            self._writer = ReportWriter(config, lambda line: reports.send(line.encode()))
+            config.pluginmanager.register(self._writer, "shardctl-reports")
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        self._replay_earlier(session)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        try:
+            result = yield
+        except session.Interrupted:
+            if not self.recorder.gpu.poisoned:
+                raise
+            result = True  # The run goes on in another process.
+        self.send(Finishing())
+        answer = self.answer(Answer)
+        if isinstance(answer, Answer) and answer.more_follows:
+            self._left_reports = True
+            known_plugins.leave_gates_to_next_process(self.config)
+        if self.keep.part != "all":
+            count_empty_part_as_passed(session)
+        return result
+
+    def _replay_earlier(self, session: pytest.Session) -> None:
+        if self._writer is None or not self._earlier:
+            return
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.recorder.not_listening())
+            if not self._settings.shows_replay:
+                stack.enter_context(compat.terminal_muted(self.config))
+            self._writer.listening = False
+            self._replay.replay(session, self._earlier)
+            self._writer.listening, self._earlier = True, []

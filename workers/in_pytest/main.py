@@ -1,0 +1,132 @@
+"""The pytest process that `pool.child.Child` starts. It is no command for people."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Generator
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+import pytest
+
+from ...scheduler.results.events import Problem
+from .. import lifeline
+from ..channel import ChildEnd
+from ..protocol import Done, Settings, encode
+from ..text import clean
+from . import known_plugins, modes
+from .collection import little_garbage_collection
+from .lone_worker import LoneServer
+
+if TYPE_CHECKING:
+    from .supervised_controller import SupervisedController
+
+
+class Setup:
+    """A pytest plugin that adjusts pytest's options, and refuses those that are no run."""
+
+    __name__ = "shardctl-supervised"
+
+    def __init__(self, channel: ChildEnd, settings: Settings, workers: int) -> None:
+        """`workers` is 0 for a process that runs tests itself."""
+        self._conftest_error = ""
+        self._has_options = False
+        self._channel, self._settings, self._workers = channel, settings, workers
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        early_config.pluginmanager.import_plugin("shardctl.workers.plugin")
+        # pytest-cov starts before the options are parsed for good, and goes by these.
+        self._adjust(early_config, early_config.known_args_namespace)
+        try:
+            with little_garbage_collection():
+                yield
+        except Exception as error:
+            if not isinstance(error, pytest.UsageError):
+                self._conftest_error = clean(str(error))
+            raise
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        option, self._has_options = config.option, True
+        if flag := modes.listing_flag(option):
+            hint = "give it to pytest itself; add --shardctl-shard I/N to see one shard"
+            self._leave(Done(refusal=f"pytest's {flag} runs no test\nhint: {hint}"))
+        if self._workers and (flag := modes.debugger_flag(option)):
+            hint = "use -j 1, without --isolate or --recycle-after"
+            self._leave(Done(refusal=f"pytest's {flag} needs the terminal to itself\nhint: {hint}"))
+        self._adjust(config, option)
+        if self._settings.continues and option.basetemp:  # pytest would empty it.
+            os.makedirs(option.basetemp, exist_ok=True)
+            option.basetemp = os.path.join(
+                option.basetemp, f"process-{self._settings.continues + 1}"
+            )
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            self._leave(Done(refusal=clean("\n".join(map(str, error.args)))))
+
+    def conclude(self, done: Done) -> Done:
+        """pytest gives a conftest.py that it cannot import the exit code of a usage error."""
+        if self._conftest_error:
+            problem = Problem(
+                message="a conftest.py could not be imported", detail=self._conftest_error
+            )
+            return Done(done.status, problem, halted=True)
+        if done.status == pytest.ExitCode.USAGE_ERROR and not self._has_options:
+            return Done(done.status, refusal="it refuses its arguments")
+        return done
+
+    def _adjust(self, config: pytest.Config, option: Namespace) -> None:
+        settings = self._settings
+        if settings.adopt_xdist and (wanted := modes.xdist_workers(option)) > 1:
+            self._leave(Done(wants_workers=wanted))
+        modes.note_dist(config, vars(option).get("dist"))
+        if self._workers or hasattr(option, "numprocesses"):
+            modes.set_xdist_workers(option, self._workers)
+        if not settings.writes_reports:
+            known_plugins.write_no_reports(config, option)
+            option.maxfail = 0
+        elif settings.continues or settings.resumes:
+            known_plugins.continue_reports(option)
+
+    def _leave(self, done: Done) -> NoReturn:
+        done.status = pytest.ExitCode.USAGE_ERROR
+        self._channel.send(encode(done))
+        raise SystemExit(done.status)
+
+
+def main() -> int:
+    descriptor, encoded, *arguments = lifeline.hold(sys.argv[1:])
+    settings = msgspec.json.decode(encoded, type=Settings)
+    sys.argv = ["pytest", *arguments]
+    # Last, it finds what `python -m pytest` finds without hiding what plain `pytest` would import.
+    sys.path.insert(0 if settings.cwd_first else len(sys.path), os.getcwd())
+    channel = ChildEnd(int(descriptor))
+    role: LoneServer | SupervisedController
+    if settings.controller is None:
+        role = LoneServer(channel, settings)
+        setup = Setup(channel, settings, 0)
+    else:
+        from .supervised_controller import SupervisedController
+
+        role = SupervisedController(channel, settings.controller)
+        setup = Setup(channel, settings, role.workers)
+    try:
+        status = int(pytest.main(arguments, plugins=[setup, role]))
+    except BrokenPipeError:  # As after `| head`. A new process would meet the same.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        problem = Problem(message="pytest's output was closed", failure=False)
+        done = Done(pytest.ExitCode.INTERRUPTED, problem, halted=True)
+    else:
+        done = setup.conclude(role.done(status))
+    channel.send(encode(done))
+    return done.status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+"""xdist's workers, from its controller: under our supervision, and with a channel of ours."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import execnet
+import pytest
+from execnet import gateway_base, gateway_bootstrap
+
+from ...scheduler.results.events import Result, Uncollected
+from ..clock import now
+from ..pool.os_process import OsProcess
+from ..protocol import Command, Done, Reply, decode_reply, encode
+from .relay import crash_reports, import_crash_report
+
+# Like execnet's own first line, after the process is tied to this one.
+_BOOTSTRAP = (
+    "import sys; from shardctl.workers import lifeline; sys.argv[1:] = lifeline.hold(sys.argv[1:]);"
+    "exec(eval(sys.stdin.readline()))"
+)
+
+
+def is_plain_popen(spec: Any) -> bool:
+    """Whether a worker is this Python on this machine."""
+    return bool(spec.popen and not (spec.via or spec.python or spec.chdir or spec.nice))
+
+
+def spawn(scratch: Path, env: Mapping[str, str]) -> OsProcess:
+    pipe = subprocess.PIPE
+    options = ["-u", "-P", "-c", _BOOTSTRAP]
+    return OsProcess(options, [], scratch=scratch, env=env, stdin=pipe, stdout=pipe)
+
+
+def connect(group: Any, spec: Any, process: OsProcess) -> Any:
+    """What ``Group.makegateway`` does for a process that it has started itself."""
+    popen = process.popen
+    pipes: Any = gateway_base.Popen2IO(popen.stdin, popen.stdout, group.execmodel)
+    pipes.wait, pipes.kill = popen.wait, popen.kill
+    spec.execmodel = spec.execmodel or group.remote_execmodel.backend
+    gateway = gateway_bootstrap.bootstrap(pipes, spec)
+    group._register(gateway)
+    return gateway
+
+
+def copy_of(spec: Any) -> Any:
+    copy = execnet.XSpec(str(spec))
+    vars(copy).update(vars(spec), env=dict(spec.env))
+    return copy
+
+
+class NodeConnection:
+    """A `Connection` over execnet. The controller's loop passes its messages to `hear`."""
+
+    def __init__(self, node: Any, os_process: OsProcess | None, put: Callable[[Any], None]) -> None:
+        self.node, self.os_process = node, os_process
+        self.since = now()
+        self.hung_up = False
+        self.output = ""
+        self.reports_crashes = True
+        """False where xdist's own loop does that."""
+        self.tests: Sequence[str] = []
+        """Our ids of its items, until xdist has told pytest's."""
+        self.nodeids: dict[str, str] = {}
+        """pytest's id of each test, where ours differs."""
+        self.channel = node.gateway.newchannel()
+        self._put = put
+        self._replies: list[Reply] = []
+        self.channel.setcallback(self._on_message, endmarker=None)
+
+    def hear(self, messages: list[bytes] | None) -> None:
+        """None says that no more will come."""
+        replies = [decode_reply(message) for message in messages or ()]
+        self._replies += replies
+        if messages is None or any(isinstance(reply, Done) for reply in replies):
+            self.hung_up = True
+            self.node.gateway.exit()  # Or its Python would wait for more to execute.
+
+    def send(self, command: Command) -> None:
+        with contextlib.suppress(OSError):  # It has just died, and the next poll finds that.
+            self.channel.send(encode(command))
+
+    def replies(self) -> list[Reply]:
+        replies, self._replies = self._replies, []
+        return replies
+
+    def close(self) -> None:
+        self.node.gateway.exit()
+        if self.os_process is not None and self.os_process.popen.stdin is not None:
+            with contextlib.suppress(OSError):
+                self.os_process.popen.stdin.close()
+
+    def plugin_retries(self, crash: Result) -> bool:
+        if not self.reports_crashes:
+            return False
+        report = self._crash_reports(crash, None)[1]
+        config: pytest.Config = self.node.config
+        scheduler = _CrashScheduler(config)
+        config.hook.pytest_handlecrashitem(crashitem=report.nodeid, report=report, sched=scheduler)
+        if scheduler.was_asked:
+            config.hook.pytest_runtest_logreport(report=report)
+        return scheduler.was_asked
+
+    def report_crash(self, crash: Result | Uncollected, label: Any) -> None:
+        hook = self.node.config.hook
+        if isinstance(crash, Uncollected):
+            hook.pytest_collectreport(report=import_crash_report(crash.name, crash.detail))
+        elif self.reports_crashes:
+            for report in self._crash_reports(crash, label):
+                hook.pytest_runtest_logreport(report=report)
+
+    def _crash_reports(self, crash: Result, label: Any) -> list[pytest.TestReport]:
+        nodeid = self.nodeids.get(crash.test, crash.test)
+        reports = crash_reports(nodeid, crash.detail, crash.seconds, label)
+        for report in reports:
+            vars(report).update(node=self.node, worker_id=self.node.gateway.id)
+        return reports
+
+    def _on_message(self, message: bytes | None) -> None:
+        """Runs in the thread that receives xdist's own messages, and so keeps their order."""
+        if message is None:
+            self._put(("shardctl", {"connection": self, "messages": None}))
+            return
+        ours = []
+        for entry in pickle.loads(message):
+            if isinstance(entry, bytes):
+                ours.append(entry)
+            else:
+                self.node.process_from_remote(entry)
+        if ours:
+            self._put(("shardctl", {"connection": self, "messages": ours}))
+
+
+class _CrashScheduler:
+    """The part of xdist's scheduler that ``pytest_handlecrashitem`` is meant to use."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.was_asked = False
+
+    def mark_test_pending(self, nodeid: str) -> None:
+        self.was_asked = True

@@ -1,0 +1,158 @@
+"""The pytest plugin of a supervised process: an ordinary session that asks what it is to run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Generator
+
+import pytest
+
+from ...scheduler.engine.policy import Label
+from ...scheduler.results.events import Walk
+from .. import lifeline
+from ..protocol import (
+    Answer,
+    Collect,
+    Command,
+    Debugging,
+    Done,
+    Failing,
+    Hello,
+    Importing,
+    Keep,
+    Ready,
+    Reply,
+    RunTests,
+)
+from . import compat, known_plugins, modes
+from .collection import Importer
+from .exit_status import ExitWatch
+from .ordering import OrderWatch
+from .recorder import Recorder
+from .reports import RUNS_AGAIN
+
+
+class Server:
+    """What a lone worker and an xdist worker have in common. Register it before configuration."""
+
+    shares_gpu = False
+
+    def __init__(self) -> None:
+        self.exit = ExitWatch()
+        self.stopped = False
+        """It was told to run no further test."""
+        self.keep = Keep(part="tests")
+        self._order = OrderWatch()
+        self._recorder: Recorder | None = None
+
+    def send(self, reply: Reply) -> None:
+        raise NotImplementedError
+
+    def receive(self) -> Command | None:
+        """Wait for the next command. None if no more can come."""
+        raise NotImplementedError
+
+    def chosen(self, session: pytest.Session) -> None:
+        """The session's items are now those that this process may run."""
+
+    @property
+    def recorder(self) -> Recorder:
+        assert self._recorder is not None
+        return self._recorder
+
+    def done(self, status: int) -> Done:
+        poisoned = self._recorder is not None and self._recorder.gpu.poisoned
+        return Done(status, self.exit.problem(status), self.exit.halted, poisoned=poisoned)
+
+    def answer(self, kind: type[Collect | Keep | Answer]) -> Command | None:
+        """The answer to what was just sent. A `Stop` may come first, and does not replace it."""
+        while (command := self.receive()) is not None and not isinstance(command, kind):
+            self.stopped = True
+        return command
+
+    def next_tests(self) -> RunTests | None:
+        command = None if self.stopped else self.receive()
+        if not isinstance(command, RunTests):
+            self.stopped = True
+            return None
+        for test, why in command.refusals.items():
+            self.importer.refusals[self.importer.items[test]] = why
+        self.importer.expect(test for task in command.tasks for test in task)
+        return command
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self.config = config
+        config.pluginmanager.register(self.exit, "shardctl-exit")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        # This late, so that of the hook wrappers that ask to be outermost, ours are.
+        config = self.config
+        self.importer = Importer(
+            config,
+            choose=self._choose,
+            emit=self.send,
+            importing=lambda file: self.send(Importing(file)),
+        )
+        self._recorder = Recorder(
+            config, self.importer, self.send, ask=self._ask, shares_gpu=self.shares_gpu
+        )
+        config.pluginmanager.register(self.importer, "shardctl-importer")
+        config.pluginmanager.register(self._recorder, "shardctl-recorder")
+        config.pluginmanager.register(self._order, "shardctl-order")
+        if config.pluginmanager.has_plugin("_cov"):
+            config.pluginmanager.register(known_plugins.CoverageSaver(config))
+        if lifeline.current is not None:
+            lifeline.current.watch_faults()
+            if config.getoption("capture", None) == "fd":
+                with compat.capturing(config):
+                    lifeline.current.share_output()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self) -> None:
+        self.send(Importing(None))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
+        yield  # The other implementations may still change the tests.
+        importer = self.importer
+        if not importer.has_collected:
+            return
+        for collected in importer.describe(session):
+            self.send(collected)
+        self.send(Ready(importer.order, self._order.is_ordered(session)))
+        keep = self.answer(Keep)
+        self.keep = keep if isinstance(keep, Keep) else Keep(importer.order, "tests")
+        others = set(self.keep.others)
+        importer.keep_only(session, [test for test in importer.order if test not in others])
+        importer.expect(importer.order)
+        known_plugins.limit_snapshot_checks(self.config, self.keep.part, session.items)
+        self.chosen(session)
+
+    def pytest_enter_pdb(self) -> None:
+        self.send(Debugging())
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(
+        self, report: pytest.TestReport
+    ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
+        if hasattr(report, RUNS_AGAIN):
+            return "rerun", "R", ("RERUN", {"yellow": True})
+        return None
+
+    def _choose(self, walk: Walk) -> Collection[str]:
+        maxfail = self.config.getoption("maxfail", 0) or 0
+        coverage = known_plugins.asks_for_coverage(self.config)
+        self.send(Hello(walk, maxfail, modes.xdist_together(self.config), coverage))
+        command = self.answer(Collect)
+        return command.files if isinstance(command, Collect) else ()
+
+    def _ask(self, test: str, out_of_memory: bool) -> Label | None:
+        self.send(Failing(test, out_of_memory))
+        answer = self.answer(Answer)
+        return answer.label if isinstance(answer, Answer) else None
+
+
+def count_empty_part_as_passed(session: pytest.Session) -> None:
+    """pytest's exit status 5 says that the suite has no tests, not that a part of it has none."""
+    session.testscollected = session.testscollected or 1

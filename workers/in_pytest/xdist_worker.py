@@ -1,0 +1,186 @@
+"""shardctl in an xdist worker: it runs the tests that the engine names, each with its next item."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import io
+import os
+import pickle
+import queue
+import signal
+import threading
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from ...scheduler.results.events import Result, Shared
+from ..clock import now
+from ..protocol import Command, Done, Idle, Reply, RunTests, Stop, decode_command, encode
+from ..text import clean
+from . import known_plugins, modes
+from .collection import little_garbage_collection
+from .relay import WholeTries
+from .server import Server, count_empty_part_as_passed
+
+_DEAF_SECONDS = 5.0
+"""After a stop, a test that takes no notice of the interrupt gets this long."""
+
+_FREQUENT_EVENTS = ("logstart", "testreport", "logfinish")
+
+
+def prepare(early_config: pytest.Config) -> contextlib.AbstractContextManager[None]:
+    """Call before pytest-cov starts, which would erase the data of the workers before this one."""
+    known_plugins.continue_reports(early_config.known_args_namespace)
+    return little_garbage_collection()
+
+
+class XdistWorker(Server):
+    shares_gpu = True
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__()
+        # Out of the way of plugins that copy or print the worker's input.
+        given = vars(config)["workerinput"].pop("shardctl")
+        self._channel = given["channel"]
+        modes.note_dist(config, given["dist"])
+        known_plugins.continue_reports(config.option)
+        if given["replaces"] and config.option.basetemp:  # pytest would empty its predecessor's.
+            config.option.basetemp = f"{config.option.basetemp}-{given['replaces'] + 1}"
+        plugins = config.pluginmanager.get_plugins()
+        self._xdist: Any = next(p for p in plugins if type(p).__name__ == "WorkerInteractor")
+        self._send_to_xdist, self._xdist.sendevent = self._xdist.sendevent, self._relay
+        self._getpid, self._pid = os.getpid, os.getpid()
+        self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        self._outgoing: list[bytes | tuple[str, dict[str, Any]]] = []
+        self._tries = WholeTries()
+        self._unreported: set[str] = set()
+        self._has_chosen = False
+        self._in_call = False
+        self._call_lock = threading.Lock()
+        self._channel.setcallback(self._on_command, endmarker=None)
+
+    def send(self, reply: Reply) -> None:
+        self._outgoing.append(encode(reply))
+        # These can wait for the next test's `Began`, which saves a message for each test.
+        if not isinstance(reply, Result | Shared) or self.keep.xdist_schedules:
+            self._flush()
+
+    def receive(self) -> Command | None:
+        self._flush()
+        return self._commands.get() if self._getpid() == self._pid else None
+
+    def chosen(self, session: pytest.Session) -> None:
+        self._has_chosen = True
+        self._xdist.pytest_collection_finish(session)  # xdist knows tests by their positions.
+
+    def run_session(self) -> Generator[None, Any, Any]:
+        """Wraps ``pytest_cmdline_main``. xdist itself ignores what a worker's session returns."""
+        try:
+            status = yield
+        except pytest.UsageError as error:
+            refusal = clean("\n".join(map(str, error.args)))
+            done = self.done(pytest.ExitCode.USAGE_ERROR)
+            self.send(Done(done.status, done.problem, refusal=refusal))
+            raise
+        self.send(self.done(int(status)))
+        return status
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if self.keep.part != "all":
+            count_empty_part_as_passed(session)
+        if self.keep.xdist_schedules:
+            return None
+        positions = {test: at for at, test in enumerate(self.importer.order)}
+        while command := self.next_tests():
+            if not self._run(session, command, positions):
+                break
+            self.send(Idle())
+        self._flush()
+        return True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        try:
+            self._in_call = True
+            yield
+        finally:
+            with self._call_lock:
+                self._in_call = False
+            if self.stopped:
+                faulthandler.cancel_dump_traceback_later()
+
+    def _run(self, session: pytest.Session, command: RunTests, positions: dict[str, int]) -> bool:
+        """Says whether the process goes on afterwards."""
+        items = self.importer.items
+        self._unreported = {items[test].nodeid for test in command.unreported}
+        tests = [test for task in command.tasks for test in task]
+        first_tests = {task[0] for task in command.tasks[1:]}
+        start = now() - self.recorder.fixtures.seconds
+        for test, following in zip(tests, [*tests[1:], command.following], strict=True):
+            if self.stopped or session.shouldfail or session.shouldstop:
+                return False
+            spent = now() - self.recorder.fixtures.seconds - start
+            if command.budget is not None and spent > command.budget and test in first_tests:
+                return True
+            self._xdist.item_index = positions[test]
+            nextitem = None if following is None else items[following]
+            self.config.hook.pytest_runtest_protocol(item=items[test], nextitem=nextitem)
+            if self._getpid() != self._pid:
+                # A test's forked child has come back here, where plain pytest fails it too.
+                os._exit(pytest.ExitCode.TESTS_FAILED)
+        return command.following is not None and not (session.shouldfail or session.shouldstop)
+
+    def _on_command(self, message: bytes | None) -> None:
+        """Runs in execnet's receiving thread."""
+        command = None if message is None else decode_command(message)
+        if isinstance(command, Stop):
+            self._interrupt_call()
+        self._commands.put(command)
+
+    def _interrupt_call(self) -> None:
+        """Only a test's own body is broken off. A set-up or teardown that has begun finishes."""
+        with self._call_lock:
+            self.stopped = True
+            if self._in_call and (main := threading.main_thread().ident):
+                faulthandler.dump_traceback_later(_DEAF_SECONDS, exit=True, file=2)
+                signal.pthread_kill(main, signal.SIGINT)
+
+    def _relay(self, name: str, **arguments: Any) -> None:
+        """Stands in for xdist's way to send, which costs more for a short test than the test."""
+        if name == "collectionfinish" and not self._has_chosen:
+            return
+        if name not in _FREQUENT_EVENTS:
+            self._flush()
+            if self._getpid() == self._pid:
+                self._send_to_xdist(name, **arguments)
+        elif name != "testreport":
+            if arguments["nodeid"] not in self._unreported:
+                self._outgoing.append((name, arguments))
+            if name == "logstart" and self.config.option.verbose > 0:
+                self._flush()
+        elif arguments["data"]["nodeid"] not in self._unreported:
+            whole = self._tries.add(arguments["data"])
+            self._outgoing += [(name, {"data": data}) for data in whole]
+            if any(data["outcome"] == "failed" for data in whole):
+                self._flush()
+
+    def _flush(self) -> None:
+        outgoing, self._outgoing = self._outgoing, []
+        if not outgoing or self._getpid() != self._pid:  # A forked child stays silent.
+            return
+        stream = io.BytesIO()
+        _PlainPickler(stream, protocol=4).dump(outgoing)
+        with contextlib.suppress(OSError):  # The controller has gone, as after Ctrl-C.
+            self._channel.send(stream.getvalue())
+
+
+class _PlainPickler(pickle.Pickler):
+    """Sends plain data as it is, and any other object as text: the controller lacks its class."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is str:
+            return NotImplemented
+        return str, (str(value),)

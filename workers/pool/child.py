@@ -1,0 +1,142 @@
+"""Starting pytest in a child process: a lone worker, or xdist's controller."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from ...durations.errors import ShardctlError
+from ...scheduler.results.events import Problem, Result, Uncollected
+from .. import system
+from ..channel import SupervisorEnd
+from ..clock import now
+from ..protocol import Done, Settings, decode_reply, encode
+from ..report_lines import crash_line
+from .os_process import OsProcess
+from .process import Message, PytestProcess
+
+HASH_SEED = "1"
+"""Every process has the same, so that a set of parameters has the same order in all of them."""
+
+TICK_SECONDS = 0.1
+EXIT_POLL_SECONDS = 0.005
+
+Console = Literal["stdout", "stderr"]
+
+
+def hash_seed() -> str:
+    return os.environ.get("PYTHONHASHSEED") or HASH_SEED
+
+
+@dataclass(frozen=True)
+class Launch:
+    arguments: Sequence[str]
+    """For pytest."""
+    scratch: Path
+    """A folder that outlives the process."""
+    settings: Settings = field(default_factory=Settings)
+    env: Mapping[str, str] = field(default_factory=dict)
+    console: Console | None = None
+    """Where pytest's own output goes. None keeps it in a file, `Child.output`."""
+    cwd: Path | None = None
+
+
+class Child:
+    """A `Connection` over a socket."""
+
+    def __init__(self, launch: Launch, decode: Callable[[bytes], Any] = decode_reply) -> None:
+        self.since = now()
+        self._launch, self._decode = launch, decode
+        ours, theirs = socket.socketpair()
+        self._channel = SupervisorEnd(ours)
+        descriptor, name = tempfile.mkstemp(prefix="output-", dir=launch.scratch)
+        self._output = Path(name)
+        with theirs, open(descriptor, "wb") as output:
+            console = {"stdout": None, "stderr": sys.stderr, None: output}[launch.console]
+            self.os_process: OsProcess | None = OsProcess(
+                ["-P", "-m", "shardctl.workers.in_pytest.main"],
+                [str(theirs.fileno()), encode(launch.settings).decode(), *launch.arguments],
+                scratch=launch.scratch,
+                env={"PYTHONHASHSEED": hash_seed(), **launch.env},
+                descriptors=[theirs.fileno()],
+                stdin=None if launch.console else subprocess.DEVNULL,
+                stdout=console,
+                stderr=None if launch.console else output,
+                cwd=launch.cwd,
+            )
+
+    @property
+    def hung_up(self) -> bool:
+        return self._channel.hung_up
+
+    @property
+    def output(self) -> str:
+        return system.tail(self._output)
+
+    def send(self, command: msgspec.Struct) -> None:
+        self._channel.send(encode(command))
+
+    def replies(self) -> list[Any]:
+        return [self._decode_or_complain(line) for line in self._channel.lines()]
+
+    def wait(self, seconds: float) -> None:
+        """Until it has something to say. One that has hung up is asked often, till it is gone."""
+        if self.hung_up:
+            system.readable([], min(seconds, EXIT_POLL_SECONDS))
+        else:
+            system.readable([self._channel.fileno()], seconds)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def plugin_retries(self, crash: Result) -> bool:
+        return False  # Only xdist has a hook for that.
+
+    def report_crash(self, crash: Result | Uncollected, label: str | None) -> None:
+        if self._launch.settings.reports is not None:
+            with contextlib.suppress(OSError), open(self._launch.settings.reports, "a") as reports:
+                reports.write(f"\n{crash_line(crash, label)}\n")
+
+    def _decode_or_complain(self, line: bytes) -> Any:
+        try:
+            return self._decode(line)
+        except ValueError as error:  # A test has written to a descriptor that is not its own.
+            return Problem(message=f"a worker's message is unreadable: {error}", failure=False)
+
+
+def messages(
+    process: PytestProcess, until: Callable[[], bool] = lambda: False
+) -> Generator[Message]:
+    """Wait for all that one child has to say. Leaving the loop early kills it."""
+    assert isinstance(process.connection, Child)
+    try:
+        while not (process.exited or until()):
+            process.connection.wait(TICK_SECONDS)
+            yield from process.poll()
+    finally:
+        process.kill()
+        process.poll()
+
+
+def refusal(done: Done | None, output: str) -> ShardctlError:
+    """The error for a pytest that would not start on the tests."""
+    hint = "check that plain pytest works here with the arguments after --"
+    output = output.strip().replace("pytest.main()", "pytest")
+    if done is not None and done.refusal:
+        message, _, own_hint = done.refusal.partition("\nhint: ")
+        if own_hint:
+            return ShardctlError(message, hint=own_hint)
+        errors = [line for line in output.splitlines() if "error: " in line.lower()]
+        causes = [line for line in errors if "usage: " not in line]
+        return ShardctlError("\n".join([f"pytest could not start: {message}", *causes]), hint=hint)
+    return ShardctlError(f"pytest could not start\n{output}".rstrip(), hint=hint)

@@ -144,14 +144,15 @@ class Engine:
         worker.hand = [*self._end_batch(worker, event.unstarted, now), *worker.hand]
         self._dispatch.give_back(worker, keep=0)
         worker.process = None
+        self._deaths += event.died
+        too_many = self._policy.most_deaths is not None and self._deaths > self._policy.most_deaths
         # A process that died before any test has cost nothing, if another takes its place.
-        if event.problem and (process.kind is not None or not event.died):
+        if event.problem and (process.kind is not None or not event.died or too_many):
             self._orders.append(Record(worker.name, event.problem))
+        if too_many:
+            self._stop(f"--max-worker-restart allows {self._policy.most_deaths} crashed workers")
         if event.halted:
             self._stop(f"pytest was told to stop on worker {worker.name}")
-        self._deaths += event.died
-        if self._policy.most_deaths is not None and self._deaths > self._policy.most_deaths:
-            self._stop(f"--max-worker-restart allows {self._policy.most_deaths} crashed workers")
         if event.problem and not process.tests_run:
             health.note_death_outside_tests()
         if (deaths := health.deaths_in_a_row()) and not self.stopping:

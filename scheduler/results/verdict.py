@@ -124,7 +124,7 @@ def judge(run: Run, *, whole_run: bool = True) -> Verdict:
         _check_cuts(verdict, account)
     nothing = not (verdict.results or verdict.errors or verdict.other_lane)
     nothing = nothing and run.started.lane != "slow"  # It imports only the files that it needs.
-    if nothing and verdict.complete and (whole_run or run.started.shards == 1):
+    if nothing and verdict.code == ExitCode.PASSED and (whole_run or run.started.shards == 1):
         verdict.add_gap("the run selected no test", "check the paths, -k and -m")
     _take_history(verdict, tries)
     for chain in chains:

@@ -54,7 +54,7 @@ class Fleet:
     def finish(self, process, code=0):
         out, err = process.communicate(timeout=200)
         assert process.returncode == code, f"exit {process.returncode}, not {code}:\n{out}{err}"
-        assert "Traceback" not in err, err
+        assert "Traceback (most recent call last)" not in err, err
         return Done(code, out, err)
 
     def verdict(self, process, code=0):
@@ -85,7 +85,9 @@ class Fleet:
         """The events of a kind that Redis holds."""
         client = self.server.client
         entries = [e for key in client.keys("shardctl:*:log") for _, e in client.xrange(key)]
-        events = [event for entry in entries for event in json.loads(entry[b"entry"])["events"]]
+        events = [
+            event for entry in entries for event in json.loads(entry[b"entry"]).get("events", ())
+        ]
         return [event for event in events if event["event"] == kind]
 
     def close(self):

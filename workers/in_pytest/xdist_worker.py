@@ -57,7 +57,7 @@ class XdistWorker(Server):
         self._tries = WholeTries()
         self._unreported: set[str] = set()
         self._has_chosen = False
-        self._in_call = False
+        self._in_call = self._broke_off_a_test = False
         self._call_lock = threading.Lock()
         self._channel.setcallback(self._on_command, endmarker=None)
 
@@ -74,6 +74,12 @@ class XdistWorker(Server):
     def chosen(self, session: pytest.Session) -> None:
         self._has_chosen = True
         self._xdist.pytest_collection_finish(session)  # xdist knows tests by their positions.
+
+    def done(self, status: int) -> Done:
+        done = super().done(status)
+        if self._broke_off_a_test and status == pytest.ExitCode.INTERRUPTED:
+            done.problem = None
+        return done
 
     def run_session(self) -> Generator[None, Any, Any]:
         """Wraps ``pytest_cmdline_main``. xdist itself ignores what a worker's session returns."""
@@ -109,7 +115,7 @@ class XdistWorker(Server):
         finally:
             with self._call_lock:
                 self._in_call = False
-            if self.stopped:
+            if self._broke_off_a_test:
                 faulthandler.cancel_dump_traceback_later()
 
     def _run(self, session: pytest.Session, command: RunTests, positions: dict[str, int]) -> bool:
@@ -145,6 +151,7 @@ class XdistWorker(Server):
         with self._call_lock:
             self.stopped = True
             if self._in_call and (main := threading.main_thread().ident):
+                self._broke_off_a_test = True
                 faulthandler.dump_traceback_later(_DEAF_SECONDS, exit=True, file=2)
                 signal.pthread_kill(main, signal.SIGINT)
 

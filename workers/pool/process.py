@@ -8,7 +8,18 @@ from typing import Protocol
 from ...durations.units import show_seconds
 from ...scheduler.results.events import Began, Problem, Result, Uncollected
 from ..clock import now
-from ..protocol import Command, Debugging, Done, Hello, Idle, Importing, Ready, Reply, RunTests
+from ..protocol import (
+    Command,
+    Debugging,
+    Done,
+    Hello,
+    Idle,
+    Importing,
+    Ready,
+    Reply,
+    RunTests,
+    Stop,
+)
 from ..system import describe_exit
 from .os_process import OsProcess
 
@@ -86,7 +97,7 @@ class PytestProcess:
         self._timeout = timeout
         self._waits_for_us = False
         self._importing: str | None = None
-        self._ended_on_purpose = False
+        self._ended_on_purpose = self._told_to_stop = False
         self._gone_since: float | None = None
 
     @property
@@ -97,6 +108,7 @@ class PytestProcess:
     def send(self, command: Command) -> None:
         if isinstance(command, RunTests):
             self.unstarted = {test for task in command.tasks for test in task}
+        self._told_to_stop |= isinstance(command, Stop)
         if self.running is None:
             self._waits_for_us, self._active_since = False, now()
         self.connection.send(command)
@@ -189,7 +201,8 @@ class PytestProcess:
                 os_process.kill_strays()
             last_words = os_process.close()
         self.connection.close()
-        if self._ended_on_purpose:
+        # A test that is broken off may have to be killed, which is not its fault.
+        if self._ended_on_purpose or (self._told_to_stop and self.running is not None):
             return [Exited(done, died)]
         if done is not None and not died:
             return [Exited(done, problem=done.problem)]

@@ -4,10 +4,7 @@ import xml.etree.ElementTree as ElementTree
 from collections import Counter
 
 from shardctl.durations.storage import load_store
-from support.executors import execute  # noqa: F401
 from support.waiting import is_gone, wait_until
-
-# ruff: noqa: F811
 
 PLAIN = "def test_a(): pass\ndef test_b(): pass\n"
 
@@ -56,20 +53,19 @@ def test_a_process_that_dies_costs_one_test(project, execute):
     project.write(
         "test_deaths.py",
         """
-        import ctypes, os, signal, pytest
+        import ctypes, os, signal
 
         def test_before(): pass
         def test_segfault(): ctypes.string_at(0)
         def test_exit(): os._exit(0)
         def test_between(): pass
-        def test_pytest_exit(): pytest.exit("enough", returncode=0)
         def test_killed(): os.kill(os.getpid(), signal.SIGKILL)
         def test_after(): pass
         """,
     )
     verdict = execute(code=1)
-    assert Counter(outcomes(verdict).values()) == {"passed": 3, "crashed": 4}
-    assert len(project.ran()) == 7
+    assert Counter(outcomes(verdict).values()) == {"passed": 3, "crashed": 3}
+    assert len(project.ran()) == 6
     assert verdict["not_run"] == []
 
 

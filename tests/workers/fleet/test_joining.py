@@ -64,3 +64,13 @@ def test_merge_is_not_green_for_a_run_that_all_jobs_have_left_or_none_began(proj
     assert "NOT RUN test_a.py::test_held" in fleet.call("merge", "--run-id=r", code=3).out
     fleet.open_gate()
     assert fleet.run("--join", "--run-id=r", "--lease=2s")["counts"] == {"passed": 1}
+
+
+def test_jobs_that_share_a_folder_get_worker_ids_of_their_own(project, fleet):
+    body = "def test_n(n):\n    open(os.environ['PYTEST_XDIST_WORKER'], 'w').close(); gate()\n"
+    project.write("test_a.py", GATE + "@pytest.mark.parametrize('n', range(9))\n" + body)
+    jobs = [fleet.submit("--join", "--run-id=r") for _ in range(2)]
+    fleet.wait_for_start("test_n", 2)
+    fleet.open_gate()
+    assert [fleet.verdict(job)["counts"] for job in jobs] == [{"passed": 9}] * 2
+    assert sorted(path.name for path in project.root.glob("gw*")) == ["gw0", "gw1"]

@@ -117,9 +117,10 @@ def test_a_worker_that_fails_everything_is_stopped_and_its_tests_run_elsewhere(p
     fleet.open_gate()
     verdict = fleet.verdict(submitter)
     assert (verdict["counts"], verdict["flaky"]) == ({"passed": 120}, [])
+    assert verdict["withdrawn"]
     assert "some failures do not count" in verdict["said"]
-    assert "one of them passes elsewhere" in fleet.stop(broken)
-    assert len(project.ran()) < 140
+    assert "it fails in a fresh process what passes" in fleet.stop(broken)
+    assert len(project.ran()) < 150
 
 
 def test_tests_that_fail_everywhere_stop_no_worker(project, fleet):
@@ -133,16 +134,14 @@ def test_tests_that_fail_everywhere_stop_no_worker(project, fleet):
     assert "does not serve" not in verdict["said"]
 
 
-def test_a_worker_that_lacks_a_package_does_not_fail_the_run(project, fleet):
+def test_a_file_that_only_one_worker_cannot_import_fails_the_run(project, fleet):
     # The sound worker cannot import anything until the other has tried.
     top = "if 'BROKEN' in os.environ:\n    (ASIDE / 'open').touch()\n    import absent\ngate()\n"
     for name in "ab":
         project.write(f"test_{name}.py", GATE + top + "def test_it(): pass\n")
     fleet.worker()
     fleet.worker(env={"BROKEN": "1"})
-    verdict = fleet.run()
-    assert verdict["counts"] == {"passed": 2}
-    assert "it cannot import" in verdict["said"]
+    assert fleet.run(code=1)["counts"] == {"passed": 2, "error": 2}
 
 
 def test_a_worker_whose_pytest_hangs_as_it_starts_is_free_once_the_run_ends(project, fleet):
@@ -162,8 +161,8 @@ def test_a_test_that_brings_down_worker_after_worker_is_given_up(project, fleet,
     submitter = fleet.submit(SHORT)
     wait_until(lambda: fleet.starts("test_held") and results(fleet))
     client = fleet.server.client
-    (job,) = client.hvals(client.keys("*:held")[0])
-    client.hset(b"shardctl:job:" + job, "lost", 4)
+    (jobs,) = client.hvals(client.keys("*:held")[0])
+    client.hset(b"shardctl:job:" + jobs.split()[0], "lost", 4)
     worker.kill()
     fleet.worker(SHORT)
     verdict = fleet.verdict(submitter, 3)

@@ -1,6 +1,9 @@
 """Standing workers, and the submitters that they serve."""
 
+import contextlib
 import json
+import os
+import pty
 import signal
 import xml.etree.ElementTree as ElementTree
 
@@ -141,3 +144,18 @@ def test_without_a_worker_the_submitter_gives_up_in_the_stated_time(project, fle
     assert verdict["files_not_run"] == ["test_a.py"]
     fleet.call("worker", "--burst")
     assert project.ran() == []
+
+
+def test_a_terminal_gets_a_live_table(project, fleet):
+    project.write("test_a.py", "import time\ndef test_slow(): time.sleep(1.5)")
+    fleet.worker()
+    ours, theirs = pty.openpty()
+    env = {"TERM": "xterm", "COLUMNS": "120"}
+    submitter = fleet.start("run", env=env, preexec_fn=lambda: os.dup2(theirs, 2))
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while True:
+            shown += terminal.read(4096)
+    fleet.finish(submitter)
+    assert all(text in shown for text in (b"worker ", b"test_a.py::test_slow", b"left"))

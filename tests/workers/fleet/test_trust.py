@@ -10,8 +10,8 @@ import pytest
 
 from shardctl.durations.errors import ShardctlError
 from shardctl.workers.fleet.link import Link
+from support.redis_fleet import GATE
 from support.redis_server import RedisServer, free_port
-from support.waiting import wait_until
 
 SECRET = "s3cr3t-pa55"
 JOIN = ("run", "--join", "--run-id=r")
@@ -25,21 +25,23 @@ class MakesFolder:
 
 
 def test_a_job_runs_nothing_but_a_batch(project, fleet):
-    for name in "abcd":
-        project.write(f"test_{name}.py", "def test_it(): pass")
+    project.write("test_a.py", GATE + "".join(f"def test_{n}(): gate()\n" for n in range(8)))
+    project.seed({f"test_a.py::test_{n}": 10 - n for n in range(8)})
     project.write("hook.py", "open('made', 'w')\ndef call(*_): pass")
+    fleet.worker(env={"PYTHONPATH": f"{project.aside}:{project.root}"})
     submitter = fleet.submit()
+    fleet.wait_for_start("test_0")
     client = fleet.server.client
-    (queue,) = wait_until(lambda: client.keys("shardctl:queue:*"))
-    jobs = [b"shardctl:job:" + job for job in client.lrange(queue, 0, -1)]
+    (queue,) = client.keys("shardctl:queue:*")
+    jobs = [b"shardctl:job:" + job for job in client.lrange(queue, -3, -1)]
     client.hset(jobs[0], "data", json.dumps(["os.mkdir", None, ["made"], {}]))
     client.hset(jobs[1], "data", zlib.compress(pickle.dumps(MakesFolder())))
     client.hset(jobs[2], "success_callback_name", "hook.call")
     client.hset(jobs[2], "meta", pickle.dumps(MakesFolder()))
-    fleet.call("worker", "--burst", env={"PYTHONPATH": f"{project.aside}:{project.root}"})
+    fleet.open_gate()
     verdict = fleet.verdict(submitter, 3)
-    assert verdict["files_not_run"] == ["test_a.py", "test_b.py"]
-    assert verdict["counts"] == {"passed": 2}
+    assert verdict["not_run"] == ["test_a.py::test_5", "test_a.py::test_6"]
+    assert verdict["counts"] == {"passed": 6}
     assert not (project.root / "made").exists()
 
 

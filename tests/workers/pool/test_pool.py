@@ -1,8 +1,6 @@
 """What several workers on one machine add to the contract."""
 
 import json
-import os
-import pty
 import signal
 import xml.etree.ElementTree as ElementTree
 from collections import Counter
@@ -10,6 +8,7 @@ from collections import Counter
 import pytest
 
 from shardctl.workers.system import usable_cores
+from support import gpus
 from support.waiting import wait_until
 
 NOTE_ENVIRONMENT = """
@@ -46,7 +45,7 @@ def test_a_thread_limit_of_the_users_stands(project):
     assert "MKL_NUM_THREADS" not in first
 
 
-def test_an_idle_worker_takes_over_what_is_stuck_behind_a_slow_test(project):
+def test_an_idle_worker_takes_over_what_would_be_stuck_behind_a_slow_test(project):
     project.write(
         "test_stuck.py",
         """
@@ -57,30 +56,16 @@ def test_an_idle_worker_takes_over_what_is_stuck_behind_a_slow_test(project):
                 time.sleep(0.01)
 
         def test_rest(): open("done", "w").close()
+        def test_quick(): pass
+        def test_short(): pass
+        def test_shorter(): pass
         """,
     )
-    project.write("test_other.py", "def test_quick(): pass")
-    project.seed(
-        {
-            "test_stuck.py::test_waits_for_the_rest": 2,
-            "test_stuck.py::test_rest": 1,
-            "test_other.py::test_quick": 3,
-        }
-    )
+    seconds = {"waits_for_the_rest": 2, "rest": 1, "quick": 3, "short": 0.002, "shorter": 0.001}
+    project.seed({f"test_stuck.py::test_{name}": each for name, each in seconds.items()})
     project.shardctl("run", "-j2", "--timeout=60")
     pids = {test.partition("::")[2]: pid for pid, test in project.witnessed()}
     assert pids["test_rest"] != pids["test_waits_for_the_rest"]
-
-
-def test_even_a_first_run_imports_no_heavy_library_again_for_a_few_short_tests(project):
-    for n in range(12):
-        project.write(f"heavy/part{n}.py", "import time\ntime.sleep(0.25)")
-    project.write("heavy/__init__.py", "".join(f"from . import part{n}\n" for n in range(12)))
-    tests = "".join(f"def test_{n}(): time.sleep(0.06)\n" for n in range(6))
-    project.write("test_heavy.py", f"import time, heavy\n{tests}")
-    project.write("test_light.py", "def test_quick(): pass")
-    project.shardctl("run", "-j2")
-    assert len({pid for pid, test in project.witnessed() if "heavy" in test}) == 1
 
 
 def test_a_pool_inside_a_shard_runs_just_that_shard(project):
@@ -164,20 +149,20 @@ def test_coverage_is_that_of_a_serial_run(project):
     assert "Coverage failure" in failed.out
 
 
-def test_ctrl_c_ends_a_coverage_report_that_hangs(project):
-    project.plugins.append("pytest_cov.plugin")
+def test_ctrl_c_ends_a_controller_that_hangs(project):
     project.write("test_a.py", "def test_a(): pass")
     project.write(
         "conftest.py",
         """
-        import os, time
+        import time
 
-        if "SHARDCTL_WORKER_ID" not in os.environ:
-            open("reporting", "w").close()
-            time.sleep(1000)
+        def pytest_sessionfinish(session):
+            if not hasattr(session.config, "workerinput"):
+                open("reporting", "w").close()
+                time.sleep(1000)
         """,
     )
-    process = project.start("shardctl", "run", "-j2", "--", "--cov=.")
+    process = project.start("shardctl", "run", "-j2")
     try:
         wait_until((project.root / "reporting").exists)
         process.send_signal(signal.SIGINT)
@@ -202,28 +187,46 @@ def test_an_n_in_the_projects_options_becomes_the_pools_size(project):
     assert "-j 2" in project.shardctl("run", "--timeout=60").err
 
 
-def test_a_broken_worker_is_stopped_and_its_tests_run_elsewhere(project):
-    project.write(
-        "test_many.py",
-        """
-        import os, time, pytest
+BROKEN_SECOND_WORKER = """
+    import os, time, pytest
 
-        @pytest.mark.parametrize("n", range(60))
-        def test_it(n):
-            if os.environ["SHARDCTL_WORKER_ID"] == "2":
-                open("tried", "a").write("x")
-                raise RuntimeError("this machine is broken")
-            while not os.path.exists("tried"):
-                time.sleep(0.01)
-            time.sleep(0.02)
-        """,
-    )
+    @pytest.mark.parametrize("n", range(60))
+    def test_it(n):
+        if os.environ["SHARDCTL_WORKER_ID"] == "2":
+            open("tried", "a").write("x")
+            raise RuntimeError("this worker is broken")
+        while not os.path.exists("tried"):
+            time.sleep(0.01)
+        time.sleep(0.05)
+"""
+
+
+@pytest.fixture
+def broken_second_worker(project):
+    project.write("test_many.py", BROKEN_SECOND_WORKER)
     project.seed({f"test_many.py::test_it[{n}]": 10 for n in range(60)})
-    done = project.shardctl("run", "-j2", "--format=json")
+
+
+def test_a_worker_on_a_broken_gpu_is_stopped_and_its_failures_are_withdrawn(
+    project, broken_second_worker
+):
+    gpus.install(project, gpus.card(0), gpus.card(1))
+    done = project.shardctl("run", "--gpus=auto", "--format=json", "--junit=report.xml")
     (verdict,) = done.json["suites"]
     assert (verdict["counts"], verdict["flaky"]) == ({"passed": 60}, [])
-    assert "worker 2 failed" in done.err
-    assert len((project.root / "tried").read_text()) <= 8
+    assert 3 <= len(verdict["withdrawn"]) <= 8
+    assert "withdrawn, since worker 2 is broken" in (project.root / "report.xml").read_text()
+    assert "gave up on worker 2" in done.err
+
+
+def test_a_worker_that_fails_beside_a_sound_one_on_the_same_cpu_is_stopped_and_stays_red(
+    project, broken_second_worker
+):
+    done = project.shardctl("run", "-j2", "--format=json", code=1)
+    (verdict,) = done.json["suites"]
+    assert verdict["counts"]["failed"] <= 8
+    assert (verdict["withdrawn"], verdict["not_run"]) == ([], [])
+    assert "gave up on worker 2" in done.err
 
 
 def test_tests_that_fail_everywhere_are_not_blamed_on_a_worker(project):
@@ -235,18 +238,78 @@ def test_tests_that_fail_everywhere_are_not_blamed_on_a_worker(project):
     assert verdict["counts"] == {"failed": 40}
 
 
-def test_a_terminal_gets_a_live_table(project):
-    project.write("test_a.py", "import time\ndef test_slow(): time.sleep(1)")
-    ours, theirs = pty.openpty()
-    env = {"TERM": "xterm", "COLUMNS": "120"}
-    process = project.start(
-        "shardctl", "run", "-j2", env=env, preexec_fn=lambda: os.dup2(theirs, 2)
+def test_debug_logs_each_decision_with_its_reason(project):
+    project.write("test_a.py", "def test_a(): assert 0")
+    said = project.shardctl("run", "-j2", "--retries=1", "--debug", code=1).err
+    assert "debug: test_a.py::test_a failed: it is tried again in a fresh process, since" in said
+    assert "debug: test_a.py::test_a failed: it stands" in said
+
+
+def test_a_worker_whose_session_can_never_start_leaves_the_tests_to_the_other(project):
+    project.write(
+        "conftest.py",
+        """
+        import os
+
+        def pytest_sessionstart():
+            if os.environ.get("SHARDCTL_WORKER_ID") == "1":
+                raise RuntimeError("the port is taken")
+        """,
     )
-    os.close(theirs)
-    shown = b""
-    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
-        while True:
-            shown += terminal.read(4096)
-    process.communicate()
-    assert process.returncode == 0
-    assert all(text in shown for text in (b"worker 2", b"test_a.py::test_slow", b"left"))
+    project.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
+    assert "the port is taken" in project.shardctl("run", "-j2", code=1).out
+    assert len(project.ran()) == 2
+
+
+def test_a_worker_that_hangs_as_it_starts_does_not_hold_the_run_up(project):
+    project.write(
+        "conftest.py", "import os, time\nif os.getenv('SHARDCTL_WORKER_ID') == '1': time.sleep(999)"
+    )
+    project.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
+    assert "2 passed" in project.shardctl("run", "-j2").out
+
+
+def test_exitfirst_lets_a_teardown_that_has_begun_finish(project):
+    project.write(
+        "test_a.py",
+        """
+        import os, time, pytest
+
+        def wait_for(name):
+            while not os.path.exists(name):
+                time.sleep(0.01)
+
+        @pytest.fixture(scope="session")
+        def server():
+            yield
+            open("closing", "w").close()
+            time.sleep(1)
+            open("closed", "w").close()
+
+        def test_fails(): wait_for("closing"); assert False
+        def test_passes(server): pass
+        """,
+    )
+    project.seed({"test_a.py::test_fails": 60, "test_a.py::test_passes": 60})
+    project.shardctl("run", "-j2", "-x", code=1)
+    assert (project.root / "closed").exists()
+
+
+def test_a_projects_own_scheduler_stays_in_place_and_timeouts_still_work(project):
+    project.write(
+        "conftest.py",
+        """
+        from xdist.scheduler import LoadScopeScheduling
+
+        class Together(LoadScopeScheduling):
+            def _split_scope(self, nodeid): return nodeid[-1]
+
+        def pytest_xdist_make_scheduler(config, log): return Together(config, log)
+        """,
+    )
+    project.plugins.append("xdist.plugin")
+    for name in "ab":
+        project.write(f"test_{name}.py", "def test_x(): pass\ndef test_y(): pass")
+    project.shardctl("run", "-j2", "--timeout=60")
+    assert len({(pid, test[-1]) for pid, test in project.witnessed()}) == 2
+    assert "own xdist scheduler" in project.shardctl("run", "-j2", "--retries=1", code=2).err

@@ -102,11 +102,24 @@ def test_each_test_has_its_own_peak_memory(project, suite, devices, first):
             torch.empty(1 << 20, dtype=torch.uint8, device="cuda")
         """
     )
-    shardctl(project, "run", "--gpus", first, "--", "--tb=line", code=1)
+    # One group, so that both run in one process of a pool, which hands cached memory back.
+    shardctl(project, "run", "--gpus", first, "-j2", "--keep=file", "--", "--tb=line", code=1)
     tests = gpus.recorded(project)[devices[0].profile]
     assert GIB <= tests["test_failing"]["gpu_memory"] < 1.1 * GIB
     assert tests["test_small"]["outcomes"] == "p"
     assert 1 << 20 <= tests["test_small"]["gpu_memory"] < 0.1 * GIB
+
+
+def test_tests_cannot_tell_that_their_gpu_is_watched(project, suite, devices, first):
+    suite(
+        """
+        def test_initialises_without_a_context(): torch.cuda.get_device_capability()
+        def test_still_has_none(): assert not torch._C._cuda_hasPrimaryContext(0)
+        def test_allocates(): torch.empty(1 << 29, dtype=torch.uint8, device="cuda")
+        def test_reads_the_peak(): assert torch.cuda.max_memory_allocated() == 1 << 29
+        """
+    )
+    shardctl(project, "run", "--gpus", first)
 
 
 def test_a_device_side_assert_fails_only_its_test(project, suite, devices, first):

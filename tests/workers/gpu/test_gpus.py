@@ -4,6 +4,7 @@ import pytest
 
 from shardctl.durations.storage import editing
 from shardctl.durations.store import Timing
+from shardctl.workers.gpu.calls import is_out_of_memory
 from support import gpus
 from support.gpus import card
 
@@ -63,11 +64,44 @@ def test_a_test_is_billed_its_kernels_and_its_own_peak_memory(project, suite):
         """,
         card(0),
     )
-    project.shardctl("run", "--gpus", "0", code=1)
+    project.shardctl("run", "--gpus", "0", "-j2", "--keep=file", code=1)
     tests = gpus.recorded(project)["cuda:Fake A"]
     assert tests["test_late"]["seconds"][0] >= 0.3
     peaks = {name: timing.get("gpu_memory", 0) / 1e9 for name, timing in tests.items()}
     assert peaks == {"test_late": 0, "test_large": 4, "test_failing": 3, "test_small": 1}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_tests_cannot_tell_that_their_gpu_is_watched(project, suite, workers):
+    suite(
+        """
+        def test_initialises_without_a_context(): cuda.init()
+        def test_still_has_none(): assert not cuda.contexts
+        def test_allocates(): cuda.Tensor(4)
+        def test_reads_the_peak(): assert cuda.max_memory_allocated() == 4e9
+        """,
+        card(0),
+    )
+    project.shardctl("run", "--gpus", "0", "-j", workers, "--keep=file")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CUDA out of memory. Tried to allocate 2.00 GiB",
+        "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "NVML_SUCCESS == r INTERNAL ASSERT FAILED at CUDACachingAllocator.cpp",
+        "\n\n-- Process 1 terminated with the following error:\nOutOfMemoryError: CUDA",
+    ],
+)
+def test_out_of_memory_is_known_in_each_spelling_and_behind_another_error(text):
+    wrapper = ValueError("could not load the model")
+    assert not is_out_of_memory(wrapper)
+    wrapper.__cause__ = RuntimeError(text)
+    assert is_out_of_memory(wrapper)
 
 
 def test_a_test_that_pretends_to_have_a_gpu_is_left_alone(project, suite):
@@ -130,6 +164,7 @@ def test_out_of_memory_beside_another_is_retried_alone_and_then_avoided(project,
     command = "run", "--gpus", "auto", "--workers-per-gpu", 2, *stop
     done = project.shardctl(*command, env={"FIRST": "1"})
     assert "test_b will run again, alone" in done.err
+    assert "WITHDRAWN test_a.py::test_b - it ran out of GPU memory" in done.out
     assert len(gpus.spans(project)) == 3
     project.shardctl(*command)
     first, second = gpus.spans(project)

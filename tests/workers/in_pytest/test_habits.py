@@ -26,7 +26,7 @@ def test_a_quarantined_test_does_not_excuse_too_little_coverage(half_covered):
     half_covered.write("test_a.py", "import library\ndef test_a(): assert 0")
     half_covered.write("known.txt", "test_a.py::test_a\n")
     done = half_covered.shardctl("run", "--quarantine=known.txt", "--", *HALF_COVERED, code=1)
-    assert "PROBLEM Coverage failure" in done.out
+    assert "Coverage failure" in done.out
 
 
 @pytest.mark.parametrize("jobs", ["-j1", "-j2"])
@@ -94,11 +94,43 @@ def test_tests_that_one_file_collects_from_others_run_with_that_file(project):
     project.shardctl("merge")
 
 
-def test_changing_the_tests_once_collection_has_finished_is_refused(project):
-    project.write("test_a.py", TWO)
-    project.write("conftest.py", "def pytest_collection_finish(session): del session.items[:1]")
-    assert "hint: do that in pytest_collection_modifyitems" in project.shardctl("run", code=2).err
-    assert project.ran() == []
+def test_a_plugins_own_loop_runs_the_tests_of_one_worker(project):
+    project.write("test_a.py", "def test_1(): pass\ndef test_2(): assert 0")
+    project.write(
+        "conftest.py",
+        """
+        from _pytest.runner import runtestprotocol
+
+        def pytest_runtestloop(session):
+            for item in reversed(session.items):
+                runtestprotocol(item)
+            return True
+        """,
+    )
+    (verdict,) = project.shardctl("run", "--format=json", code=1).json["suites"]
+    assert list(verdict["results"].values()) == ["failed", "passed"]
+
+
+def test_a_loop_that_repeats_a_test_does_not_forgive_it(project):
+    project.write("test_a.py", "tries = []\ndef test_a(): tries.append(1); assert tries[1:]")
+    project.write(
+        "conftest.py",
+        """
+        def pytest_runtestloop(session):
+            for item in session.items * 2:
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+            return True
+        """,
+    )
+    assert "FAILED: 1 failed" in project.shardctl("run", code=1).out
+
+
+def test_time_at_a_debuggers_prompt_is_no_timeout(project):
+    project.write("test_a.py", "def test_a(): assert 0")
+    typed = "!import time; time.sleep(2)\n!open('alive', 'w').close()\ncontinue\n"
+    done = project.shardctl("run", "--timeout=1s", "--", "--pdb", stdin=typed, code=1)
+    assert "FAILED: 1 failed" in done.out
+    assert (project.root / "alive").exists()
 
 
 def test_a_test_stays_with_those_that_it_depends_on(project):

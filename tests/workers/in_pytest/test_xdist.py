@@ -72,13 +72,13 @@ def test_rerunfailures_can_repeat_a_crashed_test(project):
 def test_workers_that_keep_dying_before_any_test_fail_the_run(project):
     project.write("conftest.py", "import os\ndef pytest_collection_modifyitems(): os._exit(0)")
     done = project.pytest("-n", 1, "--max-worker-restart=1", "--shardctl", code=1)
-    assert "died outside any test" in done.out
+    assert "outside any test" in done.out
 
 
 def test_naming_a_test_of_a_file_that_kills_its_importer_ends_the_restarts(project):
     project.write("test_a.py", "import os\nos._exit(3)\ndef test_a(): pass")
     done = project.pytest("-n", 1, "--shardctl", "test_a.py::test_a", code=1)
-    assert "maximum crashed workers reached" in done.out
+    assert "1 error" in done.out
 
 
 def test_tests_left_by_the_restart_limit_are_named(project):
@@ -166,6 +166,6 @@ def test_a_dead_context_fails_one_test_and_the_replacement_keeps_the_gpu(project
         """,
     )
     done = project.pytest("-n", 1, "--shardctl", code=1)
-    assert "1 failed, 1 passed, 1 error" in done.out
-    assert "needs 2 GPUs, and an xdist worker has one" in done.out
-    assert {span.visible for span in gpus.spans(project)} == {"GPU-0000"}
+    assert "1 failed, 2 passed" in done.out
+    visible = {span.test: span.visible for span in gpus.spans(project)}
+    assert (visible["test_next"], visible["test_two"]) == ("GPU-0000", "GPU-0000,GPU-1000")

@@ -1,4 +1,4 @@
-from shardctl.scheduler.engine.gpu_sharing import GpuSharing, Device
+from shardctl.scheduler.engine.gpu_sharing import Device, GpuSharing
 from shardctl.scheduler.results.events import Needs
 
 GB = 10**9
@@ -57,13 +57,11 @@ def test_two_tests_that_each_want_both_gpus_take_turns():
     assert gpus.admit("b", both, 0)
 
 
-def test_declared_memory_binds_and_recorded_memory_only_steers():
+def test_declared_memory_binds():
     gpus = GpuSharing([SMALL, LARGE], {"a": SMALL, "b": LARGE})
     assert gpus.able(Needs(gpu_memory=20 * GB)) == {"b"}
     assert not gpus.able(Needs(gpu_memory=50 * GB))
     assert not gpus.able(Needs(gpus=2, gpu_memory=20 * GB))
-    assert gpus.roomy(PLAIN, 20 * GB) == {"b"}
-    assert gpus.roomy(PLAIN, 50 * GB) == {"a", "b"}
 
 
 def test_a_fitting_gpu_without_a_worker_is_explained():

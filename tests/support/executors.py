@@ -18,8 +18,21 @@ def pool(project, options, arguments):
 
 
 def static_shards(project, options, arguments):
-    project.run_shards(2, *options, "--", *arguments, code=None)
-    return project.shardctl("merge", "--format=json", code=None)
+    shards = project.run_shards(2, *options, "--", *arguments, code=None)
+    merged = project.shardctl("merge", "--format=json", code=None)
+    merged.err += "".join(shard.text for shard in shards)
+    return merged
+
+
+def xdist(project, options, arguments):
+    if options:
+        pytest.skip("pytest has no such option of shardctl run's")
+    loading = [] if "xdist.plugin" in project.plugins else ["-p", "xdist"]
+    done = project.pytest(*loading, "-n", 2, "--shardctl", *arguments, code=None)
+    merged = project.shardctl("merge", "--no-update", "--format=json", code=None)
+    assert (done.code == 0) == (merged.code == 0), done.text
+    merged.err += done.text
+    return merged
 
 
 def fleet(project, options, arguments):
@@ -35,17 +48,27 @@ def fleet(project, options, arguments):
                 worker.communicate()
 
 
-EXECUTORS = {"one worker": one_worker, "pool": pool, "static shards": static_shards, "fleet": fleet}
+EXECUTORS = {
+    "one worker": one_worker,
+    "pool": pool,
+    "static shards": static_shards,
+    "xdist": xdist,
+    "fleet": fleet,
+}
 
 
 @pytest.fixture(params=list(EXECUTORS))
 def execute(request, project):
-    """Run the project's suite, check the exit code, and return the verdict on it."""
+    """Run the project's suite, check the exit code, and return the verdict on it.
+
+    What pytest has printed is under "said".
+    """
 
     def run(*options, arguments=(), code=0):
         done = EXECUTORS[request.param](project, list(options), list(arguments))
         assert done.code == code, done.text
         (suite,) = done.json["suites"]
-        return suite
+        return {**suite, "said": done.err}
 
+    run.name = request.param
     return run

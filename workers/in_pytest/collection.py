@@ -43,6 +43,8 @@ class Importer:
         self.items: dict[str, pytest.Item] = {}
         self.order: list[str] = []
         """The id of each of the session's items. An item that is listed twice has two."""
+        self.selected: list[pytest.Item] = []
+        """What plain pytest would run of the imported files, other shards' tests included."""
         self.refusals: dict[pytest.Item, str] = {}
         """Tests that must fail in set-up, unless they are skipped anyway, and why."""
         self.has_collected = False
@@ -61,7 +63,7 @@ class Importer:
     def describe(self, session: pytest.Session) -> list[Collected]:
         """Name the session's items, and say what each imported file holds."""
         self.order = [self._name(item) for item in session.items]
-        selected = dict(self.items)
+        self.selected, selected = list(session.items), dict(self.items)
         left_out = set(self._generated).difference(session.items)
         deselected = [self._name(item) for item in self._generated if item in left_out]
         files = {self.names.path(node.path): self._describe(node) for node in self._taken}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -53,26 +53,28 @@ def own_option_names(config: pytest.Config) -> list[str]:
     return [option.dest for option in config._parser._anonymous.options]
 
 
-def is_shared_teardown(error: BaseException, *, ends_wider_scope: bool) -> bool:
-    """Whether an error comes from tearing down something that several tests share.
+def shared_teardown(error: BaseException, ending: Sequence[Node]) -> Node | None:
+    """The class, module or session in whose teardown an error arose; None for a test's own error.
 
-    That happens after a test if the next lies in another class or module, and before a test that
-    needs another parameter of a wide fixture.
+    That happens after a test if the next lies elsewhere, and before a test that needs another
+    parameter of a wide fixture. `ending` has the nodes that end with this test, the widest first.
     """
-    scope, in_teardown = None, False
+    request, in_teardown = None, False
     for traceback in _entries(error.__traceback__):
         frame = traceback.tb_frame
         in_teardown |= frame.f_code is _TEAR_DOWN
         if frame.f_code is _FINISH:
-            scope = frame.f_locals["self"].scope
-    if scope not in (None, "function"):
-        return True
+            request = frame.f_locals["request"]
+    if request is not None and not isinstance(request.node, pytest.Item):
+        node: Node = request.node
+        return node
     if isinstance(error, BaseExceptionGroup):
         # pytest groups the errors of several finalizers, and each has a traceback of its own.
-        parts = error.exceptions
-        return any(is_shared_teardown(part, ends_wider_scope=ends_wider_scope) for part in parts)
+        return next(
+            filter(None, (shared_teardown(each, ending) for each in error.exceptions)), None
+        )
     # Without a fixture it is a finalizer of a node, and which node is no longer known.
-    return scope is None and in_teardown and ends_wider_scope
+    return ending[0] if request is None and in_teardown and ending else None
 
 
 def _entries(traceback: TracebackType | None) -> Iterator[TracebackType]:

@@ -6,6 +6,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import pytest
 
@@ -15,7 +16,7 @@ from ..clock import now
 from ..gpu.calls import is_out_of_memory
 from ..text import clean
 from .collection import Importer
-from .compat import is_shared_teardown
+from .compat import Node, shared_teardown
 from .fixtures import FixtureTimer
 from .gpu_watch import GpuWatch
 from .reports import conclude, detail_of, is_failure, message_of, relabel
@@ -36,7 +37,7 @@ class _Try:
     """False if a plugin's own loop runs the test. Its teardown's report then ends the try."""
     reports: list[pytest.TestReport] = field(default_factory=list)
     uses: list[str] = field(default_factory=list)
-    ends_wider_scope: bool = False
+    nextitem: pytest.Item | None = None
     shared_error: pytest.TestReport | None = None
     out_of_memory: bool = False
     asked: bool = False
@@ -95,7 +96,7 @@ class Recorder:
     ) -> Generator[None, None, None]:
         if current := self._tries.get(item.nodeid):
             current.uses = self.fixtures.used_by(item)
-            current.ends_wider_scope = nextitem is None or nextitem.parent is not item.parent
+            current.nextitem = nextitem
         yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -104,16 +105,19 @@ class Recorder:
     ) -> _Reporting:
         report = yield
         current = self._tries.get(item.nodeid)
-        if current is None or call.excinfo is None or not report.failed:
+        if current is None or call.excinfo is None:
             return report
         error = call.excinfo.value
-        current.out_of_memory |= is_out_of_memory(error)
-        if is_shared_teardown(error, ends_wider_scope=current.ends_wider_scope):
+        if report.failed:
+            current.out_of_memory |= is_out_of_memory(error)
+        staying = current.nextitem.listchain() if current.nextitem else []
+        ending: list[Any] = [node for node in item.listchain()[:-1] if node not in staying]
+        shared = shared_teardown(error, ending)
+        if shared is not None and (report.failed or self._is_hidden_by_xfail(report, shared)):
             current.shared_error = report
             # It belongs to the run. Forgiving the test that happened to be near forgives nothing.
-            message = (
-                f"a shared fixture failed in teardown, at {current.test}: {message_of(report)}"
-            )
+            cause = clean(call.excinfo.exconly().partition("\n")[0])
+            message = f"a shared fixture failed in teardown, at {current.test}: {cause}"
             self._emit(Problem(message=message))
         return report
 
@@ -144,6 +148,18 @@ class Recorder:
             if not current.in_protocol or any(map(is_failure, current.reports)):
                 self._end(nodeid)
         self._tries.clear()
+
+    def _is_hidden_by_xfail(self, report: pytest.TestReport, shared: Node) -> bool:
+        """Whether xfail swallows an error that, in pytest's order, another test would meet."""
+        if report.when != "teardown" or not hasattr(report, "wasxfail"):
+            return False
+        members = (item for item in reversed(self._importer.selected) if shared in item.listchain())
+        last = next(members, None)
+        return (
+            last is not None
+            and last.nodeid != report.nodeid
+            and not last.get_closest_marker("xfail")
+        )
 
     def _label(self, current: _Try, report: pytest.TestReport) -> Label | None:
         if not report.failed or report is current.shared_error:

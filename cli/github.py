@@ -85,6 +85,8 @@ def _warnings(verdict: Verdict) -> Iterator[_Finding]:
         yield test, f"flaky: {tries[0].message}", tries[0].detail
     for result in verdict.quarantined:
         yield result.test, f"quarantined: {result.message}", result.detail
+    for result, reason in verdict.withdrawn:
+        yield result.test, f"withdrawn, since {reason}: {result.message}", result.detail
 
 
 def _annotate(level: str, findings: list[_Finding]) -> None:

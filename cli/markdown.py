@@ -74,12 +74,14 @@ def _findings(verdict: Verdict, room: _Room) -> Iterator[str]:
     failures += [(f"{r.outcome.upper()} {r.test}", r.detail or r.message) for r in verdict.failures]
     quarantined = [(result.test, result.detail or result.message) for result in verdict.quarantined]
     flaky = [(test, tries[0].detail or tries[0].message) for test, tries in verdict.flaky.items()]
+    withdrawn = [(f"{r.test}: {why}", r.detail or r.message) for r, why in verdict.withdrawn]
     not_run = [f"{_code(file)} (the whole file)" for file in verdict.files_not_run]
     yield from _folded("Problems", problems, room)
     yield from _folded("Failures", failures, room)
     yield from _list("Not run", not_run + list(map(_code, verdict.not_run)), room)
     yield from _folded("Flaky", flaky, room)
     yield from _folded("Quarantined", quarantined, room)
+    yield from _folded("Withdrawn", withdrawn, room)
 
 
 def _list(title: str, items: list[str], room: _Room) -> Iterator[str]:

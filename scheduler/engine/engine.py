@@ -175,6 +175,7 @@ class Engine:
             if left and not runs_again:
                 rest.append(task.with_tests(left))
         process.end_batch()
+        worker.hand += health.add_to_check()
         if health.looks_broken() and self._can_check(worker):
             self._log(f"worker {worker.name} is paused and checked, since it fails test after test")
             self._queue.add([health.open_check(now)], first=True)

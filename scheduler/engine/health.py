@@ -46,6 +46,8 @@ class Health:
     _streak: list[_Failure] = field(default_factory=list)
     _checked: dict[str, _Failure] = field(default_factory=dict)
     """The streak that is being checked, by test."""
+    _answer: Task | None = None
+    """How one of those went on another worker, once that is known."""
     _paused_until: float = 0.0
     _patience: int = 1
     _deaths: list[str | None] = field(default_factory=list)
@@ -86,7 +88,7 @@ class Health:
     def open_check(self, now: float) -> Task:
         """Pause the worker. Returns the task with which another is to try one of its failures."""
         self._checked = {failure.test: failure for failure in self._streak}
-        self._streak = []
+        self._streak, self._answer = [], None
         self._paused_until = now + PAUSE_SECONDS
         self._patience *= PATIENCE
         shortest = min(self._checked.values(), key=lambda failure: failure.again.seconds)
@@ -100,11 +102,17 @@ class Health:
         self._paused_until = 0.0
         if answer.check.finding is Finding.NOT_PASSED:
             self._checked = {}
-        repeats = {failure.again.tests[0]: failure.again for failure in self._checked.values()}
-        return [
-            replace(task, check=answer.check, process=f"{task.process} check", job=answer.job)
-            for task in repeats.values()
-        ]
+            return []
+        self._answer = answer
+        return _second_tries(list(self._checked.values()), answer) + self.add_to_check()
+
+    def add_to_check(self) -> list[Task]:
+        """Second tries of what has failed since the check began, as the test that was next then."""
+        if self._answer is None or not self._checked:
+            return []
+        late, self._streak = self._streak, []
+        self._checked.update((failure.test, failure) for failure in late)
+        return _second_tries(late, self._answer)
 
     def failed_again(self, results: list[Result]) -> list[_Failure]:
         """Those of the checked failures that the fresh process has repeated."""
@@ -122,6 +130,14 @@ class Health:
         task = standing[0].again
         terms = replace(task.terms, avoid=name, avoid_place=place)
         return [replace(task, terms=terms, withdraws=withdraws)]
+
+
+def _second_tries(failures: list[_Failure], answer: Task) -> list[Task]:
+    repeats = {failure.again.tests[0]: failure.again for failure in failures}
+    return [
+        replace(task, check=answer.check, process=f"{task.process} check", job=answer.job)
+        for task in repeats.values()
+    ]
 
 
 def answer_to(task: Task, result: Result | None, tried_by: str, place: Place) -> Task:

@@ -46,8 +46,13 @@ def interface(project):
     options = re.findall(r"--shardctl[a-z-]*", project.pytest("--help").out)
     facts.update(f"pytest {option}" for option in options)
     # `status` needs a server to print these.
-    for kind in overview.Overview, overview.RunState, overview.WorkerState:
-        facts.update(f"json status {kind.__name__}.{name}" for name in kind.__struct_fields__)
+    objects = {
+        "Overview": overview.Overview,
+        "RunState": overview.RunSummary,
+        "WorkerState": overview.WorkerSummary,
+    }
+    for label, kind in objects.items():
+        facts.update(f"json status {label}.{name}" for name in kind.__struct_fields__)
     return facts
 
 

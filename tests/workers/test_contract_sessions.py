@@ -247,3 +247,19 @@ def test_a_conftest_that_cannot_be_imported_fails_the_run(project, execute):
     project.write("database/test_b.py", TWO)
     project.write("database/conftest.py", "import not_installed")
     assert [failure["test"] for failure in execute(code=1)["failures"]] == ["database"]
+
+
+@pytest.mark.parametrize("execute", ["pool", "xdist", "fleet"], indirect=True)
+def test_an_error_at_the_start_of_every_workers_session_is_shown(project, execute):
+    project.write(
+        "conftest.py",
+        """
+        def pytest_sessionstart(session):
+            if hasattr(session.config, "workerinput"):
+                raise OSError("the port is taken")
+        """,
+    )
+    project.write("test_a.py", "def test_a(): pass")
+    options = ["--wait=3"] if execute.name == "fleet" else []  # For a worker that does better.
+    problems = execute(*options, code=1)["problems"]
+    assert any("the port is taken" in each["detail"] for each in problems)

@@ -107,6 +107,8 @@ class Controller:
                     self._run_engine()
                 else:
                     self._run_xdist()
+            if not self._log.is_open:  # No worker got as far as a plan. The log says why.
+                self._log.open(None)
         except ShardctlError as error:
             raise pytest.UsageError(str(error)) from error
         finally:

@@ -110,8 +110,8 @@ def test_a_broken_worker_is_stopped_and_its_failures_withdrawn_only_for_a_like_d
     failed = {test for test, outcome in run.recorded() if outcome == "failed"}
     assert 3 <= len(failed) <= 5
     assert [order.worker for order in run.given(m.Retire)] == ["2"]
-    assert len(run.given(m.Withdraw)) == (3 if withdrawn else 0)
-    assert run.engine.failures == len(failed) - len(run.given(m.Withdraw))
+    assert len(run.given(m.Withdraw)) == (len(failed) if withdrawn else 0)
+    assert run.engine.failures == (0 if withdrawn else len(failed))
 
 
 def test_failures_that_an_earlier_test_caused_stand():

@@ -70,7 +70,7 @@ def test_no_result_can_be_lost_without_losing_the_green():
 
 def test_a_log_cut_at_any_byte_is_incomplete(tmp_path):
     first, second = green_logs()
-    writer = LogWriter(tmp_path, second.started)
+    writer = LogWriter.begin(tmp_path, second.started)
     for event in second.events:
         writer.write(event)
     writer.close()

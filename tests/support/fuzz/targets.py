@@ -101,7 +101,7 @@ def plan(data):
     for index in range(1, loaded.rules.count + 1):
         share = Share(Sharding(index, loaded.rules.count, loaded), History(), walk)
         share.settle()
-        share.own_suite()
+        share.forecast(workers=2)
         placed += share.divide(collected).tests if share.files else []
     assert sorted(placed) == sorted(tests)
     return True

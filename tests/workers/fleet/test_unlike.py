@@ -21,7 +21,8 @@ def test_a_failure_is_not_overruled_by_a_worker_that_skips_the_test(project, fle
     fleet.worker()
     fleet.open_gate()
     assert fleet.verdict(submitter, 1)["counts"] == {"failed": 3}
-    assert "skipped" in [result["outcome"] for result in fleet.stored("result")]
+    if retries:  # They go to the other worker, since the first has passed nothing.
+        assert "skipped" in [result["outcome"] for result in fleet.stored("result")]
 
 
 def test_an_import_error_is_not_overruled_by_a_worker_that_skips_the_file(project, fleet):

@@ -25,7 +25,21 @@ def pids(project):
 
 
 def test_long_tests_start_first_on_different_workers_and_are_recorded(project):
-    project.write("test_a.py", SIX)
+    project.write(
+        "test_a.py",
+        """
+        import glob, time, pytest
+
+        @pytest.mark.parametrize("n", range(6))
+        def test_n(n):
+            # A long test lasts until the other has begun, however late the other worker is.
+            if n > 3:
+                open(f"long-{n}", "w").close()
+                limit = time.time() + 8
+                while len(glob.glob("long-*")) < 2 and time.time() < limit:
+                    time.sleep(0.01)
+        """,
+    )
     project.seed({f"test_a.py::test_n[{n}]": 9 if n > 3 else 0.1 for n in range(6)})
     project.pytest("-n", 2, "--shardctl")
     spans = gpus.spans(project)

@@ -216,6 +216,7 @@ def test_a_worker_on_a_broken_gpu_is_stopped_and_its_failures_are_withdrawn(
     assert (verdict["counts"], verdict["flaky"]) == ({"passed": 60}, [])
     assert 3 <= len(verdict["withdrawn"]) <= 8
     assert "withdrawn, since worker 2 is broken" in (project.root / "report.xml").read_text()
+    assert "#### Withdrawn" in project.shardctl("merge", "--format=markdown").out
     assert "gave up on worker 2" in done.err
 
 

@@ -132,7 +132,7 @@ def test_failures_are_not_overruled_by_a_worker_that_skips_the_tests(project):
             if os.environ["SHARDCTL_WORKER_ID"] == "1":
                 pathlib.Path(f"failed-{n}").touch()
                 assert False
-            while len(list(pathlib.Path().glob("failed-*"))) < 8:
+            while len(list(pathlib.Path().glob("failed-*"))) < 3:
                 time.sleep(0.01)
             pytest.skip("not on this worker's device")
         """,

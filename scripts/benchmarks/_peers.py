@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ._checkout import SHARDS, WORKERS, Checkout, Executors, Outcomes, in_pairs
@@ -129,12 +130,13 @@ def _check_passed(name: str, runs: list[Timed], plain: Outcomes) -> None:
         raise RuntimeError(f"{name} passed {passed} tests, and plain pytest {expected}")
 
 
+def xdist_seconds(checkout: Checkout, mode: str) -> float:
+    return _pytest(checkout, *_XDIST_MODES[mode], f"-n{WORKERS}").seconds
+
+
 def pool_lead(ours: Executors) -> float:
     """The wall time of xdist's best mode over the pool's."""
-
-    def xdist(mode: str) -> float:
-        return _pytest(ours.checkout, *_XDIST_MODES[mode], f"-n{WORKERS}").seconds
-
+    xdist = partial(xdist_seconds, ours.checkout)
     screened = {mode: xdist(mode) for mode in _XDIST_MODES}
     ours.checkout.bench.note(f"xdist: {', '.join(f'{m} {s:.1f}' for m, s in screened.items())}")
     best = min(screened, key=screened.get)

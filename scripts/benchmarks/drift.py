@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+from collections.abc import Mapping
 
 from ._sleeping import read_history, write_sleeping_suite
 from .harness import PYTEST, SHARDCTL, Bench
@@ -31,7 +32,12 @@ def pytest_sessionfinish():
 """
 
 
-def run(bench: Bench) -> None:
+POOL = [*SHARDCTL, "run", f"-j{WORKERS}", "--durations=before.json", "--", "-q"]
+XDIST = [*PYTEST, "-q", "-p", "xdist.plugin", f"-n{WORKERS}"]
+
+
+def write_drifted_suite(bench: Bench) -> float:
+    """Returns the lower bound."""
     *_, before, after = read_history(bench.data / "history" / "conda")
     folder = bench.scratch
     (folder / "before.json").write_text(json.dumps(write_sleeping_suite(folder, before, SCALE)))
@@ -39,23 +45,25 @@ def run(bench: Bench) -> None:
     (folder / "conftest.py").write_text(CONFTEST)
     bench.time([*PYTEST, "--collect-only"], env={"PYTHONDONTWRITEBYTECODE": ""})
     bound = max(sum(seconds.values()) / WORKERS, *seconds.values())
-
-    def test_time(command: list[str]) -> float:
-        shutil.rmtree(folder / "spans", ignore_errors=True)
-        bench.time(command)
-        starts, ends = zip(
-            *(json.loads(p.read_text()) for p in folder.glob("spans/*")), strict=True
-        )
-        return max(ends) - min(starts)
-
-    xdist = [*PYTEST, "-q", "-p", "xdist.plugin", f"-n{WORKERS}"]
-    ours = [*SHARDCTL, "run", f"-j{WORKERS}", "--durations=before.json", "--", "-q"]
     bench.note(f"{len(seconds):,} tests, lower bound {bound:.2f} s")
+    return bound
+
+
+def time_in_tests(bench: Bench, command: list[str], env: Mapping[str, str] | None = None) -> float:
+    shutil.rmtree(bench.scratch / "spans", ignore_errors=True)
+    bench.time(command, env=env)
+    spans = (json.loads(path.read_text()) for path in bench.scratch.glob("spans/*"))
+    starts, ends = zip(*spans, strict=True)
+    return max(ends) - min(starts)
+
+
+def run(bench: Bench) -> None:
+    bound = write_drifted_suite(bench)
     medians = bench.side_by_side(
         {
-            "load": lambda: test_time([*xdist, "--dist=load"]),
-            "worksteal": lambda: test_time([*xdist, "--dist=worksteal"]),
-            "shardctl": lambda: test_time(ours),
+            "load": lambda: time_in_tests(bench, [*XDIST, "--dist=load"]),
+            "worksteal": lambda: time_in_tests(bench, [*XDIST, "--dist=worksteal"]),
+            "shardctl": lambda: time_in_tests(bench, POOL),
         }
     )
     bench.figure("test time over the lower bound", medians["shardctl"] / bound, at_most=1.05)

@@ -9,6 +9,15 @@ from .harness import PYTEST, SHARDCTL, Bench
 TESTS = 20_000
 
 
+def write_trivial_suite(bench: Bench) -> None:
+    """With its bytecode and its timings."""
+    (bench.scratch / "pytest.ini").write_text("[pytest]\n")
+    for file in range(TESTS // 200):
+        tests = "".join(f"def test_{n}(): pass\n" for n in range(200))
+        (bench.scratch / f"test_{file}.py").write_text(tests)
+    bench.time([*SHARDCTL, "run", "--", "-q"], env={"PYTHONDONTWRITEBYTECODE": ""})
+
+
 def run(bench: Bench) -> None:
     (bench.scratch / "pytest.ini").write_text("[pytest]\n")
     (bench.scratch / "test_one.py").write_text("def test_it(): pass\n")
@@ -20,11 +29,7 @@ def run(bench: Bench) -> None:
     bench.figure("the idle plugin, added to pytest's start", added * 1000, " ms", at_most=20)
 
     (bench.scratch / "test_one.py").unlink()
-    for file in range(TESTS // 200):
-        tests = "".join(f"def test_{n}(): pass\n" for n in range(200))
-        (bench.scratch / f"test_{file}.py").write_text(tests)
-    cache = {"PYTHONDONTWRITEBYTECODE": ""}
-    bench.time([*SHARDCTL, "run", "--", "-q"], env=cache)
+    write_trivial_suite(bench)
     medians = bench.side_by_side(
         {
             "pytest": lambda: bench.time([*PYTEST, "-q"]).seconds,

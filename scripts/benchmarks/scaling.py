@@ -70,7 +70,7 @@ def write_project(folder: Path, count: int) -> None:
     owners = {file: at % SHARDS + 1 for at, file in enumerate(tests)}
     for shard in range(1, SHARDS + 1):
         own = {file: tests[file] for file, owner in owners.items() if owner == shard}
-        log = LogWriter(folder / "logs", _started(shard, store.runs[-1].time + 86400))
+        log = LogWriter.begin(folder / "logs", _started(shard, store.runs[-1].time + 86400))
         log.write(events.Walked(files=owners, share=list(own), roots=[""]))
         _write_tests(log, own, profile)
         log.close()

@@ -63,12 +63,22 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if "shardctl" not in getattr(config, "workerinput", ()):
-        return (yield)
+        return (yield from _tell_lead_of_status(config))
     from .in_pytest.xdist_worker import XdistWorker
 
     worker = XdistWorker(config)
     config.pluginmanager.register(worker, "shardctl-worker")
     return (yield from worker.run_session())
+
+
+def _tell_lead_of_status(config: pytest.Config) -> Generator[None, object, object]:
+    status: object = pytest.ExitCode.TESTS_FAILED  # As Python's own after an exception.
+    try:
+        status = yield
+        return status
+    finally:
+        if lead := config.pluginmanager.getplugin("shardctl-lead"):
+            lead.note_final_status(status)
 
 
 @pytest.hookimpl(trylast=True)

@@ -41,6 +41,21 @@ class _Message(Struct, tag_field="event", omit_defaults=True):
 # To a process, in the order in which they come.
 
 
+class Preset(_Message):
+    """The answer to `Choosing`: the files to import as the walk meets them."""
+
+    files: list[str] | None = None
+    """None for all."""
+    left_out: list[str] = []
+
+    def __contains__(self, file: object) -> bool:
+        return (self.files is None or file in self.files) and file not in self.left_out
+
+
+class WalkFirst(_Message):
+    """The other answer to `Choosing`: the files depend on the walk, so `Collect` names them."""
+
+
 class Collect(_Message):
     files: list[str]
 
@@ -77,14 +92,20 @@ class Stop(_Message):
 # From a process.
 
 
+class Choosing(_Message):
+    """The walk of the folders is about to begin."""
+
+
 class Hello(_Message):
-    """The walk is done. Nothing is imported until `Collect`."""
+    """The walk is done. Without a `Preset`, nothing is imported until `Collect`."""
 
     walk: Walk
     maxfail: int = 0
     dist: Literal["file", "scope"] | None = None
     """What xdist's ``--dist`` holds on one worker."""
     measures_coverage: bool = False
+    import_seconds: float = 0.0
+    """How much of its time so far has gone into the files of a `Preset`."""
 
 
 class Importing(_Message):
@@ -101,6 +122,12 @@ class Ready(_Message):
 class Failing(_Message):
     test: str
     out_of_memory: bool = False
+
+
+class TearingDown(_Message):
+    """The teardown of a shared fixture has begun or, with None, is over."""
+
+    fixture: str | None
 
 
 class Debugging(_Message):
@@ -132,8 +159,9 @@ class Done(_Message):
     wants_workers: int = 0
 
 
-Command = Collect | Keep | RunTests | Answer | Stop
-Reply = Event | Hello | Importing | Ready | Failing | Debugging | Idle | Finishing | Done
+Command = Preset | WalkFirst | Collect | Keep | RunTests | Answer | Stop
+_BeforeTests = Choosing | Hello | Importing | Ready
+Reply = Event | _BeforeTests | Failing | TearingDown | Debugging | Idle | Finishing | Done
 
 encode = msgspec.json.Encoder().encode
 decode_command = msgspec.json.Decoder(Command).decode

@@ -49,6 +49,12 @@ class Sharding:
                     hint=f"give --{name} to `shardctl plan`; it is fixed in the plan",
                 )
 
+    @property
+    def imports_every_file(self) -> bool:
+        """Whether that is certain before the folders are walked."""
+        lane = self.plan.rules.lane if self.plan else self.lane
+        return self.collect_all or (self.count == 1 and lane is None)
+
 
 def parse_shard(text: str) -> tuple[int, int]:
     index, _, count = (part.strip() for part in text.partition("/"))

@@ -175,10 +175,14 @@ def _take_attempt(verdict: Verdict, attempt: Attempt, account: Account, whole_ru
     damaged = [f"{log.path}: {log.damage}" for log in attempt.logs if log.damage]
     if damaged:
         verdict.add_gap(f"{name} has a log that cannot be read to its end", "\n".join(damaged))
-    elif attempt.finished is None or not (walks or any(attempt.all(Problem))):
+    elif attempt.finished is None or not (walks or _says_why_it_ended(attempt)):
         verdict.add_gap(f"{name} did not finish", "it was killed, or its log is incomplete")
     elif attempt.finished.interrupted:
         verdict.add_gap(f"{name} was interrupted")
+
+
+def _says_why_it_ended(attempt: Attempt) -> bool:
+    return any(attempt.all(Problem)) or any(u.outcome == "error" for u in attempt.all(Uncollected))
 
 
 def _check_agreement(verdict: Verdict, shards: list[Started]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -95,7 +96,8 @@ class Project:
             process.kill()
         done = Done(process.returncode, out, err)
         assert code in (None, done.code), f"exit {done.code}, not {code}:\n{done.text}"
-        assert "Traceback (most recent call last)" not in done.err, done.err
+        # pytest indents the traceback of a test's exception group.
+        assert not re.search(r"^Traceback \(most recent call last\)", done.err, re.M), done.err
         return done
 
     def shardctl(self, *args, **options):

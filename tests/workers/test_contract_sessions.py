@@ -263,3 +263,77 @@ def test_an_error_at_the_start_of_every_workers_session_is_shown(project, execut
     options = ["--wait=3"] if execute.name == "fleet" else []  # For a worker that does better.
     problems = execute(*options, code=1)["problems"]
     assert any("the port is taken" in each["detail"] for each in problems)
+
+
+def test_a_later_folders_conftest_loads_after_an_earlier_folders_tests(project, execute):
+    project.write(
+        "api/test_api.py",
+        """
+        import os, pytest
+
+        @pytest.mark.skipif("SQLITE" in os.environ, reason="not on sqlite")
+        def test_api(): assert False
+        """,
+    )
+    project.write("db/conftest.py", "import os; os.environ['SQLITE'] = '1'")
+    project.write("db/test_db.py", "def test_db(): pass")
+    options = ["--collect=all"] if execute.name == "static shards" else []
+    assert execute(*options, code=1)["counts"] == {"failed": 1, "passed": 1}
+
+
+def test_each_folder_imports_from_its_own_conftest(project, execute):
+    for name in "api", "db":
+        project.write(f"{name}/conftest.py", f"{name} = 1")
+        project.write(f"{name}/test_{name}.py", f"from conftest import {name}\ndef test_it(): pass")
+    assert execute()["counts"] == {"passed": 2}
+
+
+def test_a_text_file_that_pytest_cannot_decode_is_an_error(project, execute):
+    project.write("test_a.py", TWO)
+    (project.root / "test_data.txt").write_bytes(b"caf\xe9\n")
+    execute(code=1)
+
+
+@pytest.mark.parametrize("forgive", ["--retries=1", "--quarantine=known.txt"])
+def test_a_crash_in_a_shared_teardown_is_not_forgiven(project, execute, forgive):
+    project.write(
+        "test_a.py",
+        """
+        import os, pytest
+
+        @pytest.fixture(scope="session")
+        def native():
+            yield
+            os.abort()
+
+        @pytest.mark.xdist_group("one")
+        def test_a(native): pass
+
+        @pytest.mark.xdist_group("one")
+        def test_b():
+            open("tries", "a").write("x")
+        """,
+    )
+    project.write("known.txt", "test_b")
+    assert "the teardown of the shared fixture native" in messages(execute(forgive, code=1))
+
+
+@pytest.mark.parametrize("execute", ["pool", "xdist", "fleet"], indirect=True)
+def test_an_exception_after_a_workers_session_fails_the_run(project, execute):
+    project.write(
+        "conftest.py",
+        """
+        def pytest_unconfigure(config):
+            if hasattr(config, "workerinput"):
+                raise OSError("no scratch file")
+        """,
+    )
+    project.write("test_a.py", TWO)
+    assert any("no scratch file" in each["detail"] for each in execute(code=1)["problems"])
+
+
+@pytest.mark.parametrize(("status", "code"), [(0, 0), (1, 1)])
+def test_a_hook_may_end_python_once_the_session_is_over(project, execute, status, code):
+    project.write("conftest.py", f"import os\ndef pytest_unconfigure(): os._exit({status})")
+    project.write("test_a.py", TWO)
+    assert execute(code=code)["counts"] == {"passed": 2}

@@ -82,3 +82,20 @@ def test_a_malformed_marker_fails_its_test_with_the_reason(project):
         "test_a.py", "import pytest\n@pytest.mark.shardctl(gpu_memory='lots')\ndef test_a(): pass"
     )
     assert "gpu_memory='lots'" in project.shardctl("run", code=1).out
+
+
+def test_a_failure_after_the_session_reaches_the_log(project):
+    project.write("test_a.py", "def test_a(): pass")
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+
+        @pytest.hookimpl(wrapper=True, tryfirst=True)
+        def pytest_sessionfinish(session):
+            yield
+            session.exitstatus = 7
+        """,
+    )
+    project.pytest("--shardctl-shard=1/1", code=7)
+    assert "exited with code 7 after its session" in project.shardctl("merge", code=1).out

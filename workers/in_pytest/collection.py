@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Generator, Iterable, Iterator, Sequence
 
 import pytest
 from msgspec.structs import replace
@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from ...scheduler.results.events import Collected, Event, Needs, Uncollected, Walk
 from ..clock import now
 from ..text import clean
-from .compat import Node, has_unknown_arguments, imported_module
+from .compat import Node, imported_module
 from .groups import groups_of
 from .imports import ImportTimer
 from .known_plugins import is_judged_by_file
 from .markers import needs_of, parameters_of
 from .naming import FOLDERS, Names
 from .reports import detail_of, message_of
-from .walk import describe, find_files
+from .walk import Walker
 
 _Reporting = Generator[None, pytest.CollectReport, pytest.CollectReport]
 
@@ -29,12 +29,13 @@ _RARELY = 99_991
 
 
 class Importer:
-    """`choose` is asked, after the walk, which files to collect in pytest's usual single pass."""
+    """`preset` and `choose` say which files: see `Walker`."""
 
     def __init__(
         self,
         config: pytest.Config,
         *,
+        preset: Callable[[], Container[str] | None],
         choose: Callable[[Walk], Collection[str]],
         emit: Callable[[Event], None],
         importing: Callable[[str], None] = lambda file: None,
@@ -49,14 +50,14 @@ class Importer:
         """Tests that must fail in set-up, unless they are skipped anyway, and why."""
         self.has_collected = False
         """pytest calls ``pytest_collection_finish`` also when collection has broken off."""
-        self._config, self._choose, self._emit, self._importing = config, choose, emit, importing
+        self.import_seconds = 0.0
+        self._config, self._emit, self._importing = config, emit, importing
+        self._walker = Walker(self.names, preset, choose)
         self._timer = ImportTimer(emit)
-        self._taken: list[Node] = []
         self._began: dict[str, float] = {}
         self._generated: list[pytest.Item] = []
         self._turns: dict[pytest.Item, deque[str]] = defaultdict(deque)
         self._by_nodeid: dict[str, pytest.Item] = {}
-        self._walked = False
         # A file that fails to import must not keep the other files' tests from running.
         config.option.continue_on_collection_errors = True
 
@@ -66,7 +67,7 @@ class Importer:
         self.selected, selected = list(session.items), dict(self.items)
         left_out = set(self._generated).difference(session.items)
         deselected = [self._name(item) for item in self._generated if item in left_out]
-        files = {self.names.path(node.path): self._describe(node) for node in self._taken}
+        files = {self.names.path(node.path): self._describe(node) for node in self._walker.taken}
         for tests, is_selected in ((self.order, True), (deselected, False)):
             for test in tests:
                 file = self.names.file(self.items[test])
@@ -109,15 +110,15 @@ class Importer:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        with little_garbage_collection():
+        with little_garbage_collection(), contextlib.closing(self._walker):
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> _Reporting:
         if isinstance(collector, FOLDERS):
             report = yield
-            if isinstance(collector, pytest.Session) and not self._walked:
-                report.result = self._walk(collector, report.result)
+            if isinstance(collector, pytest.Session) and not self._walker.has_begun:
+                report.result = self._walker.begin(collector, report.result)
         else:
             report = yield from self._timed(collector)
         if not report.passed:
@@ -133,8 +134,9 @@ class Importer:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self) -> Generator[None, None, None]:
+        self._walker.end(self._config)
         yield
-        self.has_collected = self._walked
+        self.has_collected = self._walker.has_begun
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._generated.append(item)
@@ -143,23 +145,18 @@ class Importer:
         if item in self.refusals:
             pytest.fail(self.refusals[item], pytrace=False)
 
-    def _walk(self, session: pytest.Session, roots: list[Node]) -> list[Node]:
-        self._walked = True
-        if has_unknown_arguments(session):  # pytest is about to refuse them.
-            return []
-        found = find_files(session, roots)
-        wanted = set(self._choose(describe(session.config, self.names, roots, found)))
-        self._taken = [node for node in found if self.names.path(node.path) in wanted]
-        return self._taken
-
     def _timed(self, collector: pytest.Collector) -> _Reporting:
         file = self.names.file(collector)
         is_file = isinstance(collector, pytest.File)
         if is_file:
             self._began.setdefault(file, now())
             self._importing(file)
+            self._walker.before_import(collector)
+        start = now()
         with self._timer.timing(file, collector.path.stem if is_file else None):
-            return (yield)
+            report = yield
+        self.import_seconds += now() - start
+        return report
 
     def _name(self, item: pytest.Item) -> str:
         test = name = self.names.node(item)

@@ -17,26 +17,30 @@ _FINISH = pytest.FixtureDef.finish.__code__
 _TEAR_DOWN = SetupState.teardown_exact.__code__
 
 
-def nodes_below_folders(session: pytest.Session, roots: list[Node]) -> list[Node]:
-    """The files, or what the arguments name in them, unexpanded and in pytest's order.
+@contextlib.contextmanager
+def filtering_files(session: pytest.Session, admit: Callable[[Node], bool]) -> Iterator[None]:
+    """`admit` is asked about each file, or what an argument names in one, before it is collected.
 
     pytest descends by calling ``session.genitems`` on each child, so standing in for that method
-    lets it walk the folders by all its own rules, and stop short of the files.
+    lets it walk the folders by all its own rules, and stop short of some files.
     """
     descend = session.genitems
-    found: list[Node] = []
+    in_file = False
 
-    def folders_only(node: Node) -> Iterator[pytest.Item]:
-        if isinstance(node, pytest.Directory):
+    def filtered(node: Node) -> Iterator[pytest.Item]:
+        nonlocal in_file
+        if in_file or isinstance(node, pytest.Directory):
             yield from descend(node)
-        else:
-            found.append(node)
+        elif admit(node):
+            in_file = True
+            try:
+                yield from descend(node)
+            finally:
+                in_file = False
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(vars(session), "genitems", folders_only)
-        for root in roots:
-            list(folders_only(root))
-    return found
+        patch.setitem(vars(session), "genitems", filtered)
+        yield
 
 
 def has_unknown_arguments(session: pytest.Session) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import contextlib
+from collections.abc import Callable, Generator, Iterator
 
 import pytest
 
 from ...scheduler.results.events import Problem
+from ..system import watch_os_exit
 from ..text import clean
 from .gpu_watch import POISONED
 
@@ -48,6 +50,21 @@ class ExitWatch:
             cause = cause.replace("for more than its failed tests", "although no test failed")
         detail = self._internal_error or clean(str((session and session.shouldfail) or ""))
         return Problem(message=f"pytest exited with code {status} {cause}", detail=detail)
+
+    @contextlib.contextmanager
+    def hearing_early_exit(self, on_exit: Callable[[int], object]) -> Iterator[None]:
+        """A hook may end Python with ``os._exit`` once the session is over. That is no crash."""
+
+        def heard(status: int) -> int:
+            if self._status_before_hooks is not None:
+                on_exit(int(status))
+            return status
+
+        undo = watch_os_exit(heard)
+        try:
+            yield
+        finally:
+            undo()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:

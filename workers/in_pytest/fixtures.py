@@ -12,6 +12,8 @@ from ..clock import now
 from ..text import clean
 from .naming import Names
 
+__tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
+
 _EXPENSIVE_SECONDS = 0.001
 """A cheaper set-up or teardown stays in its test's time."""
 
@@ -20,6 +22,8 @@ class FixtureTimer:
     def __init__(self, names: Names, emit: Callable[[Event], None]) -> None:
         self.seconds = 0.0
         """The running total of all shared time."""
+        self.on_teardown: Callable[[str | None], None] = lambda fixture: None
+        """Hears of a shared fixture as its teardown begins, and of None when none is under way."""
         self._names, self._emit = names, emit
         self._active: dict[pytest.FixtureDef[Any], str] = {}
         self._set_up: list[str] = []
@@ -50,11 +54,16 @@ class FixtureTimer:
             self._active[fixturedef] = key
             self._set_up.append(key)
             # Finalizers run last in, first out: this one just before the fixture's own.
-            request.addfinalizer(lambda: self._closing.update({fixturedef: (now(), self.seconds)}))
+            request.addfinalizer(lambda: self._begin_teardown(fixturedef))
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
         if fixturedef in self._closing and fixturedef in self._active:
             self._bill(self._active.pop(fixturedef), *self._closing.pop(fixturedef), teardown=True)
+            self.on_teardown(next((each.argname for each in self._closing), None))
+
+    def _begin_teardown(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        self._closing[fixturedef] = now(), self.seconds
+        self.on_teardown(fixturedef.argname)
 
     def _bill(self, key: str, start: float, billed: float, *, teardown: bool) -> None:
         seconds = now() - start - (self.seconds - billed)  # Less the fixtures that it called.

@@ -9,6 +9,8 @@ import pytest
 
 from ..gpu import calls
 
+__tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
+
 POISONED = "a test left the CUDA context dead"
 
 
@@ -51,7 +53,6 @@ class GpuWatch:
         self._synchronize(item)
 
     def _synchronize(self, item: pytest.Item) -> None:
-        __tracebackhide__ = True
         if self.poisoned:
             return
         try:

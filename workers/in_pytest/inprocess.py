@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Container, Generator
 
 import pytest
 
@@ -14,6 +14,7 @@ from ...scheduler.results.verdict import ExitCode
 from ..clock import now
 from ..pool.intake import part_of
 from ..pool.job import Machine
+from ..protocol import Preset
 from ..system import watch_os_exit
 from .collection import Importer
 from .known_plugins import limit_snapshot_checks
@@ -29,7 +30,7 @@ class InProcess:
         self._share: Share | None = None
         self._only_lists = listing_flag(config.option) is not None
         self._getpid, self._pid = os.getpid, os.getpid()
-        self._importer = Importer(config, choose=self._choose, emit=self._emit)
+        self._importer = Importer(config, preset=self._preset, choose=self._choose, emit=self._emit)
         self._recorder = Recorder(config, self._importer, self._emit)
         config.pluginmanager.register(self._importer, "shardctl-importer")
         config.pluginmanager.register(self._recorder, "shardctl-recorder")
@@ -51,9 +52,13 @@ class InProcess:
             count_empty_part_as_passed(session)
         return result
 
+    def _preset(self) -> Container[str] | None:
+        return Preset() if self._options.sharding.imports_every_file else None
+
     def _choose(self, walk: Walk) -> Collection[str]:
         options = self._options
-        self._lead.journal.started.startup = now() - options.identity.since
+        startup = now() - options.identity.since - self._importer.import_seconds
+        self._lead.journal.started.startup = startup
         history = options.load_history(options.warnings.append)
         share = self._share = Share(options.sharding, history, walk)
         if not share.must_collect:
@@ -103,6 +108,8 @@ class InProcess:
             pytest.exit(f"shardctl: {error}", ExitCode.INCOMPLETE)
 
     def _on_os_exit(self, status: int) -> int:
+        if self._lead.exit_code is not None:  # A hook ends Python early, after the verdict.
+            return status or self._lead.exit_code
         if test := self._recorder.running:
             self._emit(Result(test=test, outcome="crashed", message=f"called os._exit({status})"))
         return status or ExitCode.FAILED

@@ -9,6 +9,7 @@ import pytest
 from ...durations.errors import ShardctlError
 from ...durations.units import show_count
 from ...scheduler.planning.share import Share
+from ...scheduler.results.events import Problem
 from ...scheduler.results.runs import Run
 from ...scheduler.results.verdict import Verdict, judge
 from ..runs.journal import Journal
@@ -25,6 +26,8 @@ class Lead:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self.options = options
         self.journal = Journal(options.identity)
+        self.exit_code: int | None = None
+        """Known once the session has finished and its log is closed."""
         self._exit = ExitWatch()
         self._summary: list[str] = []
         config.pluginmanager.register(self._exit, "shardctl-exit")
@@ -48,6 +51,12 @@ class Lead:
         except ShardctlError as error:
             raise pytest.UsageError(str(error)) from error
 
+    def note_final_status(self, status: int) -> None:
+        """pytest can still fail after the session, as for too many warnings or in a clean-up."""
+        if self.exit_code is not None and status not in (pytest.ExitCode.OK, self.exit_code):
+            message = f"pytest exited with code {int(status)} after its session had finished"
+            self.journal.amend(Problem(message=message))
+
     def _conclude(self, session: pytest.Session) -> None:
         status = int(session.exitstatus)
         if problem := self._exit.problem(status):
@@ -59,6 +68,7 @@ class Lead:
         if status in _QUIET_ENDS:
             session.exitstatus = verdict.code
             self._summary += [problem.message for problem in verdict.problems]
+        self.exit_code = int(session.exitstatus)
         self._list_not_run(verdict)
 
     def _list_not_run(self, verdict: Verdict) -> None:

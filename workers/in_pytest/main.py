@@ -117,7 +117,8 @@ def main() -> int:
         role = SupervisedController(channel, settings.controller)
         setup = Setup(channel, settings, role.workers)
     try:
-        status = int(pytest.main(arguments, plugins=[setup, role]))
+        with role.exit.hearing_early_exit(lambda code: channel.send(encode(role.done(code)))):
+            status = int(pytest.main(arguments, plugins=[setup, role]))
     except BrokenPipeError:  # As after `| head`. A new process would meet the same.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         problem = Problem(message="pytest's output was closed", failure=False)

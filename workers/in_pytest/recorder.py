@@ -21,6 +21,8 @@ from .fixtures import FixtureTimer
 from .gpu_watch import GpuWatch
 from .reports import conclude, detail_of, is_failure, message_of, relabel
 
+__tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
+
 AskForLabel = Callable[[str, bool], Label | None]
 """Given a failing test, and whether it ran out of GPU memory."""
 

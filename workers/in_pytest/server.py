@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Container, Generator
 
 import pytest
 
@@ -11,6 +11,7 @@ from ...scheduler.results.events import Walk
 from .. import lifeline
 from ..protocol import (
     Answer,
+    Choosing,
     Collect,
     Command,
     Debugging,
@@ -19,9 +20,12 @@ from ..protocol import (
     Hello,
     Importing,
     Keep,
+    Preset,
     Ready,
     Reply,
     RunTests,
+    TearingDown,
+    WalkFirst,
 )
 from . import compat, known_plugins, modes
 from .collection import Importer
@@ -63,9 +67,9 @@ class Server:
         poisoned = self._recorder is not None and self._recorder.gpu.poisoned
         return Done(status, self.exit.problem(status), self.exit.halted, poisoned=poisoned)
 
-    def answer(self, kind: type[Collect | Keep | Answer]) -> Command | None:
+    def answer(self, *kinds: type[Command]) -> Command | None:
         """The answer to what was just sent. A `Stop` may come first, and does not replace it."""
-        while (command := self.receive()) is not None and not isinstance(command, kind):
+        while (command := self.receive()) is not None and not isinstance(command, kinds):
             self.stopped = True
         return command
 
@@ -90,6 +94,7 @@ class Server:
         config = self.config
         self.importer = Importer(
             config,
+            preset=self._preset,
             choose=self._choose,
             emit=self.send,
             importing=lambda file: self.send(Importing(file)),
@@ -97,6 +102,7 @@ class Server:
         self._recorder = Recorder(
             config, self.importer, self.send, ask=self._ask, shares_gpu=self.shares_gpu
         )
+        self._recorder.fixtures.on_teardown = lambda fixture: self.send(TearingDown(fixture))
         config.pluginmanager.register(self.importer, "shardctl-importer")
         config.pluginmanager.register(self._recorder, "shardctl-recorder")
         config.pluginmanager.register(self._order, "shardctl-order")
@@ -140,10 +146,16 @@ class Server:
             return "rerun", "R", ("RERUN", {"yellow": True})
         return None
 
+    def _preset(self) -> Container[str] | None:
+        self.send(Choosing())
+        command = self.answer(Preset, WalkFirst)
+        return command if isinstance(command, Preset) else None
+
     def _choose(self, walk: Walk) -> Collection[str]:
         maxfail = self.config.getoption("maxfail", 0) or 0
         coverage = known_plugins.asks_for_coverage(self.config)
-        self.send(Hello(walk, maxfail, modes.xdist_together(self.config), coverage))
+        dist = modes.xdist_together(self.config)
+        self.send(Hello(walk, maxfail, dist, coverage, self.importer.import_seconds))
         command = self.answer(Collect)
         return command.files if isinstance(command, Collect) else ()
 

@@ -22,19 +22,19 @@ class SupervisedController:
 
     def __init__(self, channel: ChildEnd, job_file: str) -> None:
         self._channel, self._given = channel, ControllerJob.load(job_file)
-        self._exit = ExitWatch()
+        self.exit = ExitWatch()
 
     @property
     def workers(self) -> int:
         return self._given.job.machine.workers
 
     def done(self, status: int) -> Done:
-        return Done(status, self._exit.problem(status), self._exit.halted)
+        return Done(status, self.exit.problem(status), self.exit.halted)
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         given = self._given
-        config.pluginmanager.register(self._exit, "shardctl-exit")
+        config.pluginmanager.register(self.exit, "shardctl-exit")
         launcher = Launcher(
             config,
             lambda workers: replace(given.job.machine, workers=workers),

@@ -1,16 +1,20 @@
-"""Finding the test files that pytest would import, without importing them."""
+"""Finding the test files that pytest would import, and letting it import only some."""
 
 from __future__ import annotations
 
 import contextlib
 import re
+import sys
+from collections.abc import Callable, Collection, Container
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 from ...scheduler.results.events import Walk
 from ..runs.checkout import commit_of, fingerprint
-from .compat import Node, nodes_below_folders
+from .compat import Node, filtering_files, has_unknown_arguments
 from .modes import whole_suite_flag, xdist_together
 from .naming import Names
 
@@ -20,11 +24,71 @@ _GROUPS = re.compile(rb"xdist_group|mark\.dependency|pytest_dependency|mark\.ord
 _LINK = re.compile(rb"\b(?:after|before|depends)\s*[=(][^)]{0,2000}?\.py::")
 
 
-def find_files(session: pytest.Session, roots: list[Node]) -> list[Node]:
-    return [node for node in nodes_below_folders(session, roots) if not _is_plain_text(node)]
+class Walker:
+    """Has pytest collect only some files, in its usual single pass where that is possible.
+
+    `preset` names them if they are known beforehand. Then each folder's conftest.py and the test
+    files load in plain pytest's order. Otherwise the walk comes first, and then `choose`.
+    """
+
+    def __init__(
+        self,
+        names: Names,
+        preset: Callable[[], Container[str] | None],
+        choose: Callable[[Walk], Collection[str]],
+    ) -> None:
+        self.taken: list[Node] = []
+        self.has_begun = False
+        self._names, self._preset, self._choose = names, preset, choose
+        self._found: list[Node] = []
+        self._conftests: dict[Node, ModuleType | None] = {}
+        self._filter = contextlib.ExitStack()
+        self._unreported_roots: list[Node] | None = None
+
+    def begin(self, session: pytest.Session, roots: list[Node]) -> list[Node]:
+        """Returns the nodes that pytest is to collect in place of `roots`."""
+        self.has_begun = True
+        if has_unknown_arguments(session):  # pytest is about to refuse them.
+            return []
+        preset = self._preset()
+        self._filter.enter_context(filtering_files(session, partial(self._admit, preset or ())))
+        if preset is not None:
+            self._unreported_roots = list(roots)
+            return roots
+        with self._filter:
+            for root in roots:
+                list(session.genitems(root))
+        wanted = set(self._choose(_describe(session.config, self._names, roots, self._found)))
+        self.taken = [node for node in self._found if self._names.path(node.path) in wanted]
+        return self.taken
+
+    def before_import(self, file: Node) -> None:
+        """``import conftest`` gives the one loaded last, and the walk may have gone further."""
+        if conftest := self._conftests.get(file):
+            sys.modules["conftest"] = conftest
+
+    def end(self, config: pytest.Config) -> None:
+        """Every file is collected."""
+        self.close()
+        roots, self._unreported_roots = self._unreported_roots, None
+        if roots is not None:
+            self._choose(_describe(config, self._names, roots, self._found))
+
+    def close(self) -> None:
+        self._filter.close()
+
+    def _admit(self, files: Container[str], node: Node) -> bool:
+        if _is_plain_text(node):
+            return False
+        self._found.append(node)
+        if self._names.path(node.path) not in files:
+            self._conftests[node] = sys.modules.get("conftest")
+            return False
+        self.taken.append(node)
+        return True
 
 
-def describe(config: pytest.Config, names: Names, roots: list[Node], found: list[Node]) -> Walk:
+def _describe(config: pytest.Config, names: Names, roots: list[Node], found: list[Node]) -> Walk:
     files = {names.path(node.path): node.path for node in found}
     sources = {name: _read(path) for name, path in files.items()}
     grouped = [name for name, source in sources.items() if _mentions_groups(source)]
@@ -55,7 +119,10 @@ def _mentions_groups(source: bytes) -> bool:
 
 def _is_plain_text(node: Node) -> bool:
     """pytest tries every ``test*.txt`` for doctests, also one that a test has just written."""
-    return type(node).__name__ == "DoctestTextfile" and b">" not in _read(node.path)
+    if type(node).__name__ != "DoctestTextfile":
+        return False
+    text = _read(node.path)
+    return text.isascii() and b">" not in text  # pytest fails on text that it cannot decode.
 
 
 def _read(path: Path) -> bytes:

@@ -10,12 +10,13 @@ import pickle
 import queue
 import signal
 import threading
+import traceback
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from ...scheduler.results.events import Result, Shared
+from ...scheduler.results.events import Problem, Result, Shared
 from ..clock import now
 from ..protocol import Command, Done, Idle, Reply, RunTests, Stop, decode_command, encode
 from ..text import clean
@@ -23,6 +24,8 @@ from . import known_plugins, modes
 from .collection import little_garbage_collection
 from .relay import WholeTries
 from .server import Server, count_empty_part_as_passed
+
+__tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
 _DEAF_SECONDS = 5.0
 """After a stop, a test that takes no notice of the interrupt gets this long."""
@@ -84,11 +87,17 @@ class XdistWorker(Server):
     def run_session(self) -> Generator[None, Any, Any]:
         """Wraps ``pytest_cmdline_main``. xdist itself ignores what a worker's session returns."""
         try:
-            status = yield
+            with self.exit.hearing_early_exit(lambda code: self.send(self.done(code))):
+                status = yield
         except pytest.UsageError as error:
             refusal = clean("\n".join(map(str, error.args)))
             done = self.done(pytest.ExitCode.USAGE_ERROR)
             self.send(Done(done.status, done.problem, refusal=refusal))
+            raise
+        except BaseException as error:  # From a hook or a clean-up that runs after the session.
+            detail = clean("".join(traceback.format_exception(error)))
+            problem = Problem(message="pytest ended with an exception", detail=detail)
+            self.send(Done(pytest.ExitCode.TESTS_FAILED, problem))
             raise
         self.send(self.done(int(status)))
         return status

@@ -20,7 +20,7 @@ from ...scheduler.results.events import Problem, Result, Uncollected
 from .. import system
 from ..channel import SupervisorEnd
 from ..clock import now
-from ..protocol import Done, Settings, decode_reply, encode
+from ..protocol import Choosing, Done, Settings, WalkFirst, decode_reply, encode
 from ..report_lines import crash_line
 from .os_process import OsProcess
 from .process import Message, PytestProcess
@@ -117,12 +117,19 @@ class Child:
 def messages(
     process: PytestProcess, until: Callable[[], bool] = lambda: False
 ) -> Generator[Message]:
-    """Wait for all that one child has to say. Leaving the loop early kills it."""
+    """Wait for all that one child has to say. Leaving the loop early kills it.
+
+    The child walks the folders first, and the caller answers its `Hello`.
+    """
     assert isinstance(process.connection, Child)
     try:
         while not (process.exited or until()):
             process.connection.wait(TICK_SECONDS)
-            yield from process.poll()
+            for message in process.poll():
+                if isinstance(message, Choosing):
+                    process.send(WalkFirst())
+                else:
+                    yield message
     finally:
         process.kill()
         process.poll()

@@ -18,8 +18,6 @@ from .job import Job
 class Intake:
     def __init__(self, job: Job, hello: Hello, history: History) -> None:
         self.share = Share(job.sharding, history, hello.walk)
-        self.unimportable: set[str] = set()
-        """The files that kill their importer."""
         self._job, self._dist = job, hello.dist
         if not self.share.must_collect:
             self.settle([])

@@ -15,15 +15,18 @@ from ...scheduler.results.events import Collected, Event, Finished, Result, Unco
 from ..clock import now
 from ..protocol import (
     Answer,
+    Choosing,
     Collect,
     Failing,
     Finishing,
     Hello,
     Idle,
     Keep,
+    Preset,
     Ready,
     RunTests,
     Stop,
+    WalkFirst,
 )
 from .child import hash_seed, refusal
 from .intake import Intake
@@ -68,8 +71,8 @@ class _Seat:
     wanted_files: list[str] | None
     files: list[str] = field(default_factory=list)
     collections: list[Collected] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
-    """Those of `files` that were known to kill their importer."""
+    left_out: list[str] | None = None
+    """The files that were known to kill their importer when it asked what to import."""
     joined: bool = False
     victim: Result | Uncollected | None = None
     kills_every_process: bool = False
@@ -108,6 +111,8 @@ class Pool:
         self._history: History | None = None
         self._seats: list[_Seat] = []
         self._has_run_tests = False
+        self._unimportable: set[str] = set()
+        """The files that kill their importer."""
 
     @property
     def processes(self) -> list[PytestProcess]:
@@ -186,6 +191,9 @@ class Pool:
             self.tell(engine.BatchDone(worker, process.unstarted), seat)
         elif isinstance(message, Failing):
             self.tell(engine.Failing(worker, message.test, message.out_of_memory), seat)
+        elif isinstance(message, Choosing):
+            seat.left_out = sorted(self._unimportable)
+            process.send(self._preset(seat))
         elif isinstance(message, Hello):
             self._on_hello(seat, message)
         elif isinstance(message, Ready):
@@ -199,21 +207,30 @@ class Pool:
         elif isinstance(message, Exited):
             self._on_exit(seat, message)
 
+    def _preset(self, seat: _Seat) -> Preset | WalkFirst:
+        if not self._job.sharding.imports_every_file:
+            return WalkFirst()
+        files = list(self._job.replay_files) or None
+        if self.intake is not None and seat.wanted_files is not None:
+            files = self.intake.files(seat.wanted_files)
+        return Preset(files, seat.left_out or [])
+
     def _on_hello(self, seat: _Seat, hello: Hello) -> None:
-        seat.log.fields["startup"] = round(now() - seat.process.since, 4)
+        startup = now() - seat.process.since - hello.import_seconds
+        seat.log.fields["startup"] = round(max(startup, 0.0), 4)
         if self._job.check_walk is not None:
             self._job.check_walk(hello.walk)
         if self.intake is None:
             self.intake = Intake(self._job, hello, self.history())
             self._open_once_settled()
         seat.files = self.intake.files(seat.wanted_files)
-        seat.left_out = [file for file in seat.files if file in self.intake.unimportable]
+        seat.left_out = [file for file in seat.left_out or () if file in seat.files]
         seat.process.send(Collect([file for file in seat.files if file not in seat.left_out]))
 
     def _on_ready(self, seat: _Seat, ready: Ready) -> None:
         intake = self.intake
         assert intake is not None
-        collections = [*seat.collections, *(Collected(file=file) for file in seat.left_out)]
+        collections = seat.collections + [Collected(file=file) for file in seat.left_out or ()]
         if not intake.share.settled:
             intake.settle(collections)
             self._open_once_settled()
@@ -247,9 +264,8 @@ class Pool:
             self._has_run_tests = True
             plugin_retries = seat.process.connection.plugin_retries(victim)
         else:
-            seat.kills_every_process = self.intake is None or victim.name in seat.left_out
-            if self.intake is not None:
-                self.intake.unimportable.add(victim.name)
+            seat.kills_every_process = seat.left_out is None or victim.name in seat.left_out
+            self._unimportable.add(victim.name)
         self.tell(engine.Reported(seat.worker, victim, plugin_retries), seat)
 
     def _on_exit(self, seat: _Seat, end: Exited) -> None:

@@ -9,6 +9,7 @@ from ...durations.units import show_seconds
 from ...scheduler.results.events import Began, Problem, Result, Uncollected
 from ..clock import now
 from ..protocol import (
+    Choosing,
     Command,
     Debugging,
     Done,
@@ -19,6 +20,7 @@ from ..protocol import (
     Reply,
     RunTests,
     Stop,
+    TearingDown,
 )
 from ..system import describe_exit
 from .os_process import OsProcess
@@ -97,6 +99,7 @@ class PytestProcess:
         self._timeout = timeout
         self._waits_for_us = False
         self._importing: str | None = None
+        self._tearing_down: str | None = None
         self._ended_on_purpose = self._told_to_stop = False
         self._gone_since: float | None = None
 
@@ -170,12 +173,14 @@ class PytestProcess:
             self.unstarted.discard(reply.test)
         elif isinstance(reply, Result):
             self.running, self._waits_for_us = None, False
-        elif isinstance(reply, Hello | Ready | Idle):
+        elif isinstance(reply, Choosing | Hello | Ready | Idle):
             self.running, self._importing, self._waits_for_us = None, None, True
         elif isinstance(reply, Debugging):
             self._waits_for_us = True  # Time at the prompt is no timeout.
         elif isinstance(reply, Importing):
             self._importing = reply.file
+        elif isinstance(reply, TearingDown):
+            self._tearing_down = reply.fixture
         elif isinstance(reply, Done):
             self.running, self._importing, self.done = None, None, reply
         if isinstance(reply, Began) or self.running is None:
@@ -222,7 +227,11 @@ class PytestProcess:
                 message=how,
                 detail=detail,
             )
-            return [Killed(crash), Exited(None, died=True)]
+            problem = None
+            if self._tearing_down is not None:  # Forgiving the test must not forgive this.
+                message = f"in the teardown of the shared fixture {self._tearing_down}, {how}"
+                problem = Problem(message=message)
+            return [Killed(crash), Exited(None, died=True, problem=problem)]
         if self._importing is not None:
             error = Uncollected(name=self._importing, outcome="error", message=how, detail=detail)
             return [Killed(error), Exited(None, died=True)]

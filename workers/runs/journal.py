@@ -144,6 +144,12 @@ class Journal:
         for writer in self._writers:
             writer.close()
 
+    def amend(self, problem: Problem) -> None:
+        """Add to a closed log."""
+        self.take_over([writer.path for writer in self._writers])
+        self.write(problem)
+        self.close()
+
     def _shows_a_failure(self) -> bool:
         verdict = judge(Run([self.attempt]), whole_run=False)
         return verdict.code == ExitCode.FAILED

@@ -52,7 +52,7 @@ class Importer:
         """pytest calls ``pytest_collection_finish`` also when collection has broken off."""
         self.import_seconds = 0.0
         self._config, self._emit, self._importing = config, emit, importing
-        self._walker = Walker(self.names, preset, choose)
+        self.walker = Walker(self.names, preset, choose)
         self._timer = ImportTimer(emit)
         self._began: dict[str, float] = {}
         self._generated: list[pytest.Item] = []
@@ -67,7 +67,7 @@ class Importer:
         self.selected, selected = list(session.items), dict(self.items)
         left_out = set(self._generated).difference(session.items)
         deselected = [self._name(item) for item in self._generated if item in left_out]
-        files = {self.names.path(node.path): self._describe(node) for node in self._walker.taken}
+        files = {self.names.path(node.path): self._describe(node) for node in self.walker.taken}
         for tests, is_selected in ((self.order, True), (deselected, False)):
             for test in tests:
                 file = self.names.file(self.items[test])
@@ -110,15 +110,15 @@ class Importer:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        with little_garbage_collection(), contextlib.closing(self._walker):
+        with little_garbage_collection(), contextlib.closing(self.walker):
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> _Reporting:
         if isinstance(collector, FOLDERS):
             report = yield
-            if isinstance(collector, pytest.Session) and not self._walker.has_begun:
-                report.result = self._walker.begin(collector, report.result)
+            if isinstance(collector, pytest.Session) and not self.walker.has_begun:
+                report.result = self.walker.begin(collector, report.result)
         else:
             report = yield from self._timed(collector)
         if not report.passed:
@@ -134,9 +134,9 @@ class Importer:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self) -> Generator[None, None, None]:
-        self._walker.end(self._config)
+        self.walker.end(self._config)
         yield
-        self.has_collected = self._walker.has_begun
+        self.has_collected = self.walker.has_begun
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._generated.append(item)
@@ -151,7 +151,7 @@ class Importer:
         if is_file:
             self._began.setdefault(file, now())
             self._importing(file)
-            self._walker.before_import(collector)
+            self.walker.before_import(collector)
         start = now()
         with self._timer.timing(file, collector.path.stem if is_file else None):
             report = yield

@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import io
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType, TracebackType
+from pathlib import Path
+from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
 import pytest
+from _pytest.assertion import rewrite
 from _pytest.runner import SetupState
 
 Node = pytest.Item | pytest.Collector
+Rewritten = tuple[Any, CodeType]
+"""What tells whether a file has changed, and its code with the asserts rewritten."""
 
 _FINISH = pytest.FixtureDef.finish.__code__
 _TEAR_DOWN = SetupState.teardown_exact.__code__
@@ -40,6 +44,22 @@ def filtering_files(session: pytest.Session, admit: Callable[[Node], bool]) -> I
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(vars(session), "genitems", filtered)
+        yield
+
+
+@contextlib.contextmanager
+def rewriting_through(
+    stand_in: Callable[[Path, Callable[[Path], Rewritten]], Rewritten],
+) -> Iterator[None]:
+    """`stand_in` gets each test file without valid bytecode, and pytest's way to rewrite one."""
+    usual = rewrite._rewrite_test
+
+    def replacement(file: Path, config: pytest.Config) -> Rewritten:
+        __tracebackhide__ = True
+        return stand_in(file, lambda path: usual(path, config))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rewrite, "_rewrite_test", replacement)
         yield
 
 

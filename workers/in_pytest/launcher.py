@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -36,6 +37,7 @@ class Launcher:
         self.connections: dict[Any, NodeConnection] = {}
         """By xdist's node."""
         self._config, self._machine_for, self._scratch = config, machine_for, scratch
+        self._rewrites = Path(tempfile.mkdtemp(prefix="rewrites-", dir=scratch))
         self._first_id = first_id
         self._sets_environment, self._own_temp_folders = sets_environment, own_temp_folders
         self._specs: dict[str, Any] = {}
@@ -90,6 +92,7 @@ class Launcher:
         node.workerinput["shardctl"] = {
             "channel": connection.channel,
             "dist": self._config.option.dist,
+            "rewrites": str(self._rewrites),
             "replaces": self._started[worker],
         }
         self._started[worker] += 1

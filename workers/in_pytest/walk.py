@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -66,6 +66,15 @@ class Walker:
         """``import conftest`` gives the one loaded last, and the walk may have gone further."""
         if conftest := self._conftests.get(file):
             sys.modules["conftest"] = conftest
+
+    def files_after(self, file: Path, patterns: Sequence[str]) -> Iterator[Path]:
+        """A guess at the test modules that are imported next. `patterns` is ``python_files``."""
+        if self._unreported_roots is not None:  # The walk has come no further than this file.
+            later = sorted(path for path in file.parent.glob("*.py") if path > file)
+        else:
+            taken = [node.path for node in self.taken]
+            later = taken[taken.index(file) + 1 :] if file in taken else []
+        return (path for path in later if any(map(path.match, patterns)))
 
     def end(self, config: pytest.Config) -> None:
         """Every file is collected."""

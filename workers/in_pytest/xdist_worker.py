@@ -12,6 +12,8 @@ import signal
 import threading
 import traceback
 from collections.abc import Generator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -20,9 +22,10 @@ from ...scheduler.results.events import Problem, Result, Shared
 from ..clock import now
 from ..protocol import Command, Done, Idle, Reply, RunTests, Stop, decode_command, encode
 from ..text import clean
-from . import known_plugins, modes
+from . import compat, known_plugins, modes
 from .collection import little_garbage_collection
 from .relay import WholeTries
+from .rewrites import SharedRewrites
 from .server import Server, count_empty_part_as_passed
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
@@ -47,6 +50,7 @@ class XdistWorker(Server):
         # Out of the way of plugins that copy or print the worker's input.
         given = vars(config)["workerinput"].pop("shardctl")
         self._channel = given["channel"]
+        self._rewrites_folder = Path(given["rewrites"])
         modes.note_dist(config, given["dist"])
         known_plugins.continue_reports(config.option)
         if given["replaces"] and config.option.basetemp:  # pytest would empty its predecessor's.
@@ -101,6 +105,13 @@ class XdistWorker(Server):
             raise
         self.send(self.done(int(status)))
         return status
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        patterns = self.config.getini("python_files")
+        files_after = partial(self.importer.walker.files_after, patterns=patterns)
+        with compat.rewriting_through(SharedRewrites(self._rewrites_folder, files_after).rewrite):
+            return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:

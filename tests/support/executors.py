@@ -6,8 +6,6 @@ finished command that printed the run's verdict as JSON. The timings are in the 
 
 import pytest
 
-from support.redis_server import RedisServer
-
 
 def one_worker(project, options, arguments):
     return project.shardctl("run", *options, "--format=json", "--", *arguments, code=None)
@@ -36,6 +34,9 @@ def xdist(project, options, arguments):
 
 
 def fleet(project, options, arguments):
+    # Imported here, since scripts/gpu-check loads this module on machines without the redis extra.
+    from support.redis_server import RedisServer
+
     with RedisServer() as server:
         workers = [project.start("shardctl", "worker", "--redis", server.url) for _ in range(2)]
         try:

@@ -7,7 +7,7 @@ import re
 # Keys are regular expressions for a test's name after "test_". An entry names the device on
 # which it was seen, unless its cause lies in code that all devices share.
 EXPECTED_FAILURES = {
-    r"comprehensive_(div_trunc_rounding|fmod)_cpu_b?float16": (
+    r"comprehensive_(div_trunc_rounding|fmod)_(cpu|cuda)_b?float16": (
         "the native kernel rounds the quotient to 16 bits before it truncates, and is off by one"
     ),
     r"comprehensive_nn_functional_soft_margin_loss_(cpu|cuda)_float16": (
@@ -25,6 +25,12 @@ EXPECTED_FAILURES = {
     r"comprehensive_linspace(_tensor_overload)?_(cpu|cuda)_u?int\d+": (
         "with fractional bounds, the decomposition and the kernel give different integers"
     ),
+    r"comprehensive_logspace(_tensor_overload)?_cuda_int(16|32|64)": (
+        "the decomposition and the kernel truncate their powers to different integers"
+    ),
+    r"comprehensive_nn_functional_nll_loss_cuda_\w+": (
+        "without a reduction, torch 2.11's 2-d kernel leaves its total weight uninitialised"
+    ),
     r"comprehensive_nn_functional_(interpolate_bi(linear|cubic)|upsample_bilinear)_cpu_uint8": (
         "the fixed-point kernel and the decomposition round differently"
     ),
@@ -34,7 +40,7 @@ EXPECTED_FAILURES = {
     r"vmap[vj][jv]pvjp_(to|bfloat16|c?half|c?float|c?double)_(cpu|cuda)_float32": (
         "under vmap, a conversion to channels_last counts the batch as a dimension and raises"
     ),
-    r"vmapvjpvjp_\w+_(batch|instance|layer)_norm(_legit)?_(cpu|cuda)_float32": (
+    r"vmapvjpvjp_\w+_(batch|instance|layer)_norm(_legit|_without_cudnn)?_(cpu|cuda)_float32": (
         "the double backward raises when only some of its operands are batched"
     ),
     r"vmapvjpvjp_to_sparse_(cpu|cuda)_float32": (
@@ -48,8 +54,20 @@ WIDER_TOLERANCES = {
         8,
         "a row without variance multiplies rounding errors by 1 / sqrt(eps)",
     ),
-    r"vmapvjpvjp_linalg_householder_product_(cpu|cuda)_float32": (
+    r"comprehensive_nn_functional_group_norm_cuda_float32": (
+        8,
+        "a group of two elements has little variance, which multiplies rounding errors",
+    ),
+    r"comprehensive_nn_functional_multi_head_attention_forward_cuda_float32": (
         16,
+        "the gradient of a saturated softmax is the small difference of large terms",
+    ),
+    r"rnn_decomp_module_nn_RNN_train_mode_cuda_float32": (
+        4,
+        "cuDNN's rounding differs from the decomposition's, and grows over steps and layers",
+    ),
+    r"vmapvjpvjp_linalg_householder_product_(cpu|cuda)_float32": (
+        64,
         "the derivative inverts the reflections, which random samples leave ill-conditioned",
     ),
     r"replay_(convolution|max_pool2d_with_indices)_backward_cpu_b?float16": (

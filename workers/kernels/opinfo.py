@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
+from torch.testing._internal import common_device_type as _devices
 from torch.testing._internal import common_methods_invocations as _operators
 from torch.testing._internal import common_modules as _modules
 
@@ -58,8 +59,10 @@ class Operator:
 
     def is_listed(self, device: str, dtype: torch.dtype) -> bool:
         """Whether it gets a test. Support for 16 bits varies by GPU, and ids must not."""
-        if device == "cpu" and self.name.startswith("jiterator"):
-            return False  # Compiled for CUDA only, whatever its entry says.
+        # An operator that one device lacks may list dtypes for it all the same.
+        only_elsewhere = _devices.onlyCUDA if device == "cpu" else _devices.onlyCPU
+        if only_elsewhere in self._info.decorators:
+            return False
         varies = device == "cuda" and dtype in (torch.float16, torch.bfloat16)
         return varies or dtype in self._info.supported_dtypes(device)
 
@@ -69,8 +72,11 @@ class Operator:
     def samples(self, device: str, dtype: torch.dtype, limit: float, *, grad: bool) -> list[Sample]:
         if dtype not in self._info.supported_dtypes(device):
             raise NothingCompared(f"the operator does not support {dtype} on this device")
+        # torch's own tests name the GPU by its index. Samples that are made only for a bare
+        # "cuda" have never run there, and some are invalid.
+        place = "cuda:0" if device == "cuda" else device
         # Not `sample_inputs`, which reseeds with a constant and walks the stack at every call.
-        made = self._info.sample_inputs_func(self._info, device, dtype, grad)
+        made = self._info.sample_inputs_func(self._info, place, dtype, grad)
         samples = [
             Sample((one.input, *one.args), one.kwargs, number, one.output_process_fn_grad)
             for number, one in enumerate(made)

@@ -118,7 +118,7 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: shardctl-logs--${{ inputs.suite }}--${{ inputs.lane || 'all' }}-${{ steps.shardctl.outputs.shard }}-${{ github.run_attempt }}
-        path: ${{ inputs.working-directory }}/.shardctl/runs
+        path: ${{ inputs.working-directory }}/.shardctl/runs/**/*.jsonl
         include-hidden-files: true
 
     # The event matters too: pull_request_target runs with the main branch's ref.

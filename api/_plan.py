@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from ..durations.errors import ShardctlError, quote
+from ..durations.settings import Settings
+from ..durations.storage import project_root
 from ..durations.suite import suite_of_history, suite_of_tests
 from ..durations.totals import with_totals
 from ..scheduler.planning import plan, planner
+from ..scheduler.results.events import Lane
 from ._store import Store, StrPath
 
 
@@ -57,7 +60,15 @@ def make_plan(
         suite = suite_of_tests(with_totals(history, names), names)
     if not suite.seconds:
         raise ShardctlError("there is no test to plan", hint="give tests, or a store with timings")
-    made = planner.make_plan(suite, shards, keep=keep)
+    settings = Settings(project_root(), "plan")
+    threshold = settings.seconds("slow-threshold")
+    made = planner.make_plan(
+        suite,
+        shards,
+        keep=keep or settings.choice("keep", get_args(plan.Keep)),
+        lane=settings.choice("lane", get_args(Lane)),
+        slow_threshold=planner.SLOW_SECONDS if threshold is None else threshold,
+    )
     return Plan(
         digest=made.digest,
         makespan=made.makespan,

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..durations.storage import project_root
-from ..scheduler.results.merging import judge_logs
-from ..scheduler.results.runlog import runs_folder
+from ..durations.errors import ShardctlError
+from ..durations.settings import Settings
+from ..durations.storage import project_root, store_path
 from ..scheduler.results.verdict import Verdict, worst
-from ..workers.runs.ci import find_pipeline
-from ._store import StrPath, path_from
+from ..workers.runs.judging import Question, judge_run
+from ._store import StrPath, warn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,7 @@ class Suite:
 
     name: str
     lane: str | None
+    commit: str | None
     verdict: str
     results: Mapping[str, Result]
     not_run: tuple[str, ...]
@@ -53,13 +54,25 @@ class Run:
 def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = None) -> Run:
     """Judge a run as ``shardctl merge --no-update`` does. `paths` are logs, or folders of them."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    pipeline = find_pipeline()
-    verdicts = judge_logs(
-        [Path(path) for path in given],
-        runs_folder(project_root(), path_from("SHARDCTL_LOGS")),
-        run_id=run_id,
-        expected_id=pipeline.run_id if pipeline else None,
+    log_paths = [Path(path) for path in given]
+    root = project_root()
+    settings = Settings(root, "merge")
+    if not log_paths and (redis := settings.find("redis")):
+        raise ShardctlError(
+            f"{redis.origin}: read_run reads no run from Redis",
+            hint="fetch it with `shardctl merge`, and give the folder of its logs as paths",
+        )
+    question = Question(
+        root=root,
+        store=settings.path("store") or store_path(root),
+        logs=settings.path("logs"),
+        paths=log_paths,
+        run_id=run_id or settings.text("run-id"),
+        suite=settings.text("suite"),
+        expected_suites=settings.texts("expect-suite"),
+        both_lanes=settings.switch("both-lanes"),
     )
+    verdicts = judge_run(question, warn)
     code = worst(verdicts)
     return Run(
         run_id=verdicts[0].run.started.run,
@@ -72,6 +85,7 @@ def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = No
 def _suite(verdict: Verdict) -> Suite:
     return Suite(
         name=verdict.run.started.suite,
+        commit=verdict.run.started.commit,
         lane=verdict.run.started.lane,
         verdict=verdict.code.name.lower(),
         results={

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..durations import storage, store
 from ..durations.history import History
+from ..durations.loading import load_timings
 from ..durations.maintenance import check_profile
-from ..durations.operators.following import Renames
 from ..durations.operators.names import OperatorNames
+from ..durations.settings import Settings
 
 StrPath = str | os.PathLike[str]
 
@@ -31,23 +33,26 @@ class Store:
     def _history(self, profile: str | None) -> History:
         if self.profiles:
             check_profile(self._content, profile)
-        return History.of(self._content, profile, self._names)
-
-
-def path_from(variable: str) -> Path | None:
-    return Path(text) if (text := os.environ.get(variable)) else None
+        return History.of(self._content, profile or self.default_profile, self._names)
 
 
 def load_store(*, path: StrPath | None = None) -> Store:
-    """Read a store, by default the project's. Where there is no file, the store is empty."""
+    """Read a store, by default the one that ``shardctl plan`` would. No file is an empty store."""
     root = storage.project_root()
-    file = path_from("SHARDCTL_STORE") if path is None else Path(path)
-    content = storage.load_store(file or storage.store_path(root))
-    renames = Renames.load(root)
-    renames.follow_checkout(content)
+    settings = Settings(root, "plan")
+    file = Path(path) if path is not None else settings.path("store") or storage.store_path(root)
+    durations = settings.path("durations") if path is None else None
+    timings, renames = load_timings(
+        file, durations, select=settings.text("select"), root=root, warn=warn
+    )
+    content = storage.as_store(timings, durations or file)
     return Store(
         profiles=tuple(sorted(content.profiles)),
-        default_profile=content.default_profile,
+        default_profile=settings.text("profile") or content.default_profile,
         _content=content,
         _names=renames.names,
     )
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

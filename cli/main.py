@@ -9,6 +9,7 @@ import sys
 import click
 
 from ..durations.errors import ShardctlError
+from ..durations.files import is_disk_full
 from .settings import apply_settings
 from .terminal import printable
 
@@ -69,6 +70,10 @@ def main() -> None:
         _fail(error.format_message(), context and f"see `{context.command_path} --help`")
     except ShardctlError as error:
         _fail(error.message, error.hint, error.exit_code)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        _fail(f"the disk is full: {error}", "free some space, also in the temporary folder")
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
     finally:

@@ -82,6 +82,7 @@ def _findings(verdict: Verdict, room: _Room) -> Iterator[str]:
     yield from _folded("Flaky", flaky, room)
     yield from _folded("Quarantined", quarantined, room)
     yield from _folded("Withdrawn", withdrawn, room)
+    yield from _list("Cleared by a re-run", list(map(_code, verdict.cleared)), room)
 
 
 def _list(title: str, items: list[str], room: _Room) -> Iterator[str]:

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import click
 
-from ..durations.storage import project_root
+from ..durations.storage import editing, project_root
 from ..durations.units import show_count
-from ..scheduler.results.merging import check_expected, judge_logs
+from ..scheduler.results.builds import close_build
 from ..scheduler.results.runlog import runs_folder
-from ..scheduler.results.verdict import worst
-from ..workers.runs.ci import find_pipeline
-from ..workers.runs.timings import record
+from ..scheduler.results.verdict import ExitCode, worst
+from ..workers.clock import now
+from ..workers.runs.judging import Question, judge_run, remember_suites
+from ..workers.runs.timings import fold_runs
 from . import fleet, options
 from .reporting import report
-from .terminal import note
+from .terminal import note, warn
 
 
 @click.command("merge")
@@ -25,7 +26,10 @@ from .terminal import note
 @fleet.redis_option("Fetch the run from this server, instead of reading files.")
 @options.suite_option
 @click.option(
-    "--expect-suite", multiple=True, metavar="NAME", help="Incomplete without it. Repeatable."
+    "--expect-suite",
+    multiple=True,
+    metavar="NAME",
+    help="Incomplete without it. Repeatable.  [default: the last merge's suites]",
 )
 @click.option("--both-lanes", is_flag=True, help="Incomplete unless both lanes have run.")
 @options.logs_option
@@ -56,7 +60,7 @@ def command(
       shardctl merge downloaded-artifacts/ --junit report.xml
       shardctl merge --redis redis://queue.internal --run-id nightly-12
     """
-    runs = runs_folder(project_root(), logs)
+    root = project_root()
     if paths:
         fleet.refuse_flags("does not go with PATH: the logs come from one or the other", "redis")
     elif redis is not None:
@@ -64,21 +68,28 @@ def command(
         from .merge_fleet import fetch_logs
 
         run_id = fleet.named_run(run_id)
-        paths = tuple(fetch_logs(redis, run_id, suite, runs))
+        paths = tuple(fetch_logs(redis, run_id, suite, runs_folder(root, logs)))
     gc.disable()  # Reading logs makes many objects and no cycles.
-    pipeline = find_pipeline()
-    verdicts = judge_logs(
-        paths,
-        runs,
+    question = Question(
+        root=root,
+        store=store,
+        logs=logs,
+        paths=paths,
         run_id=run_id,
-        expected_id=pipeline.run_id if pipeline else None,
         suite=suite,
+        expected_suites=expect_suite,
+        both_lanes=both_lanes,
     )
-    check_expected(verdicts, expect_suite, both_lanes=both_lanes)
+    verdicts = judge_run(question, warn)
     try:
         if not no_update:
-            samples = record(store, verdicts)
+            with editing(store) as content:
+                samples = fold_runs(content, verdicts)
+                remember_suites(content, verdicts, question)
             note(f"{show_count(samples, 'new sample')} in the store")
     finally:
         report(verdicts, output=output, junit=junit, shards=True, store=store, publish=True)
+    if worst(verdicts) == ExitCode.PASSED:
+        for verdict in verdicts:
+            close_build(verdict.run, now())
     return worst(verdicts)

@@ -15,6 +15,7 @@ from ..durations.files import read_text
 from ..durations.history import History
 from ..durations.ids import file_of
 from ..durations.loading import load_timings
+from ..durations.secrets import Secrets
 from ..durations.storage import project_root
 from ..durations.store import Store
 from ..durations.suite import Suite, suite_of_files, suite_of_history, suite_of_tests
@@ -22,7 +23,7 @@ from ..durations.totals import with_totals
 from ..durations.units import show_count
 from ..scheduler.planning.plan import Keep, Plan
 from ..scheduler.planning.planner import make_plan, plan_for_target
-from ..scheduler.planning.share import parse_shard, suite_of_collected
+from ..scheduler.planning.share import keep_new_functions_whole, parse_shard, suite_of_collected
 from ..scheduler.results.events import MAX_SHARDS, Collected, Lane
 from ..workers.bundled import arguments_for
 from ..workers.gpu.devices import any_devices, local_profile
@@ -179,7 +180,7 @@ def _is_foreign(profile: str) -> bool:
 
 
 def _by_history(history: History, arguments: list[str]) -> Suite:
-    selection = history.profile.selection_for(arguments)
+    selection = history.profile.selection_for(Secrets.of_process().in_arguments(arguments))
     if arguments and selection is None:
         warn("no complete run with these pytest arguments is recorded: planning all known tests")
     return suite_of_history(history, selection)
@@ -205,6 +206,8 @@ def _by_collecting(history: History, arguments: list[str], *, look_first: bool) 
             if file_of(test) in broken:
                 files[file_of(test)].tests.append(test)
     suite = suite_of_collected(history, files.values(), found.walk.selection)
+    if suite.from_totals:  # The shards collect the suite too then, and are to find this plan.
+        keep_new_functions_whole(suite)
     if found.walk.whole_files:
         suite.whole.update(files)
     if history.seconds and len(suite.guessed) == len(suite.seconds):

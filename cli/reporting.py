@@ -100,6 +100,7 @@ def _suite_json(verdict: Verdict) -> dict[str, object]:
         "suite": started.suite,
         "lane": started.lane,
         "verdict": verdict.code.name.lower(),
+        "commit": started.commit,
         "plan": started.plan,
         "counts": dict(verdict.counts()),
         "failures": [dict(zip(("test", "outcome", "message"), f, strict=True)) for f in failures],
@@ -109,6 +110,8 @@ def _suite_json(verdict: Verdict) -> dict[str, object]:
             {"test": failure.test, "message": failure.message, "reason": reason}
             for failure, reason in verdict.withdrawn
         ],
+        "cleared": verdict.cleared,
+        "coverage": verdict.coverage and verdict.coverage.percent,
         "not_run": verdict.not_run,
         "files_not_run": list(verdict.files_not_run),
         "missing_shards": verdict.missing_shards,

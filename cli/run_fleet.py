@@ -31,6 +31,7 @@ from ..workers.pool.lone_worker import report_earlier
 from ..workers.protocol import Settings
 from ..workers.runs.journal import Identity
 from ..workers.runs.timings import history_or_none, record_or_warn
+from ..workers.runs.workspace import Code
 from ..workers.system import catching_signals
 from ..workers.text import clean
 from .fleet import connect, named_run, refuse_flags
@@ -47,7 +48,8 @@ def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
     root = project_root()
     machine = machine_for(asked.jobs, asked.gpus, asked.workers_per_gpu) if asked.join else None
     link = connect(url, max(asked.wait, _LEAST_PATIENCE))
-    request = _request(asked, root, logs, link)
+    with asked.running_tests(root, logs) as code:  # It runs none itself: workers take their own.
+        request = _request(asked, root, logs, link, code)
     submission = Submission(link, request, note)
     runs = request.identity.runs
     check_folder(runs)
@@ -87,7 +89,7 @@ def _check(asked: RunOptions) -> None:
         refuse_flags(reason, "jobs", "workers_per_gpu", *["gpus"] * (asked.gpus != "auto"))
 
 
-def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link) -> Request:
+def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link, code: Code) -> Request:
     order = Order(
         arguments=[_portable(argument, root) for argument in asked.arguments],
         kernels=asked.kernels,
@@ -104,6 +106,7 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link) -> Re
         profile=asked.profile,
         needs_gpu=asked.gpus is not None,
         cwd_first=Path(sys.argv[0]).name == "__main__.py",
+        store=clean(os.path.relpath(asked.store, root)),
     )
     identity = Identity(
         root,
@@ -112,6 +115,7 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link) -> Re
         profile=asked.profile or "cpu",
         arguments=[link.hide(argument) for argument in asked.pytest_arguments()],
         logs=logs,
+        code=code,
     )
     history = partial(
         history_or_none, asked.store, asked.durations, asked.profile, select=asked.select

@@ -21,6 +21,7 @@ from ..workers.pool.supervisor import Ending, supervise
 from ..workers.runs.journal import Identity
 from ..workers.runs.resuming import (
     Earlier,
+    arguments_of,
     check_selection,
     find_earlier,
     read_replay,
@@ -44,13 +45,13 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
     )
     if asked.replay is not None:
         return _replay(asked, job, identity, asked.replay)
-    earlier = find_earlier(identity, job.sharding) if asked.resume else None
-    if earlier is not None:
-        job, identity = _resume(job, identity, earlier)
-    ending = _supervise(asked, job, identity)
+    with asked.running_tests(identity.root, logs) as code:
+        identity = replace(identity, code=code)
+        earlier = find_earlier(identity, job.sharding) if asked.resume else None
+        if earlier is not None:
+            job, identity = _resume(job, identity, earlier)
+        ending = _supervise(asked, job, identity)
     verdict = judge(with_earlier(earlier, ending.attempt), whole_run=False)
-    if earlier is not None and earlier.started.checkout != ending.attempt.started.checkout:
-        warn("the checkout has changed, and the tests that passed before were not run on it")
     if asked.shard is None:
         record_or_warn(asked.store, verdict, warn)
     if logs is None:  # Nothing is deleted from a folder of the user's.
@@ -60,18 +61,15 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
 
 def _resume(job: Job, identity: Identity, earlier: Earlier) -> tuple[Job, Identity]:
     started = earlier.started
-    sharding = replace(job.sharding, plan=job.sharding.plan or earlier.plan)
-    same_tests = partial(check_selection, started.selection)
+    job = replace(job, check_walk=partial(check_selection, started.selection))
+    identity = replace(identity, arguments=arguments_of(started, identity.arguments))
+    if not earlier.attempts:
+        note(f"the code has changed since run {started.run}, so all tests run again")
+        return job, identity
     note(f"resuming run {started.run}: {len(earlier.done):,} tests need not run again")
-    return (
-        replace(job, sharding=sharding, done=earlier.done, resumes=True, check_walk=same_tests),
-        replace(
-            identity,
-            run_id=started.run,
-            resumed=True,
-            arguments=identity.arguments or started.arguments,
-        ),
-    )
+    sharding = replace(job.sharding, plan=job.sharding.plan or earlier.plan)
+    job = replace(job, sharding=sharding, done=earlier.done, resumes=True)
+    return job, replace(identity, run_id=started.run, resumed=True)
 
 
 def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
@@ -93,7 +91,7 @@ def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
         replay_files=replay.files,
     )
     with tempfile.TemporaryDirectory(prefix="shardctl-") as folder:
-        arguments = identity.arguments or replay.started.arguments
+        arguments = arguments_of(replay.started, identity.arguments)
         identity = replace(identity, logs=Path(folder), run_id="replay", arguments=arguments)
         ending = _supervise(asked, job, identity)
     verdict = judge(Run([ending.attempt]), whole_run=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from ..workers.gpu.devices import any_devices, choose_devices, doubts_about
 from ..workers.pool.child import Console
 from ..workers.pool.job import Job, Machine
 from ..workers.runs.ci import describe_shard, find_shard
+from ..workers.runs.workspace import Code, Workspace
 from ..workers.system import usable_cores
 from .terminal import note, warn
 
@@ -70,6 +72,11 @@ class RunOptions:
     def pytest_arguments(self) -> list[str]:
         return arguments_for(self.arguments, kernels=self.kernels, op_traces=self.op_traces)
 
+    def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[Code]:
+        if self.kernels or self.op_traces:  # The bundled suite does not depend on the project.
+            return nullcontext(Code())
+        return Workspace(root, logs, [self.store]).running_tests()
+
     def stop_arguments(self) -> list[str]:
         maxfail = 1 if self.exitfirst else self.maxfail
         return [f"--maxfail={maxfail}"] if maxfail else []
@@ -82,7 +89,9 @@ class RunOptions:
         elif self.shard is not None:
             index, count = parse_shard(self.shard)
         plan = load_plan(self.plan) if self.plan else None
-        return replace(self.whole(), index=index, count=count, plan=plan)
+        return replace(
+            self.whole(), index=index, count=count, plan=plan, awaits_merge=self.shard is not None
+        )
 
     def whole(self) -> Sharding:
         """The suite, or its lane, in one piece."""

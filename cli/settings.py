@@ -1,16 +1,13 @@
-"""Giving a command's options the project's defaults, and checking the names of those."""
+"""Giving a command's options the project's defaults."""
 
 from __future__ import annotations
 
 import contextlib
-import difflib
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from ..durations.errors import ShardctlError, quote
 from ..durations.settings import Setting, Settings, bad_setting
 from ..durations.storage import project_root
 
@@ -21,12 +18,6 @@ def apply_settings(context: click.Context) -> None:
     assert isinstance(group, click.Group)
     command = group.get_command(context, name)
     settings = Settings(project_root(), name)
-    keys, names = _keys(command), group.list_commands(context)
-    _check_names(settings.tables, names, settings.path, "table")
-    _check_names(settings.own, keys, settings.path)
-    if settings.shared.keys() - keys:
-        known = {key for other in names for key in _keys(group.get_command(context, other))}
-        _check_names(settings.shared, known, settings.path)
     used: dict[str, Setting] = {}
     defaults = _defaults(command, settings, used)
     if name == "store" and defaults.get("collect") in ("own", "all"):
@@ -72,20 +63,3 @@ def _options(command: click.Command | None) -> dict[str, click.Option]:
     if command and command.name == "join":
         del by_key["out"]  # One that is meant for a plan or a page would be overwritten.
     return by_key
-
-
-def _keys(command: click.Command | None) -> set[str]:
-    return {key for each in (command, *_subcommands(command).values()) for key in _options(each)}
-
-
-def _check_names(
-    given: Iterable[str], known: Iterable[str], path: Path, kind: str = "setting"
-) -> None:
-    for key in sorted(set(given) - set(known)):
-        close = difflib.get_close_matches(key, list(known), n=1)
-        raise ShardctlError(
-            f"{path}: [tool.shardctl] has no {kind} {quote(key)}",
-            hint=f"did you mean {close[0]}?"
-            if close
-            else "settings are named like the flags, and tables like the commands",
-        )

@@ -35,13 +35,19 @@ def summary_text(verdict: Verdict) -> str:
     parts = [counts_text(verdict.counts()), *(f"{n} {name}" for name, n in extras.items() if n)]
     if verdict.files_not_run:
         parts.append(f"{show_count(len(verdict.files_not_run), 'file')} not run")
+    if verdict.coverage is not None:
+        parts.append(f"{verdict.coverage.percent:.2f}% covered")
     return ", ".join(filter(None, parts)) or "no tests"
 
 
 def title_of(verdict: Verdict) -> str:
     started = verdict.run.started
     suite = f", suite {started.suite}" if started.suite else ""
-    return f"run {started.run}{suite}{f', {started.lane} lane' if started.lane else ''}"
+    lane = f", {started.lane} lane" if started.lane else ""
+    commit = f", commit {started.commit[:12]}" if started.commit else ""
+    if started.version_of_code and started.version_of_code.edited:
+        commit += " with uncommitted changes"
+    return f"run {started.run}{suite}{lane}{commit}"
 
 
 def predicted_text(shard: ShardReport) -> str:
@@ -64,6 +70,7 @@ def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) 
     lines += [_line("QUARANTINED", result) for result in verdict.quarantined]
     lines += [_line("FLAKY", tries[0]) for tries in verdict.flaky.values()]
     lines += [f"WITHDRAWN {failure.test} - {reason}" for failure, reason in verdict.withdrawn]
+    lines += [f"CLEARED by a re-run: {message}" for message in verdict.cleared]
     lines += _limited(f"NOT RUN {test}" for test in verdict.not_run)
     files = verdict.files_not_run.items()
     lines += _limited(f"NOT RUN {file} (the whole file; shard {shard})" for file, shard in files)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import errno
 import importlib
 import io
 import os
@@ -25,6 +26,7 @@ MAX_EXPANSION = 200
 """How many times its own size an archive may unpack to. Real timing files stay below 30."""
 
 _ALWAYS_UNPACKED = 32 << 20
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # Named by the module that unpacks each, which a Python build may lack.
 _ARCHIVE = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9]1AY&SY)|(?P<lzma>\xfd7zXZ\0)")
@@ -123,6 +125,13 @@ def cannot_write(path: Path, error: OSError) -> ShardctlError:
         f"{path}: cannot be written: {error.strerror or error}",
         hint="check the path, its permissions and the free disk space",
     )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """``tempfile`` reports that as a missing folder, once it has tried to write into each."""
+    if not isinstance(error, OSError):
+        return False
+    return error.errno in _DISK_FULL or "No usable temporary directory" in str(error)
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -23,6 +23,14 @@ class History:
     borrowed_memory: dict[str, int] = field(default_factory=dict)
     """The peak GPU memory that other profiles have seen."""
     names: OperatorNames = field(default_factory=OperatorNames)
+    entangled: list[str] = field(default_factory=list)
+    """See `Store.entangled`."""
+    measured_runs: frozenset[int] = frozenset()
+    """The serials of the runs that shardctl has measured itself, and not imported."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.seconds or self.borrowed or self.profile.files)
 
     @classmethod
     def of(
@@ -37,6 +45,8 @@ class History:
         name = profile or source.default_profile
         own = source.profiles.get(name, Profile())
         history = cls(own.estimates(), name, own, whole=frozenset(source.whole), names=names)
+        history.entangled = source.entangled
+        history.measured_runs = frozenset(run.serial for run in source.runs if run.source is None)
         others = sorted(source.profiles.keys() - {name})
         for other in sorted(others, key=lambda other: other != source.default_profile):
             history._borrow(other, source.profiles[other].estimates())

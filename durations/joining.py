@@ -49,6 +49,8 @@ def join(ours: Store, theirs: Store, *, conflict: bool = False) -> Store:
         horizon=max(ours.horizon, theirs.horizon, *dropped),
         runs=runs[-MAX_RUNS:],
         whole={**theirs.whole, **ours.whole},
+        entangled=sorted({*ours.entangled, *theirs.entangled}),
+        suites={**theirs.suites, **ours.suites},
         profiles={
             name: joiner.profile(*(side.profiles.get(name, Profile()) for side in (ours, theirs)))
             for name in sorted({*ours.profiles, *theirs.profiles})

@@ -109,6 +109,7 @@ def rename(store: Store, old: str, new: str) -> int:
             + (", ".join(quote(top, 60) for top, _ in tops.most_common(3)) or "nothing yet"),
         )
     store.whole = {moved(key): why for key, why in store.whole.items()}
+    store.entangled = sorted(set(map(moved, store.entangled)))
     for profile in store.profiles.values():
         rename_in(profile, moved)
     return len(renamed)

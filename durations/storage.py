@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from . import jsonio
+from .cleaning import mask_secrets
 from .errors import ShardctlError
 from .files import (
     MAX_BYTES,
@@ -21,6 +22,7 @@ from .files import (
     write_atomic,
 )
 from .plain import read_plain
+from .secrets import Secrets
 from .store import FORMAT, MAX_COUNT, PASSED, VERSION, Store, Timing
 
 FOLDER = ".shardctl"
@@ -103,6 +105,7 @@ def editing(path: Path) -> Iterator[Store]:
     with _locked(path):
         store = load_store(path)
         yield store
+        mask_secrets(store, Secrets.of_process())
         data = dump_store(store)
         if len(data) > MAX_BYTES or any(run.serial > MAX_COUNT for run in store.runs):
             raise ShardctlError(
@@ -174,8 +177,12 @@ def dump_store(store: Store) -> bytes:
         for name, profile in sorted(store.profiles.items())
     }
     runs = b"[%s\n ]" % b",".join(b"\n  " + _encode(run) for run in store.runs)
-    parts = {"runs": runs, "whole": _lines(store.whole, 1), "profiles": _block(profiles, 1)}
-    return _block({**_fields(store), **parts}, 0) + b"\n"
+    parts = {**_fields(store), "runs": runs, "whole": _lines(store.whole, 1)}
+    if not store.entangled:
+        del parts["entangled"]
+    if store.suites:
+        parts["suites"] = _lines(store.suites, 1)
+    return _block({**parts, "profiles": _block(profiles, 1)}, 0) + b"\n"
 
 
 def _fields(struct: msgspec.Struct) -> dict[str, bytes]:

@@ -25,6 +25,7 @@ _USUAL = (PASSED, FLAKY)
 _USUAL_KEPT = 3
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Time = Annotated[float, Meta(ge=0, le=1e11)]
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 
 
@@ -134,7 +135,7 @@ class RunRecord(Struct, omit_defaults=True):
 
     serial: Count
     id: str
-    time: Annotated[float, Meta(ge=0, le=1e11)] = 0.0
+    time: Time = 0.0
     commit: str | None = None
     source: str | None = None
     """The name of the imported file; None for a run that shardctl measured."""
@@ -151,6 +152,10 @@ class Store(Struct):
     runs: list[RunRecord] = []
     whole: dict[str, str] = {}
     """Functions and files that a plan must never cut, with the reason."""
+    entangled: list[str] = []
+    """Files whose tests depend on what else is imported. With any, every shard imports all."""
+    suites: dict[str, Time] = {}
+    """The suites that a merge expects, each with the time of the first run that had it."""
     profiles: dict[str, Profile] = {}
 
     def profile(self, name: str) -> Profile:

@@ -31,6 +31,10 @@ class Suite:
     groups: dict[str, str] = field(default_factory=dict)
     whole: set[str] = field(default_factory=set)
     """Functions and files that must not be cut."""
+    from_totals: set[str] = field(default_factory=set)
+    """The guessed tests that have a share of their class's or file's time."""
+    entangled: list[str] = field(default_factory=list)
+    """See `Store.entangled`."""
     gpu_memory: dict[str, int] = field(default_factory=dict)
     assumed_import: float = 0.0
     """Where no import was ever measured, what one is taken to cost when a file might be cut."""
@@ -39,6 +43,11 @@ class Suite:
 
     def costs_of(self, test: str) -> tuple[str, ...]:
         return self.uses.get(file_of(test), ()) + self.uses.get(test, ())
+
+    def all_imports(self) -> tuple[str, ...]:
+        """The keys of `costs` that a process pays which imports every file."""
+        files = {*self.files, *map(file_of, self.seconds)} if self.uses else ()
+        return tuple(sorted({key for file in files for key in self.uses.get(file, ())}))
 
     def part(self, tests: Iterable[str], files: Iterable[str]) -> Suite:
         """These tests alone, with those of `files` that none of them is in."""
@@ -60,8 +69,12 @@ def suite_of_tests(
     files: Collection[str] = (),
     selection: str | None = None,
     hints: Mapping[str, float] | None = None,
+    deselected: Collection[str] = (),
 ) -> Suite:
-    """Estimate tests that are known to exist. `files` may add files that hold none."""
+    """Estimate tests that are known to exist. `files` may add files that hold none.
+
+    The `deselected` tests are no part of the suite, but have their share of a class's total.
+    """
     names = match_tests(history.seconds, tests)
     if history.names.renames and len(names) < len(tests):
         gone, new = history.seconds.keys() - names.values(), set(tests) - names.keys()
@@ -69,7 +82,7 @@ def suite_of_tests(
         names = {test: names[test] for test in tests if test in names}
     suite = Suite({test: history.seconds[name] for test, name in names.items()})
     if len(names) < len(tests):
-        _guess(suite, history, tests, set(names.values()), hints or {})
+        _guess(suite, history, tests, set(names.values()), hints or {}, deselected)
         suite.seconds = {test: suite.seconds[test] for test in tests}
     suite.files = dict.fromkeys(set(files).difference(map(file_of, tests)), 0.0)
     _add_details(suite, history, names, history.profile.selections.get(selection or ""))
@@ -129,6 +142,7 @@ def _guess(
     tests: Collection[str],
     matched: set[str],
     hints: Mapping[str, float],
+    deselected: Collection[str],
 ) -> None:
     unknown = [test for test in tests if test not in suite.seconds]
     suite.guessed = set(unknown)
@@ -136,26 +150,31 @@ def _guess(
     spare = {move(n, paths): s for n, s in sorted(history.seconds.items()) if n not in matched}
     for test, name in match_tests(history.borrowed, unknown).items():
         suite.seconds[test] = history.borrowed[name]
-    _share_totals(suite, spare, [test for test in unknown if test not in suite.seconds])
+    _share_totals(suite, spare, [test for test in unknown if test not in suite.seconds], deselected)
     relatives = Relatives({**history.borrowed, **spare, **suite.seconds}, len(tests))
     for test in unknown:
         if test not in suite.seconds:
             suite.seconds[test] = relatives.guess(test, hints.get(test))
 
 
-def _share_totals(suite: Suite, spare: dict[str, float], unknown: list[str]) -> None:
+def _share_totals(
+    suite: Suite, spare: dict[str, float], unknown: list[str], deselected: Collection[str]
+) -> None:
     """Divide what a class's or file's total leaves over among the unknown tests in it."""
+    known = suite.seconds | {test: spare[test] for test in deselected if test in spare}
+    sharers = [*unknown, *(test for test in deselected if test not in spare)]
     holder = {
-        test: scope for test in unknown for scope in reversed(scopes_of(test)[1:]) if scope in spare
+        test: scope for test in sharers for scope in reversed(scopes_of(test)[1:]) if scope in spare
     }
     counts = Counter(holder.values())
     left = {scope: spare.pop(scope) for scope in counts}
     if left:
-        for test, seconds in sorted([*suite.seconds.items(), *left.items()]):
+        for test, seconds in sorted([*known.items(), *left.items()]):
             if outer := next((s for s in scopes_of(test) if s in left and s != test), None):
                 left[outer] -= seconds
-    for test, scope in holder.items():
-        suite.seconds[test] = max(left[scope], 0.0) / counts[scope]
+    suite.from_totals = holder.keys() & set(unknown)
+    for test in filter(holder.__contains__, unknown):
+        suite.seconds[test] = max(left[holder[test]], 0.0) / counts[holder[test]]
 
 
 def _add_details(
@@ -164,6 +183,7 @@ def _add_details(
     profile = history.profile
     suite.profile = history.profile_name
     suite.whole = set(history.whole)
+    suite.entangled = history.entangled
     suite.startup = profile.startup.estimate() if profile.startup else 0.0
     suite.costs = {key: timing.estimate() for key, timing in profile.shared.items()}
     for test, name in names.items():

@@ -30,6 +30,27 @@ def with_totals(history: History, names: Collection[str]) -> History:
     return replace(history, seconds=dict(seconds))
 
 
+def files_with_totals(history: History, files: Collection[str], selection: str) -> list[str]:
+    """The files for which another tool has given only the time of a class, or of the whole."""
+    chosen = history.profile.selections.get(selection)
+    totals = []
+    for name in filter(_looks_like_total, history.seconds):
+        timing = history.profile.tests.get(name)
+        was_run = timing is not None and not history.measured_runs.isdisjoint(timing.runs)
+        # A complete run of this selection has shown that the name is none of its tests.
+        ruled_out = (
+            chosen is not None and file_of(name) in chosen.files and not chosen.selects(name)
+        )
+        if not (was_run or ruled_out):
+            totals.append(name)
+    return sorted(match_files(map(file_of, totals), files).values()) if totals else []
+
+
+def _looks_like_total(name: str) -> bool:
+    _, separator, last = name.rpartition("::")
+    return not separator or (last[:1].isupper() and last.isidentifier())
+
+
 def _is_subtest(test: str, recorded: Collection[str]) -> bool:
     """Go reports ``TestA/case`` beside ``TestA``, whose time includes it."""
     file, _, name = test.partition("::")

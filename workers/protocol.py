@@ -30,6 +30,7 @@ class Settings(Struct, omit_defaults=True):
     """Print the progress of the earlier reports too, since nobody has seen it."""
     writes_reports: bool = True
     """False for a process that is no run, such as one that only collects."""
+    leaves_gates_to_merge: bool = False
     controller: str | None = None
     """It is xdist's controller, and this file holds its job."""
 

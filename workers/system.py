@@ -172,3 +172,28 @@ def watch_os_exit(on_exit: Callable[[int], int]) -> Callable[[], None]:
 
     setattr(os, "_exit", _exit)  # noqa: B010
     return lambda: setattr(os, "_exit", real)
+
+
+@contextlib.contextmanager
+def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
+    """Hold a file's lock, where the folder allows that. A killed process holds none."""
+    import fcntl
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            file = stack.enter_context(path.open("ab+"))
+            fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            # A child that a test has forked would otherwise hold it for as long as it lives.
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    import fcntl
+
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -38,7 +38,7 @@ test:
     - shardctl run --shard auto --plan .shardctl/plan.json --gpus auto --timeout 30m
   artifacts:
     when: always
-    paths: [.shardctl/runs]
+    paths: [.shardctl/runs/*/*.jsonl]
 
 merge:
   stage: merge

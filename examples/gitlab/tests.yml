@@ -36,7 +36,7 @@ test:
     - shardctl run --shard auto --plan .shardctl/plan.json
   artifacts:
     when: always
-    paths: [.shardctl/runs]
+    paths: [.shardctl/runs/*/*.jsonl]
 
 merge:
   stage: merge

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ...durations.history import History
-from ...durations.ids import class_of, file_of, function_of
+from ...durations.ids import class_of, file_of, function_of, has_volatile_id
 from ...durations.suite import Suite, suite_of_tests
 from ..results.events import Needs
 from ..results.views import same_cases
@@ -23,9 +22,6 @@ Together = Literal["class", "scope", "file"]
 
 SECOND_VIEW_SECONDS = 1.0
 """Workers start together, so a second one has usually collected within this time of the first."""
-
-# A UUID, an address or a time: the next process would hardly come up with the same id.
-_VOLATILE = re.compile(r"\[.*?(?:[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{32}|0x[0-9a-f]{8}|\d{10})")
 
 
 @dataclass(frozen=True)
@@ -103,7 +99,7 @@ class Catalog:
         self._seconds |= found.seconds
         self._guessed |= found.guessed
         self._memory |= found.gpu_memory
-        self._whole.update(function_of(t) for t in found.guessed if _VOLATILE.search(t))
+        self._whole.update(function_of(t) for t in found.guessed if has_volatile_id(t))
 
     def _bundles(self, view: ProcessView, tests: Sequence[str]) -> list[list[str]]:
         """Tests in the same order, those that must stay together at the place of their first."""

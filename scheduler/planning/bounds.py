@@ -57,6 +57,8 @@ def _common_cost(layout: Layout) -> int:
 def _describe(layout: Layout, atom: Piece) -> tuple[str, str]:
     start, end = atom.ranges[0]
     first = layout.tests[start]
+    if layout.is_whole_suite(atom):
+        return "import of all files", "the first shard checks the others by it"
     if atom.tied:
         members = (test for low, high in atom.ranges for test in layout.tests[low:high])
         return "group", next(filter(None, map(layout.suite.groups.get, members)), first)

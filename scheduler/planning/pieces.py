@@ -19,6 +19,9 @@ MICROSECONDS = 1_000_000
 WORTH_A_COST = 20
 """A part is worth an import or a fixture of its own from this many times that cost."""
 
+WHOLE_SUITE = "*"
+"""Stands for a file without tests that needs every import: the first shard's check of the suite."""
+
 _MOST_STAND_INS = 8
 _NOTHING: frozenset[str] = frozenset()
 
@@ -49,6 +52,9 @@ class Layout:
 
     def cost(self, keys: Iterable[str]) -> int:
         return sum(self.costs[key] for key in keys)
+
+    def is_whole_suite(self, piece: Piece) -> bool:
+        return file_of(self.tests[piece.ranges[0][0]]) == WHOLE_SUITE
 
     def split(self, piece: Piece, size: int) -> list[Piece]:
         """Parts of about `size` or less, as far as the piece may be cut."""

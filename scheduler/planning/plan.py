@@ -129,6 +129,8 @@ class Plan(Struct, kw_only=True):
     guessed: Guesses
     other_lane: int = 0
     """How many known tests are left to the other lane."""
+    entangled: list[str] = []
+    """See `Store.entangled`. A shard that follows a plan may have no store."""
     shards: list[Shard]
     rules: Rules
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from ...durations.errors import ShardctlError
 from ...durations.ids import class_of, file_of, function_of
@@ -14,7 +15,7 @@ from ..digest import digest
 from ..results.events import MAX_SHARDS, Lane
 from .bounds import lower_bound, total_work
 from .packing import Bin, longest, pack
-from .pieces import MICROSECONDS, WORTH_A_COST, Layout
+from .pieces import MICROSECONDS, WHOLE_SUITE, WORTH_A_COST, Layout
 from .plan import Guesses, Keep, Plan, Rules, Shard
 
 SLOW_SECONDS = 60.0
@@ -90,7 +91,11 @@ class _Planner:
     def __init__(self, suite: Suite, keep: Keep | None, lane: Lane | None, slow: float) -> None:
         self.lane = lane
         self.slow = _slow_tests(Layout(suite, keep), slow) if lane else frozenset()
+        if lane == "slow" and not self.slow and len(suite.guessed) * 2 > len(suite.seconds):
+            # The timings are lost, so any test may be slow. An empty lane would pass unchecked.
+            self.slow = frozenset(suite.guessed)
         self.other_lane = len(suite.seconds)
+        imports = suite.all_imports()
         if lane == "slow":
             suite = suite.part((test for test in suite.seconds if test in self.slow), ())
         elif lane == "fast":
@@ -98,6 +103,9 @@ class _Planner:
             suite = suite.part((test for test in suite.seconds if test not in self.slow), files)
         self.other_lane -= len(suite.seconds)
         self.suite = suite
+        if imports:  # One shard imports every file, and is given fewer tests for that.
+            uses = {**suite.uses, WHOLE_SUITE: imports}
+            suite = replace(suite, files={**suite.files, WHOLE_SUITE: 0.0}, uses=uses)
         self.layout = Layout(suite, keep)
 
     def pack(self, count: int, bound: int | None = None) -> list[Bin]:
@@ -119,12 +127,14 @@ class _Planner:
         suite, layout = self.suite, self.layout
         bound = lower_bound(layout, count)
         bins = self.pack(count, bound.load)
+        bins.sort(key=lambda shard: not any(map(layout.is_whole_suite, shard.pieces)))
         places = [0] * len(layout.tests)
         for index, shard in enumerate(bins, 1):
             for start, end in (span for piece in shard.pieces for span in piece.ranges):
                 places[start:end] = [index] * (end - start)
         place_of = dict(zip(layout.tests, places, strict=True))
         rules = _rules(layout, places, count)
+        rules.files.pop(WHOLE_SUITE, None)
         rules.groups = {group: place_of[test] for test, group in suite.groups.items()}
         rules.lane, rules.slow = self.lane, self.slow
         shards = self._shards(bins, place_of)
@@ -139,6 +149,7 @@ class _Planner:
             limit=bound.reason if layout.tests else f"{show_count(0, 'test')} to run",
             guessed=Guesses(len(suite.guessed), len(unseen), round(guessed, 6)),
             other_lane=self.other_lane,
+            entangled=suite.entangled,
             shards=shards,
             rules=rules,
         )

@@ -9,9 +9,10 @@ import msgspec
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.history import History
-from ...durations.ids import file_of, function_of
+from ...durations.ids import file_of, function_of, has_volatile_id
 from ...durations.matching import match_files
 from ...durations.suite import Suite, suite_of_files, suite_of_tests
+from ...durations.totals import files_with_totals
 from ...durations.units import show_count
 from ..results.events import MAX_SHARDS, Collected, Lane, Walk, Walked
 from .plan import Keep, Plan
@@ -29,6 +30,8 @@ class Sharding:
     lane: Lane | None = None
     slow_threshold: float = SLOW_SECONDS
     collect_all: bool = False
+    awaits_merge: bool = False
+    """A shard was named, so ``merge`` gives the verdict on the whole."""
 
     def __post_init__(self) -> None:
         if self.plan is None:
@@ -50,10 +53,24 @@ class Sharding:
                 )
 
     @property
-    def imports_every_file(self) -> bool:
-        """Whether that is certain before the folders are walked."""
-        lane = self.plan.rules.lane if self.plan else self.lane
-        return self.collect_all or (self.count == 1 and lane is None)
+    def own_lane(self) -> Lane | None:
+        return self.plan.rules.lane if self.plan else self.lane
+
+    @property
+    def leaves_gates_to_merge(self) -> bool:
+        return self.awaits_merge and (self.count > 1 or self.own_lane is not None)
+
+    def entangled(self, history: History) -> list[str]:
+        return history.entangled or (self.plan.entangled if self.plan else [])
+
+    def imports_every_file(self, history: History) -> bool:
+        """Whether that is certain before the folders are walked.
+
+        The first shard always does. It sees what plain pytest sees, and the verdict holds the
+        other shards against that.
+        """
+        must_collect = self.plan is None and history.is_empty
+        return self.index == 1 or self.collect_all or must_collect or bool(self.entangled(history))
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -79,6 +96,7 @@ def suite_of_collected(
         files=files,
         selection=selection,
         hints={test: each.seconds for test, each in needs.items() if each.seconds is not None},
+        deselected=[test for collected in files.values() for test in collected.deselected],
     )
     suite.groups = {test: each.group for test, each in needs.items() if each.group is not None}
     suite.whole.update(function for c in files.values() for function in c.unordered)
@@ -86,23 +104,33 @@ def suite_of_collected(
     return suite
 
 
+def keep_new_functions_whole(suite: Suite) -> None:
+    """An id that has no history may differ in the next process, and so would that one's plan.
+
+    A class's total is often all that is known of a long function, so that one is cut regardless.
+    """
+    for test in suite.guessed:
+        if test not in suite.from_totals or has_volatile_id(test):
+            suite.whole.add(function_of(test))
+
+
 class Share:
     """Call `settle` before anything else: with every file's tests if `must_collect`."""
 
     def __init__(self, sharding: Sharding, history: History, walk: Walk) -> None:
         self.sharding, self.history, self.walk = sharding, history, walk
-        self.must_collect = sharding.plan is None and self._why_collect() is not None
+        self._reason_to_collect = self._why_collect() if sharding.plan is None else None
+        self.must_collect = self._reason_to_collect is not None
         self.reason_for_all = self._why_import_all()
-        """Why every file is imported, unless that was asked for."""
-        self.imports_all = sharding.collect_all or self.reason_for_all is not None
+        """Why every shard imports every file, unless that was asked for."""
+        self.imports_all = sharding.imports_every_file(history) or self.reason_for_all is not None
         self.settled = False
 
     def settle(self, collections: Iterable[Collected] = ()) -> None:
         sharding, walk = self.sharding, self.walk
         if self.must_collect:
             self.suite = suite_of_collected(self.history, collections, walk.selection)
-            # An id that has no history may differ in the next process, and so would the plan.
-            self.suite.whole.update(map(function_of, self.suite.guessed))
+            keep_new_functions_whole(self.suite)
         else:
             self.suite = suite_of_files(self.history, walk.files, walk.selection)
         self.plan = sharding.plan or make_plan(
@@ -117,7 +145,8 @@ class Share:
         self.settled = True
 
     def walked(self) -> Walked:
-        owners = {file: self.plan.rules.owner(file) for file in self._holders}
+        files = self._holders if self.sharding.index == 1 else self.files
+        owners = {file: self.plan.rules.owner(file) for file in files}
         return Walked(files=owners, share=self.files, roots=self.walk.roots)
 
     def divide(self, collected: Collected) -> Collected:
@@ -149,13 +178,21 @@ class Share:
             other_lane=other_lane,
         )
 
+    def for_log(self, divided: Iterable[Collected]) -> list[Collected]:
+        """The first shard lists all tests. The others list their own, and count the rest."""
+        if self.sharding.index == 1:
+            return list(divided)
+        own_files = set(self.files)
+        return [_abridged(each) for each in divided if each.tests or each.file in own_files]
+
     def forecast(self, workers: int) -> dict[str, float]:
         """The plan's times for this shard, if several workers share its tests."""
         if workers == 1:
             return {}
         suite, shard = self.suite, self.plan.shards[self.sharding.index - 1]
         # Every worker starts pytest and imports all of the shard's files.
-        imports = {key for file in self.files for key in suite.uses.get(file, ())}
+        files = self.walk.files if self.sharding.index == 1 else self.files
+        imports = {key for file in files for key in suite.uses.get(file, ())}
         each = suite.startup + sum(suite.costs[key] for key in imports)
         longest = max((suite.seconds.get(test, 0.0) for test in shard.tests), default=0.0)
         seconds = round(each + max((shard.seconds - each) / workers, longest), 6)
@@ -166,6 +203,8 @@ class Share:
         files = show_count(len(self.walk.files), "file")
         if self.reason_for_all:
             files = f"importing all {files}, since {self.reason_for_all}"
+        elif count > 1 and index == 1:
+            files = f"tests of {len(self.files):,} of {files}, and importing all as a check"
         elif count > 1:
             files = f"{len(self.walk.files if self.imports_all else self.files):,} of {files}"
         words = [f"shard {index}/{count} of plan {self.plan.digest}"] if count > 1 else []
@@ -177,7 +216,9 @@ class Share:
             return self.walk.needs_all
         if self.walk.linking and self.sharding.count > 1:
             return f"a test in {self.walk.linking} names one in another file"
-        return self._why_collect() if self.must_collect else None
+        if self.sharding.count > 1 and (entangled := self.sharding.entangled(self.history)):
+            return f"the tests of {entangled[0]} depend on which other files are imported"
+        return self._reason_to_collect
 
     def _why_collect(self) -> str | None:
         if self.sharding.count == 1 and self.sharding.lane is None:
@@ -189,7 +230,28 @@ class Share:
         measured = set(match_files(history.profile.files, files).values())
         if unseen := sorted(set(self.walk.grouped) - measured):
             return f"{unseen[0]} may hold groups that the store does not know"
+        if totals := files_with_totals(history, files, self.walk.selection):
+            return f"only a total time is known for the tests of {totals[0]}"
         return None
+
+
+def _abridged(collected: Collected) -> Collected:
+    own = set(collected.tests)
+    functions = set(map(function_of, own))
+    left_out = collected.elsewhere or collected.other_lane or collected.deselected
+    if not left_out:
+        return collected
+    return msgspec.structs.replace(
+        collected,
+        elsewhere=[],
+        other_lane=[],
+        deselected=[],
+        unlisted=len(collected.elsewhere),
+        cut=sorted(functions.intersection(map(function_of, collected.elsewhere))),
+        needs={test: needs for test, needs in collected.needs.items() if test in own},
+        values={name: value for name, value in collected.values.items() if name in functions},
+        unordered=[function for function in collected.unordered if function in functions],
+    )
 
 
 def groups_of(collected: Collected) -> dict[str, str]:

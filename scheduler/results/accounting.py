@@ -1,4 +1,4 @@
-"""Checking that every test that some process saw has an answer."""
+"""Checking that every test that plain pytest collects has an answer."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
+from ...durations.ids import function_of, has_volatile_id
 from .events import Collected, Result
 from .runlog import Log
 from .views import by_function, is_reshuffled
@@ -19,7 +20,17 @@ class Account:
     unanswered: list[str] = field(default_factory=list)
     disputed: set[str] = field(default_factory=set)
     """Functions, or whole files, whose tests differed between the processes that held them."""
+    changing: set[str] = field(default_factory=set)
+    """Files whose ids differ between processes, and do not show that by their looks."""
     split_groups: dict[str, list[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _FileView:
+    """The tests that one process expects of one file."""
+
+    tests: list[str]
+    values: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -32,12 +43,11 @@ class _FunctionView:
 
 def account_for(logs: list[Log], answered: Collection[str], *, whole_run: bool) -> Account:
     """Hold what was collected against what was answered; a lone shard, only its own tests."""
-    holders: dict[str, list[tuple[Collected, list[str]]]] = defaultdict(list)
+    holders: dict[str, list[Collected]] = defaultdict(list)
     groups: dict[str, set[int]] = defaultdict(set)
     for log in logs:
         for collected in log.all(Collected):
-            tests = collected.tests + collected.elsewhere if whole_run else collected.tests
-            holders[collected.file].append((collected, tests))
+            holders[collected.file].append(collected)
             for test in collected.tests if collected.needs else ():
                 if test in collected.needs and (group := collected.needs[test].group) is not None:
                     groups[group].add(log.started.shard)
@@ -45,34 +55,60 @@ def account_for(logs: list[Log], answered: Collection[str], *, whole_run: bool) 
     account.split_groups = {name: sorted(on) for name, on in groups.items() if len(on) > 1}
     ran = functools.cache(lambda: [{result.test for result in log.all(Result)} for log in logs])
     for file, held in holders.items():
-        first, tests = held[0]
-        if all(set(theirs) == set(tests) and c.values == first.values for c, theirs in held[1:]):
-            account.unanswered += [test for test in tests if test not in answered]
+        if whole_run:
+            first, *others = _whole_views(held)
         else:
-            _settle(account, file, held, ran, answered)
+            first, *others = (_FileView(each.tests, each.values) for each in held)
+        if all(set(v.tests) == set(first.tests) and v.values == first.values for v in others):
+            account.unanswered += [test for test in first.tests if test not in answered]
+        else:
+            _settle(account, file, [first, *others], ran, answered)
     return account
+
+
+def _whole_views(held: list[Collected]) -> list[_FileView]:
+    """Most shards list only their own tests of a file. The first shard's list fills in the rest."""
+    views = [_FileView(c.tests + c.elsewhere, c.values) for c in held if c.unlisted is None]
+    abridged = [collected for collected in held if collected.unlisted is not None]
+    if not views:  # The first shard is missing, which the verdict says in any case.
+        return [_FileView(list(dict.fromkeys(t for c in abridged for t in c.tests)), {})]
+    listed = max(views, key=lambda view: len(view.tests))
+    known = set(listed.tests) if abridged else set()
+    for collected in abridged:
+        same_count = len(collected.tests) + (collected.unlisted or 0) == len(known)
+        same_values = collected.values.items() <= listed.values.items()
+        if not (same_count and same_values and known.issuperset(collected.tests)):
+            views.append(_filled_in(collected, listed))
+    return views
+
+
+def _filled_in(collected: Collected, listed: _FileView) -> _FileView:
+    wholly_own = set(map(function_of, collected.tests)).difference(collected.cut)
+    rest = [test for test in listed.tests if function_of(test) not in wholly_own]
+    return _FileView(collected.tests + rest, listed.values | collected.values)
 
 
 def _settle(
     account: Account,
     file: str,
-    held: list[tuple[Collected, list[str]]],
+    held: list[_FileView],
     ran: Callable[[], list[set[str]]],
     answered: Collection[str],
 ) -> None:
     """A function that its holders saw differently is done once the fullest view of it is."""
     views: dict[str, list[_FunctionView]] = defaultdict(list)
-    for collected, tests in held:
-        for function, members in by_function(tests).items():
-            views[function].append(
-                _FunctionView(frozenset(members), collected.values.get(function))
-            )
+    for holder in held:
+        for function, members in by_function(holder.tests).items():
+            views[function].append(_FunctionView(frozenset(members), holder.values.get(function)))
     for function, seen in views.items():
         size = max(len(view.tests) for view in seen)
         fullest = [view for view in seen if len(view.tests) == size]
         reshuffled = is_reshuffled(view.values for view in seen)
-        if reshuffled or len({view.tests for view in seen}) > 1:
+        ids_differ = len({view.tests for view in seen}) > 1
+        if reshuffled or ids_differ:
             account.disputed.add(function)
+        if ids_differ and not any(map(has_volatile_id, fullest[0].tests)):
+            account.changing.add(file)
         if reshuffled:
             # The same id may mean another case in each process, so one must have run them all.
             missing = min((view.tests - tests for view in fullest for tests in ran()), key=len)
@@ -82,3 +118,25 @@ def _settle(
         if missing and len(seen) < len(held):
             account.disputed.add(file)
         account.unanswered += sorted(missing)
+
+
+def find_entangled(logs: list[Log]) -> set[str]:
+    """The files that came out differently in a process that imported only some of the suite."""
+    whole: dict[str, set[str]] = defaultdict(set)
+    apart: list[Collected] = []
+    for log in logs:
+        for collected in log.all(Collected):
+            if collected.apart:
+                apart.append(collected)
+            else:
+                whole[collected.file].add(collected.signature)
+    if not (whole and apart):
+        return set()
+    entangled = {each.file for each in apart if each.signature not in whole[each.file]}
+    # A hook can make tests for a file that is no test file, and that no shard sets out to import.
+    imported_apart = {collected.file for collected in apart}
+    for log in logs:
+        for collected in log.all(Collected):
+            if collected.partial and collected.elsewhere and collected.file not in imported_apart:
+                entangled.add(collected.file)
+    return entangled

@@ -9,10 +9,10 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from ...durations.store import Count, Seconds
+from ...durations.store import Count, Seconds, Time
 
 FORMAT: Final = "shardctl-run"
-VERSION: Final = 1
+VERSION: Final = 2
 MAX_SHARDS = 100_000
 
 Outcome = Literal[
@@ -26,8 +26,45 @@ NO_VERDICT: Final = frozenset({"skipped", "xfailed"})
 """These show nothing about the code, so they never overrule a failure."""
 
 Lane = Literal["fast", "slow"]
-Time = Annotated[float, Meta(ge=0, le=1e11)]
 ShardNumber = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
+
+
+UNKNOWN_VERSION: Final = "unknown"
+
+
+class Version(Struct, omit_defaults=True, frozen=True):
+    """The code of a checkout before any test has run in it."""
+
+    digest: str
+    """Of the commit and each tracked file that differs from it; without git, of all sources."""
+    edited: bool = False
+    """Some tracked file differs from the commit."""
+    workspace: str = ""
+    """Unique to the checkout."""
+    local_edits: int = 0
+    """How many edits this checkout has seen that the digest leaves out, as of untracked files."""
+
+
+def is_same_version(one: Version | None, other: Version | None) -> bool:
+    """None is for code that is no project's: the bundled suite."""
+    if one is None or other is None:
+        return one == other
+    if one.digest != other.digest or one.digest == UNKNOWN_VERSION:
+        return False
+    return one.workspace != other.workspace or one.local_edits == other.local_edits
+
+
+class JobTraits(Struct, omit_defaults=True, frozen=True):
+    """What tells another job of a matrix from a further attempt of the same job."""
+
+    name: str = ""
+    """The CI system's, where that stays the same when a job is retried."""
+    ci_round: str = ""
+    """The pipeline and its attempt, where the CI system counts attempts."""
+    surroundings: str = ""
+    """A digest of the checkout's identity, the interpreter and the variables."""
+    options: str = ""
+    """A digest of the values of the project's own pytest options."""
 
 
 class _Event(Struct, tag_field="event", tag=str.lower, omit_defaults=True, kw_only=True):
@@ -52,7 +89,10 @@ class Started(_Event, kw_only=True):
     """When the process started."""
     plan: str
     checkout: str
-    """A fingerprint of the commit and the test sources."""
+    """A fingerprint of the test files and ``conftest.py`` files that pytest has found."""
+    version_of_code: Version | None = None
+    """None in format 1, where `checkout` includes the commit, and for the bundled suite."""
+    job: JobTraits = JobTraits()
     selection: str = ""
     """The paths, ``-k``, ``-m`` and the like, in one canonical string."""
     arguments: list[str] = []
@@ -62,6 +102,8 @@ class Started(_Event, kw_only=True):
     lane: Lane | None = None
     other_lane: int = 0
     """How many tests the plan knows in the other lane."""
+    untimed: bool = False
+    """The slow lane holds tests for want of timings, and the fast lane runs them too."""
     ci_attempt: int = 1
     resumed: bool = False
     """Whether the results of the shard's earlier attempts still count."""
@@ -84,6 +126,13 @@ class Started(_Event, kw_only=True):
     files: list[str] = []
     """The files that a supervised process imported."""
 
+    def has_same_code(self, other: Started) -> bool:
+        if self.attempt == other.attempt:
+            return True
+        if self.plan and other.plan and self.checkout != other.checkout:
+            return False
+        return is_same_version(self.version_of_code, other.version_of_code)
+
 
 class Walk(Struct):
     """What a pytest process found in the folders, before it imported any test file."""
@@ -94,7 +143,8 @@ class Walk(Struct):
     """Files whose text mentions groups."""
     selection: str
     checkout: str
-    commit: str | None
+    own_options: str = ""
+    """See `JobTraits.options`."""
     needs_all: str | None = None
     """The option by which pytest has to see the whole suite, if one is given."""
     linking: str | None = None
@@ -104,9 +154,10 @@ class Walk(Struct):
 
 
 class Walked(_Event, kw_only=True):
-    """Every test file that pytest would import, with the shard that owns it."""
+    """What pytest has found in the folders."""
 
     files: dict[str, int]
+    """Test files with their owners: all in the first shard's log, and else those of `share`."""
     share: list[str] = []
     """The files that this shard must import."""
     roots: list[str] = []
@@ -124,7 +175,10 @@ class Needs(Struct, omit_defaults=True, frozen=True):
 
 
 class Collected(_Event, kw_only=True):
-    """One process imported one file. The four lists of tests are disjoint."""
+    """One process imported one file. The four lists of tests are disjoint.
+
+    Only the first shard logs the tests that are not its own, or a large file would fill every log.
+    """
 
     file: str
     time: Time = 0.0
@@ -135,6 +189,14 @@ class Collected(_Event, kw_only=True):
     """Selected, and another shard's to run."""
     other_lane: list[str] = []
     deselected: list[str] = []
+    unlisted: Count | None = None
+    """If those three lists were left out, how many tests `elsewhere` had."""
+    cut: list[str] = []
+    """The functions that have cases both in `tests` and among the `unlisted`."""
+    apart: bool = False
+    """The process imported only some of the suite's files."""
+    signature: str = ""
+    """A digest of all selected tests: ids, parameters, fixtures, and skips decided on import."""
     partial: bool = False
     """Only tests named on the command line were looked for."""
     needs: dict[str, Needs] = {}
@@ -216,11 +278,29 @@ class Problem(_Event, kw_only=True):
     """Whether the run has failed by it, or is only incomplete."""
 
 
+class FileCoverage(Struct, omit_defaults=True):
+    total: Count
+    """Its statements and branches."""
+    missed_lines: bytes = b""
+    """Bit N, from the lowest of the first byte, is set if line N has a statement that never ran."""
+    missed_branches: list[tuple[int, int]] = []
+
+
+class Covered(_Event, kw_only=True):
+    """A shard's coverage, for a gate that only all shards together can meet."""
+
+    fail_under: float
+    precision: Annotated[int, Meta(ge=0, le=100)] = 0
+    files: dict[str, FileCoverage] = {}
+
+
 class Finished(_Event, kw_only=True):
     """The last line of a lead log, and of a worker's log unless its process died."""
 
     time: Time
     interrupted: bool = False
+    awaits_exit: bool = False
+    """Nobody watches this process. It adds a further `Finished` if it exits in good order."""
 
 
 Event = (
@@ -233,6 +313,7 @@ Event = (
     | Result
     | Voided
     | Problem
+    | Covered
     | Finished
 )
 

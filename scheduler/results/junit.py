@@ -40,7 +40,15 @@ def _suite(verdict: Verdict) -> Element:
         explained = replace(failure, message=f"withdrawn, since {reason}: {failure.message}")
         forgiven.setdefault(failure.test, []).append(explained)
     for result in verdict.results.values():
-        _add_result(suite, result, forgiven.get(result.test, []))
+        _add_result(suite, result, forgiven.pop(result.test, []))
+    for test, failures in forgiven.items():  # Each has passed under another id, or not run again.
+        case = _case(suite, test)
+        _note(case, "skipped", "this try does not count")
+        for failure in failures:
+            _note(case, "flakyFailure", failure.message, failure.detail)
+    for message in verdict.cleared:
+        case = SubElement(suite, "testcase", classname="shardctl", name=_text(message))
+        _note(case, "flakyError", f"cleared by a re-run: {message}")
     for entry in verdict.uncollected:
         _note(_case(suite, entry.name), entry.outcome, entry.message, entry.detail)
     for name in (*verdict.not_run, *verdict.files_not_run):

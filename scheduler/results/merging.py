@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.files import exists
 from ...durations.units import show_count
-from .events import Collected, Started
+from .builds import earlier_builds
+from .coverage import join_coverage
+from .events import Collected, Covered, Problem, Started
 from .runlog import read_log, run_folder
 from .runs import LOCAL_PREFIX, Attempt, Run, assemble, find_logs
 from .verdict import ExitCode, Verdict, judge
+
+_MOST_LISTED = 20
 
 
 class NoLogs(ShardctlError):
@@ -40,14 +46,18 @@ def judge_logs(
     found = {path: started for path, started in found.items() if suite in (None, started.suite)}
     run_id = run_id or expected_id
     ids = {run_id} if run_id else _choose(list(found.values()), given=bool(paths))
-    own = [path for path, started in found.items() if started.run in ids]
-    if not own:
+    chosen = {path: started for path, started in found.items() if started.run in ids}
+    if not chosen:
         raise _no_logs(paths or [runs], run_id, suite, {each.run for each in found.values()})
-    verdicts = [judge(_without_dropped_shards(run)) for run in assemble(map(read_log, own))]
+    outdated = earlier_builds(chosen if run_id else found)
+    logs = [read_log(path) for path, started in chosen.items() if started.attempt not in outdated]
+    verdicts = [judge(_without_dropped_shards(run)) for run in assemble(logs)]
     for verdict in verdicts:
         _point_to_strays(verdict, found)
-        _check_retries(verdict)
+        if not run_id:
+            _check_false_starts(verdict, found)
     check_lanes(verdicts)
+    _check_coverage(verdicts)
     return sorted(verdicts, key=lambda each: (each.run.started.suite, each.run.started.lane or ""))
 
 
@@ -109,25 +119,6 @@ def _without_dropped_shards(run: Run) -> Run:
     return Run([attempt for attempt in run.attempts if not dropped(attempt)])
 
 
-def _check_retries(verdict: Verdict) -> None:
-    """A job that ran beside a failing one is another job of a matrix, and no retry of it."""
-    standing = {chain[-1].started.shard: chain[-1].started for chain in verdict.run.standing()}
-    for attempt in verdict.run.attempts:
-        old = attempt.started
-        new = standing[old.shard]
-        beside = old.ci_attempt == new.ci_attempt and new.time < old.time + attempt.seconds
-        if new is not old and beside and _has_flaked(attempt, verdict):
-            verdict.add_gap(
-                f"two jobs ran shard {old.shard}/{old.shards} at once, and one of them failed",
-                "give each job of a matrix its own --suite",
-            )
-
-
-def _has_flaked(attempt: Attempt, verdict: Verdict) -> bool:
-    finals = (tries[-1] for tries in attempt.tries().values()) if verdict.flaky else ()
-    return any(r.failed and not r.quarantined and r.test in verdict.flaky for r in finals)
-
-
 def check_expected(verdicts: list[Verdict], suites: Iterable[str], *, both_lanes: bool) -> None:
     """No log can tell of a suite or lane that left none, so the caller has to."""
     lanes = {(each.run.started.suite, each.run.started.lane) for each in verdicts}
@@ -147,6 +138,8 @@ def _point_to_strays(verdict: Verdict, found: Mapping[Path, Started]) -> None:
         started
         for started in found.values()
         if started.run.startswith(LOCAL_PREFIX)
+        and started.run != ours.run
+        and started.plan
         and started.shard in verdict.missing_shards
         and (started.shards, started.suite, started.lane) == (ours.shards, ours.suite, ours.lane)
     ]
@@ -155,12 +148,50 @@ def _point_to_strays(verdict: Verdict, found: Mapping[Path, Started]) -> None:
         cause = "the checkouts differ"
         if stray.selection != ours.selection:
             cause = "the selected tests differ"
-        elif stray.checkout == ours.checkout and stray.plan != ours.plan:
+        elif stray.has_same_code(ours) and stray.plan != ours.plan:
             cause = "the plans differ"
         verdict.add_gap(
             f"shard {stray.shard} last ran as part of {stray.run}, where {cause}",
             "run every shard again, with no merge or edit in between",
         )
+
+
+def _check_false_starts(verdict: Verdict, found: Mapping[Path, Started]) -> None:
+    """A shard that pytest refuses derives no id, and its older log must not answer for it."""
+    ours = verdict.run.started
+    ran_at = {chain[-1].started.shard: chain[-1].started.time for chain in verdict.run.standing()}
+    failed_shards = {
+        started.shard
+        for started in found.values()
+        if started.run.startswith(LOCAL_PREFIX)
+        and not started.plan
+        and (started.shards, started.suite, started.lane) == (ours.shards, ours.suite, ours.lane)
+        and started.time > ran_at.get(started.shard, math.inf)
+    }
+    for shard in sorted(failed_shards) if ours.run.startswith(LOCAL_PREFIX) else ():
+        verdict.add_gap(f"shard {shard}/{ours.shards} did not start when it was last run")
+
+
+def _check_coverage(verdicts: list[Verdict]) -> None:
+    """Apply each suite's gate once, to all its shards and lanes."""
+    suites: dict[str, list[Verdict]] = defaultdict(list)
+    for verdict in verdicts:
+        suites[verdict.run.started.suite].append(verdict)
+    for lanes in suites.values():
+        chains = [chain for lane in lanes for chain in lane.run.standing()]
+        parts = [part for chain in chains for attempt in chain for part in attempt.all(Covered)]
+        joined = join_coverage(parts)
+        # What did not run would lower the total, and the run is not green in any case.
+        if joined is None or not all(lane.complete for lane in lanes):
+            continue
+        lanes[0].coverage = joined
+        if joined.is_too_low:
+            worst = sorted(joined.missed.items(), key=lambda pair: -pair[1])[:_MOST_LISTED]
+            message = (
+                f"coverage is {joined.percent:.2f}%, below the required {joined.fail_under:g}%"
+            )
+            detail = "\n".join(f"{file}: {count:,} not covered" for file, count in worst)
+            lanes[0].problems.append(Problem(message=message, detail=detail))
 
 
 def check_lanes(verdicts: list[Verdict]) -> None:
@@ -171,13 +202,13 @@ def check_lanes(verdicts: list[Verdict]) -> None:
         if lane != "fast" or slow is None:
             continue
         ours, theirs = fast.run.started, slow.run.started
-        if (ours.checkout, ours.selection) != (theirs.checkout, theirs.selection):
+        if ours.selection != theirs.selection or not ours.has_same_code(theirs):
             fast.add_gap("the lanes ran on different checkouts or selections")
         held = {
             t for chain in slow.run.standing() for c in chain[-1].all(Collected) for t in c.tests
         }
         neither = fast.other_lane - held if slow.complete else set()
-        both = fast.results.keys() & slow.results.keys()
+        both = set() if theirs.untimed else fast.results.keys() & slow.results.keys()
         fast.not_run += sorted(neither)
         if neither or both:
             fast.add_gap(

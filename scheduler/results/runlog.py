@@ -15,9 +15,11 @@ import msgspec
 from ...durations.errors import ShardctlError
 from ...durations.files import cannot_write, read_utf8
 from ...durations.jsonio import Header, decode_versioned
+from ...durations.secrets import Secrets
 from ...durations.storage import FOLDER, make_folder
 from ..digest import digest
 from .events import FORMAT, VERSION, Event, Finished, Started
+from .masking import has_free_text, mask_event
 
 E = TypeVar("E", bound=Event)
 
@@ -63,6 +65,8 @@ class LogWriter:
         return writer
 
     def write(self, event: Event) -> None:
+        if has_free_text(event):
+            mask_event(event, Secrets.of_process())
         self._append(event)
         self.log.events.append(event)
 
@@ -131,6 +135,10 @@ def read_log(path: Path) -> Log:
             state = "damaged" if line.endswith(b"\n") else "cut off"
             log.damage = f"line {number} is {state}"
             break
+    if started.version == 1:  # It was written unmasked, and reports are made from it.
+        secrets = Secrets.of_process(started.arguments)
+        for event in (started, *log.events):
+            mask_event(event, secrets)
     return log
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError
 from ...durations.files import cannot_read, exists
-from .events import Began, Finished, Result, Started, Voided
+from .events import Began, Finished, Problem, Result, Started, Uncollected, Voided, is_failure
 from .runlog import E, Log, read_log, read_started
 
 LOCAL_PREFIX = "local-"
@@ -44,6 +44,19 @@ class Attempt:
         ends = [began.time for began in self.all(Began)]
         ends += [r.time + r.seconds + r.shared_seconds for r in self.all(Result)]
         return max(ends, default=self.started.time) - self.started.time
+
+    @property
+    def died_at_exit(self) -> bool:
+        endings = list(self.logs[0].all(Finished))
+        return bool(endings) and endings[-1].awaits_exit
+
+    @property
+    def is_clean(self) -> bool:
+        """It has come to its end, and nothing has failed in it for good."""
+        if self.finished is None or self.died_at_exit or any(self.all(Problem)):
+            return False
+        finals = [tries[-1] for tries in self.tries().values() if not tries[-1].quarantined]
+        return not any(map(is_failure, [*finals, *self.all(Uncollected)]))
 
     def all(self, kind: type[E]) -> Iterator[E]:
         return (event for log in self.logs for event in log.all(kind))
@@ -81,17 +94,46 @@ class Run:
         return [log for attempt in self.attempts for log in attempt.logs]
 
     def standing(self) -> list[list[Attempt]]:
-        """For each shard the attempts whose results count: the latest, after those it resumed.
+        """For each job the attempts whose results count: the latest, after those it resumed.
 
-        Only the same shard, selection and environment replaces an attempt. Otherwise a passing
-        job of a matrix would hide a failing one.
+        Only the same job replaces an attempt. Otherwise a passing job of a matrix would hide a
+        failing one.
         """
-        chains: dict[tuple[int, str, str], list[Attempt]] = {}
+        jobs: dict[tuple[int, str, str, str], list[list[Attempt]]] = {}
         for attempt in self.attempts:
             started = attempt.started
-            key = started.shard, started.selection, started.environment
-            chains[key] = [*chains.get(key, []), attempt] if started.resumed else [attempt]
-        return [chains[key] for key in sorted(chains)]
+            place = started.shard, started.environment, started.job.name
+            # An attempt that never got as far as a selection gives way to any that follows.
+            jobs.pop((*place, ""), None)
+            key = *place, started.selection
+            jobs[key] = _with_attempt(jobs.get(key, []), attempt)
+        return [chain for key in sorted(jobs) for chain in jobs[key]]
+
+
+def _with_attempt(chains: list[list[Attempt]], new: Attempt) -> list[list[Attempt]]:
+    """The chains of one shard once a further attempt has run it."""
+    if chains and new.started.resumed:
+        resumed = [old for old in chains[-1] if old.started.has_same_code(new.started)]
+        return [*chains[:-1], [*resumed, new]]
+    kept = []
+    for chain in chains:
+        old = chain[-1]
+        # Among several jobs, nothing tells which one is being retried.
+        in_doubt = len(chains) > 1 and old.started.has_same_code(new.started) and not old.is_clean
+        if in_doubt or _are_two_jobs(old, new):
+            kept.append(chain)
+    return [*kept, [new]]
+
+
+def _are_two_jobs(earlier: Attempt, later: Attempt) -> bool:
+    old, new = earlier.started, later.started
+    if old.ci_attempt != new.ci_attempt:
+        return False
+    if new.time < old.time + earlier.seconds or old.job.options != new.job.options:
+        return True
+    # The CI system has retried nothing, so only a loop within one job can have run it again.
+    same_round = bool(old.job.ci_round) and old.job.ci_round == new.job.ci_round
+    return same_round and old.job.surroundings != new.job.surroundings
 
 
 def valid_results(log: Log) -> list[Result]:

@@ -10,7 +10,7 @@ from ...durations.ids import file_of
 from ...durations.operators.following import Renames
 from ...durations.store import FAILED, FLAKY, PASSED, SKIPPED, Profile, Store, Timing
 from ...durations.upkeep import Seen, age, forget_replaced, forget_totals, remember_selection
-from .events import Collected, Event, Result, Shared, Walked
+from .events import Collected, Event, Finished, Problem, Result, Shared, Walked
 from .runlog import Log
 from .runs import valid_results
 from .verdict import Verdict
@@ -51,6 +51,7 @@ def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
         forget_totals(profile, seen)
     _renew_whole(store, [collected for attempt in latest for collected in attempt.all(Collected)])
     store.whole.update(dict.fromkeys(verdict.disputed, DISPUTED))
+    store.entangled = sorted(verdict.entangled.union(store.entangled))
     if news and store.default_profile not in measured | news.keys():
         store.default_profile = max(news, key=lambda name: len(news[name].events))
     if verdict.complete and not verdict.errors and started.lane != "slow":
@@ -61,6 +62,8 @@ def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
                 store, name, started.selection, started.arguments, seen, skipped, serial
             )
             age(store.profile(name), seen, roots)
+        searched = tuple(f"{root}/" if root else "" for root in roots)
+        store.entangled = [f for f in store.entangled if f in seen or not f.startswith(searched)]
     return sum(isinstance(event, Result) for new in news.values() for event in new.events)
 
 
@@ -87,6 +90,8 @@ def _news(store: Store, logs: list[Log]) -> tuple[dict[str, _News], dict[str, in
         known = folded.get(started.writer, 0)
         if len(log.events) <= known or started.time <= store.horizon + 1e-3:
             continue
+        if known and all(isinstance(event, Finished | Problem) for event in log.events[known:]):
+            continue  # A process has only added how it ended.
         writers[started.writer] = len(log.events)
         valid = set(map(id, valid_results(log)))
         events = [
@@ -108,6 +113,10 @@ def _seen(collections: list[Collected]) -> dict[str, Seen]:
         file.selected.update(collected.tests, collected.elsewhere, collected.other_lane)
         file.deselected.update(collected.deselected)
         file.partial |= collected.partial
+    # A shard lists only its own tests of a file, unless it has imported the whole suite.
+    listed = {collected.file for collected in collections if collected.unlisted is None}
+    for name in seen.keys() - listed:
+        seen[name].partial = True
     return dict(seen)
 
 

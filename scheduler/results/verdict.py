@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ...durations.errors import quote
-from ...durations.ids import file_of
+from ...durations.ids import file_of, function_of, has_volatile_id
 from ...durations.units import show_count
-from .accounting import Account, account_for
-from .events import NO_VERDICT, Collected, Problem, Result, Started, Uncollected, Walked
+from .accounting import Account, account_for, find_entangled
+from .agreement import disagreements_of, unnamed_suites
+from .coverage import JoinedCoverage
+from .events import (
+    NO_VERDICT,
+    PASSES,
+    UNKNOWN_VERSION,
+    Collected,
+    Problem,
+    Result,
+    Started,
+    Uncollected,
+    Walked,
+    is_failure,
+)
+from .runlog import Log
 from .runs import Attempt, Run, withdrawn_failures
 
 
@@ -49,7 +62,12 @@ class Verdict:
     files_not_run: dict[str, int] = field(default_factory=dict)
     """Files that nobody imported, with the shard that owns each."""
     missing_shards: list[int] = field(default_factory=list)
+    cleared: list[str] = field(default_factory=list)
+    """What had failed outside any test, and did not when its shard ran again."""
     disputed: set[str] = field(default_factory=set)
+    entangled: set[str] = field(default_factory=set)
+    """Files whose tests can be trusted only in a process that imports the whole suite."""
+    coverage: JoinedCoverage | None = None
     other_lane: set[str] = field(default_factory=set)
     shards: list[ShardReport] = field(default_factory=list)
 
@@ -69,7 +87,7 @@ class Verdict:
     @property
     def problem_messages(self) -> list[str]:
         """In words, the problems and what could not be collected."""
-        broken = [f"{error.name} cannot be collected: {error.message}" for error in self.errors]
+        broken = [_cannot_be_collected(error) for error in self.errors]
         return [problem.message for problem in self.problems] + broken
 
     @property
@@ -77,6 +95,15 @@ class Verdict:
         """The slow lane does not import all files, so it goes by the plan."""
         started = self.run.started
         return started.other_lane if started.lane == "slow" else len(self.other_lane)
+
+    @property
+    def settled_tests(self) -> set[str]:
+        """Those that a resumed attempt need not run again."""
+        # What failed outside the tests can be cleared only by running them all.
+        if any(problem.failure for problem in self.problems):
+            return set()
+        # Skips take no time, and a check at the end of the run may be about them.
+        return {test for test, result in self.results.items() if result.outcome in PASSES}
 
     @property
     def complete(self) -> bool:
@@ -110,26 +137,31 @@ def judge(run: Run, *, whole_run: bool = True) -> Verdict:
     tries = {id(attempt): attempt.tries() for attempt in run.attempts}
     for chain in chains:
         _take_results(verdict, chain, tries)
-    account = account_for(
-        [log for attempt in latest for log in attempt.logs], verdict.results, whole_run=whole_run
-    )
+    logs = [log for attempt in latest for log in attempt.logs]
+    account = account_for(logs, verdict.results, whole_run=whole_run)
     for attempt in latest:
         _take_attempt(verdict, attempt, account, whole_run)
     verdict.uncollected = list({(u.name, u.outcome): u for u in verdict.uncollected}.values())
     verdict.problems = list({(p.message, p.failure): p for p in verdict.problems}.values())
     verdict.not_run, verdict.disputed = account.unanswered, account.disputed
     if whole_run:
-        _check_agreement(verdict, [attempt.started for attempt in latest])
         _check_shards(verdict, latest)
         _check_cuts(verdict, account)
+    disagreements = disagreements_of([attempt.started for attempt in latest]) if whole_run else []
+    verdict.problems += disagreements
+    if not disagreements:  # Otherwise they explain why the shards saw different tests.
+        _check_whole_suite(verdict, logs, account)
     nothing = not (verdict.results or verdict.errors or verdict.other_lane)
-    nothing = nothing and run.started.lane != "slow"  # It imports only the files that it needs.
+    nothing = nothing and not (run.started.lane == "slow" and run.started.other_lane)
     if nothing and verdict.code == ExitCode.PASSED and (whole_run or run.started.shards == 1):
         verdict.add_gap("the run selected no test", "check the paths, -k and -m")
-    _take_history(verdict, tries)
-    for chain in chains:
-        logs = (log for attempt in chain for log in attempt.logs)
-        verdict.withdrawn += [failure for log in logs for failure in withdrawn_failures(log)]
+    _take_failed_tries(verdict, latest, tries)
+    _take_replaced_attempts(verdict, latest)
+    if whole_run:
+        verdict.problems += filter(None, [unnamed_suites(latest)])
+    for attempt in run.attempts:
+        if _is_of_judged_code(attempt, latest):
+            verdict.withdrawn += [each for log in attempt.logs for each in withdrawn_failures(log)]
     return verdict
 
 
@@ -179,36 +211,34 @@ def _take_attempt(verdict: Verdict, attempt: Attempt, account: Account, whole_ru
         verdict.add_gap(f"{name} did not finish", "it was killed, or its log is incomplete")
     elif attempt.finished.interrupted:
         verdict.add_gap(f"{name} was interrupted")
+    if attempt.died_at_exit:
+        verdict.problems.append(Problem(message=_death_at_exit(attempt)))
 
 
 def _says_why_it_ended(attempt: Attempt) -> bool:
     return any(attempt.all(Problem)) or any(u.outcome == "error" for u in attempt.all(Uncollected))
 
 
-def _check_agreement(verdict: Verdict, shards: list[Started]) -> None:
-    checks: list[tuple[str, Callable[[Started], str], str]] = [
-        ("the shards selected different tests", lambda s: s.selection, _SAME_ARGUMENTS),
-        ("the shards' checkouts differ", lambda s: s.checkout, _SAME_CHECKOUT),
-        ("the shards' plans differ", lambda s: f"{s.plan} for {s.shards} shards", _SAME_PLAN),
-    ]
-    for message, value_of, remedy in checks:
-        sides = defaultdict(list)
-        for started in (started for started in shards if started.plan):
-            sides[value_of(started)].append(str(started.shard))
-        if len(sides) > 1:
-            lines = [f"shard {', '.join(on)}: {value}" for value, on in sides.items()]
-            verdict.add_gap(message, "\n".join([*lines, remedy]))
-    # Two jobs of a matrix that hold the same shard must not fill in for each other.
-    if len({started.shard for started in shards}) < len(shards):
-        by_environment = Counter(started.environment for started in shards)
-        for environment, count in by_environment.items():
-            if count < verdict.run.started.shards:
-                verdict.add_gap(f"only some shards ran on {environment}", _SAME_ARGUMENTS)
+def _death_at_exit(attempt: Attempt) -> str:
+    return f"pytest died after the last test of {_name(attempt.started)}, as Python was exiting"
 
 
-_SAME_ARGUMENTS = "give every shard the same arguments, and each suite of a pipeline a --suite"
-_SAME_CHECKOUT = "run every shard on the same commit, with the same test files"
-_SAME_PLAN = "re-run every shard with one store, or hand them all one --plan"
+def _check_whole_suite(verdict: Verdict, logs: list[Log], account: Account) -> None:
+    """Hold each process that imported only some files against those that imported all."""
+    differing = find_entangled(logs)
+    verdict.entangled = differing | account.changing
+    if differing:
+        verdict.add_gap(
+            f"the tests of {show_count(len(differing), 'file')} depend on which other files "
+            "are imported, and were not run as plain pytest runs them",
+            "\n".join([*sorted(differing), _IMPORT_ALL]),
+        )
+
+
+_IMPORT_ALL = (
+    "once this run is saved in the store, every process imports all files; "
+    "where it is not saved, give --collect all"
+)
 
 
 def _check_shards(verdict: Verdict, latest: list[Attempt]) -> None:
@@ -218,7 +248,8 @@ def _check_shards(verdict: Verdict, latest: list[Attempt]) -> None:
     files = defaultdict(set)
     for file, owner in verdict.files_not_run.items():
         files[owner].add(file)
-    owners = next((walk.files for attempt in latest for walk in attempt.all(Walked)), {})
+    walks = [walk for attempt in latest for walk in attempt.all(Walked)]
+    owners = {file: owner for walk in walks for file, owner in walk.files.items()}
     for file in map(file_of, verdict.not_run):
         files[owners.get(file, 0)].add(file)
     for index in verdict.missing_shards:
@@ -240,27 +271,64 @@ def _check_cuts(verdict: Verdict, account: Account) -> None:
         )
 
 
-def _take_history(verdict: Verdict, tries: dict[int, dict[str, list[Result]]]) -> None:
-    """Failed tries make a pass flaky. They stand where the test was then skipped, or never run."""
+def _take_failed_tries(
+    verdict: Verdict, latest: list[Attempt], tries: dict[int, dict[str, list[Result]]]
+) -> None:
+    """Only a pass of the same test on the same code forgives a failure, as flaky."""
     complete = verdict.complete
-    checkouts = {chain[-1].started.checkout for chain in verdict.run.standing()}
-    for attempt, result in _failed_tries(verdict.run, tries):
-        final = verdict.results.get(result.test)
-        if final is None and not complete:
-            verdict.results[result.test] = result
-        elif final and not final.failed and attempt.started.checkout in checkouts:
-            if final.outcome in NO_VERDICT:
-                verdict.results[result.test] = result
+    for attempt in verdict.run.attempts:
+        same_code = _is_of_judged_code(attempt, latest)
+        failures = [r for results in tries[id(attempt)].values() for r in results if r.failed]
+        for failure in failures:
+            final = verdict.results.get(failure.test) or _passed_under_new_id(verdict, failure)
+            if not same_code:
+                if final is None and not complete:
+                    verdict.results[failure.test] = failure
+            elif final is None or final.outcome in NO_VERDICT:
+                verdict.results[failure.test] = failure
+            elif not final.failed:
+                verdict.flaky.setdefault(failure.test, []).append(failure)
+
+
+def _passed_under_new_id(verdict: Verdict, failure: Result) -> Result | None:
+    """An id with a UUID in it never comes back, so all cases of its function must pass."""
+    if not has_volatile_id(failure.test):
+        return None
+    function = function_of(failure.test)
+    cases = [result for test, result in verdict.results.items() if function_of(test) == function]
+    return cases[0] if cases and all(case.outcome in PASSES for case in cases) else None
+
+
+def _take_replaced_attempts(verdict: Verdict, latest: list[Attempt]) -> None:
+    """List what a re-run has cleared. A file that is now skipped has cleared nothing."""
+    skipped = {entry.name: entry for entry in verdict.uncollected if entry.outcome == "skipped"}
+    standing = {attempt.started.attempt for attempt in latest}
+    cleared = []
+    for attempt in verdict.run.attempts:
+        if attempt.started.attempt in standing or not _is_of_judged_code(attempt, latest):
+            continue
+        cleared += [problem.message for problem in attempt.all(Problem) if problem.failure]
+        cleared += [_death_at_exit(attempt)] if attempt.died_at_exit else []
+        for error in filter(is_failure, attempt.all(Uncollected)):
+            if error.name in skipped:
+                verdict.uncollected.remove(skipped.pop(error.name))
+                verdict.uncollected.append(error)
             else:
-                verdict.flaky.setdefault(result.test, []).append(result)
+                cleared.append(_cannot_be_collected(error))
+    still_there = set(verdict.problem_messages)
+    verdict.cleared = [message for message in dict.fromkeys(cleared) if message not in still_there]
 
 
-def _failed_tries(
-    run: Run, tries: dict[int, dict[str, list[Result]]]
-) -> Iterator[tuple[Attempt, Result]]:
-    for attempt in run.attempts:
-        for results in tries[id(attempt)].values():
-            yield from ((attempt, result) for result in results if result.failed)
+def _is_of_judged_code(attempt: Attempt, latest: list[Attempt]) -> bool:
+    """Where the version is unknown, a failure may be of this code, and so counts."""
+    version = attempt.started.version_of_code
+    if version is not None and version.digest == UNKNOWN_VERSION:
+        return True
+    return any(attempt.started.has_same_code(each.started) for each in latest)
+
+
+def _cannot_be_collected(error: Uncollected) -> str:
+    return f"{error.name} cannot be collected: {error.message}"
 
 
 def _name(started: Started) -> str:

@@ -1,8 +1,14 @@
 """Where defaults reach, and that a bad one is blamed on the place that set it."""
 
 import json
+import os
 
+import click
 import pytest
+
+from shardctl import api
+from shardctl.cli.main import cli
+from shardctl.durations.setting_names import KEYS_BY_COMMAND
 
 BAD = {
     "value": ("[tool.shardctl]\nshards = 0", "[tool.shardctl] shards: 0 is not in the range"),
@@ -55,7 +61,7 @@ def test_for_the_plugin_too_a_flag_beats_a_variable_which_beats_the_tables(proje
     project.pytest("--shardctl")
     project.pytest("--shardctl", env=env)
     project.pytest("--shardctl", "--shardctl-run-id=flag", env=env)
-    assert {path.name for path in (project.root / "kept").iterdir()} == {"own", "variable", "flag"}
+    assert {path.name for path in (project.root / "kept").glob("*/")} == {"own", "variable", "flag"}
 
 
 def test_the_plugin_names_a_bad_setting_and_no_setting_switches_it_on(project):
@@ -85,3 +91,55 @@ def test_no_setting_chooses_what_store_drops_or_overwrites(project):
     assert "Missing argument" in project.shardctl("store", "drop", code=2).err
     assert "durations.json: 2 tests" in project.shardctl("store", "join", "other.json").out
     assert not (project.root / "plan.json").exists()
+
+
+def test_the_list_of_settings_is_that_of_the_commands_options():
+    def keys_of(command):
+        options = [each for each in command.params if isinstance(each, click.Option)]
+        own = {max(option.opts, key=len).lstrip("-") for option in options}
+        return own.union(*map(keys_of, getattr(command, "commands", {}).values()))
+
+    context = click.Context(cli)
+    found = {name: keys_of(cli.get_command(context, name)) for name in cli.list_commands(context)}
+    found["store"].remove("out")  # It is taken only as a flag.
+    assert found == KEYS_BY_COMMAND
+
+
+def test_the_plugin_follows_the_settings_that_choose_and_forgive_tests(project):
+    settings = 'lane = "slow"\nslow-threshold = "5s"\nquarantine = "known.txt"\njunit = "all.xml"'
+    project.write("pyproject.toml", f"[tool.shardctl]\n{settings}")
+    project.write("known.txt", "test_slow")
+    project.write("test_a.py", "def test_quick(): pass\ndef test_slow(): assert False")
+    project.seed({"test_a.py::test_quick": 1, "test_a.py::test_slow": 10})
+    project.pytest("--shardctl-shard=1/1")
+    assert project.ran() == ["test_a.py::test_slow"]
+    assert "quarantined" in (project.root / "all.xml").read_text()
+    assert "QUARANTINED test_a.py::test_slow" in project.shardctl("merge").out
+
+
+@pytest.mark.parametrize("setting", ["retries = 1", 'timeout = "1s"', "resume = true", "stor = 1"])
+def test_the_plugin_refuses_a_setting_that_it_cannot_honour(project, setting):
+    project.write("pyproject.toml", f"[tool.shardctl.run]\n{setting}")
+    project.write("test_a.py", "def test_a(): pass")
+    assert setting.split()[0] in project.pytest("--shardctl", code=4).err
+    assert project.ran() == []
+
+
+def test_with_xdist_the_plugin_honours_the_timeout(project):
+    project.write("pyproject.toml", '[tool.shardctl.run]\ntimeout = "0.5s"')
+    project.write("test_a.py", "import time\ndef test_a(): time.sleep(60)")
+    assert "timed out" in project.pytest("-p", "xdist", "-n2", "--shardctl", code=1).out
+
+
+def test_the_api_follows_the_settings(project, monkeypatch):
+    settings = 'store = "times.json"\nlogs = "kept"\nkeep = "file"\nexpect-suite = ["gpu"]'
+    project.write("pyproject.toml", f"[tool.shardctl]\n{settings}")
+    project.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
+    project.write("times.json", '{"test_a.py::test_a": 5, "test_a.py::test_b": 5}')
+    project.shardctl("run", "--shard=1/1")
+    monkeypatch.chdir(project.root)
+    for name in set(os.environ) - set(project.env):
+        monkeypatch.delenv(name)
+    plan = api.make_plan(store=api.load_store(), shards=2)
+    assert sorted(len(shard.tests) for shard in plan.shards) == [0, 2]
+    assert api.read_run().suites[0].problems == ('the suite "gpu" is missing: it left no log',)

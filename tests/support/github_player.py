@@ -87,7 +87,7 @@ class GitHub(Player):
             return False
         shutil.rmtree(folder, ignore_errors=True)
         paths = [self.checkout / line for line in given["path"].splitlines()]
-        base = self.checkout / os.path.commonpath(paths)
+        base = self.checkout / os.path.commonpath(paths).partition("*")[0]
         if given.get("include-hidden-files"):  # All that shardctl writes is in a hidden folder.
             names = ["*" if path == base else str(path.relative_to(base)) for path in paths]
             copy_files(base, names, folder)

@@ -73,6 +73,13 @@ class Project:
         """Give the project a history of ``{test: seconds}``."""
         self.write(".shardctl/durations.json", json.dumps(seconds))
 
+    def commit(self):
+        """Commit every file, in a repository that is made if there is none."""
+        who = "-c", "user.name=test", "-c", "user.email=test@example.org"
+        self.write(".gitignore", "__pycache__\n")
+        for words in (["init"], ["add", "-A"], [*who, "commit", "--allow-empty", "-m", "change"]):
+            subprocess.run(["git", *words], cwd=self.root, check=True, capture_output=True)
+
     def start(self, program, *args, env=None, cwd=None, **options):
         """Start an installed command. Only the pytest plugins in `plugins` are loaded."""
         full_env = {**self.env, "PYTEST_PLUGINS": ",".join(self.plugins), **(env or {})}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
-from ...scheduler.results.events import Walk
+from ...scheduler.results.events import Walk, is_same_version
 from ..pool.job import Machine
-from ..runs.checkout import edits_of
 from ..runs.journal import environment
+from ..runs.workspace import Code, Workspace
 from .records import Order, Spec
 
 
@@ -16,9 +17,11 @@ class Unfit(ShardctlError):
     """This worker must not serve the run; the message says why."""
 
 
-def edits_in(root: Path, order: Order) -> str:
-    """The bundled suite does not depend on the project that it is started in."""
-    return "" if order.kernels or order.op_traces else edits_of(root)
+def code_for(order: Order, root: Path) -> AbstractContextManager[Code]:
+    if order.kernels or order.op_traces:  # The bundled suite does not depend on the project.
+        return nullcontext(Code())
+    own_files = [root / order.store] if order.store else []
+    return Workspace(root, None, own_files).running_tests()
 
 
 def check_machine(spec: Spec, machine: Machine, root: Path) -> None:
@@ -29,25 +32,25 @@ def check_machine(spec: Spec, machine: Machine, root: Path) -> None:
         raise Unfit(f"the checkout differs: it has no folder {spec.order.folder}")
 
 
-def check_walk(spec: Spec, edits: str, walk: Walk) -> None:
-    if reason := difference(spec, walk, edits):
+def check_walk(spec: Spec, code: Code, walk: Walk) -> None:
+    if reason := difference(spec, walk, code):
         raise Unfit(reason, hint="start the worker in the same checkout as the run")
 
 
 def other_order(spec: Spec, order: Order) -> str | None:
     """How the run differs from the one that a command asks for."""
-    if (order.arguments, order.folder) != (spec.order.arguments, spec.order.folder):
+    if (order.masked().arguments, order.folder) != (spec.order.arguments, spec.order.folder):
         return f"its pytest arguments are {quote(spec.lead.arguments)}"
     if order.needs_gpu and not spec.order.needs_gpu:
         return "it was submitted without --gpus"
     return None
 
 
-def difference(spec: Spec, walk: Walk, edits: str) -> str | None:
+def difference(spec: Spec, walk: Walk, code: Code) -> str | None:
     """How what pytest has found here differs from the run's."""
     theirs = spec.walk
-    if walk.commit != theirs.commit:
-        ours, wanted = ((commit or "no commit")[:12] for commit in (walk.commit, theirs.commit))
+    if code.commit != spec.lead.commit:
+        ours, wanted = ((commit or "no commit")[:12] for commit in (code.commit, spec.lead.commit))
         return f"the checkout differs: it is at {ours}, and the run at {wanted}"
     if walk.selection != theirs.selection:
         return f"the selected tests differ: {walk.selection} here, {theirs.selection} in the run"
@@ -56,8 +59,9 @@ def difference(spec: Spec, walk: Walk, edits: str) -> str | None:
         return f"the checkout differs: {odd[0]} is only {where}"
     if walk.checkout != theirs.checkout:
         return "the checkout differs: a test file or conftest.py has other contents"
-    if edits != spec.edits:
-        return "the checkout differs: the uncommitted changes are not the same"
+    if not is_same_version(code.version, spec.lead.version_of_code):
+        files = "uncommitted changes" if code.commit else "source files"
+        return f"the checkout differs: the {files} are not the same"
     if spec.joined and environment() != spec.lead.environment:
         return f"the environment differs: {environment()} here, {spec.lead.environment} in the run"
     return None

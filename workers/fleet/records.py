@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ...durations.errors import ShardctlError
+from ...durations.secrets import Secrets
 from ...durations.suite import Suite
 from ...scheduler.engine.catalog import Isolate, Together
 from ...scheduler.planning.plan import Keep, Plan
@@ -18,7 +19,7 @@ from ..bundled import arguments_for
 
 T = TypeVar("T")
 
-PROTOCOL: Final = 2
+PROTOCOL: Final = 3
 
 Phase = Literal["running", "closing", "done", "gone"]
 """While a run is closing, nothing is left to start and workers are tearing their fixtures down."""
@@ -60,6 +61,12 @@ class Order(Struct, omit_defaults=True):
     profile: str | None = None
     needs_gpu: bool = False
     cwd_first: bool = False
+    store: str = ""
+    """From the project's root. A store that is committed changes with each run, and is no code."""
+
+    def masked(self) -> Order:
+        arguments = Secrets.of_process(self.arguments).in_arguments(self.arguments)
+        return msgspec.structs.replace(self, arguments=arguments)
 
     def pytest_arguments(self) -> list[str]:
         traces = [Path(trace) for trace in self.op_traces]
@@ -70,13 +77,11 @@ class Order(Struct, omit_defaults=True):
 class Spec(Struct, kw_only=True):
     """One attempt at a run, fixed by whoever created it."""
 
-    protocol: Literal[2] = PROTOCOL
+    protocol: Literal[3] = PROTOCOL
     order: Order
     lead: Started
     walk: Walk
     walked: Walked
-    edits: str
-    """A digest of the checkout's uncommitted changes."""
     maxfail: int = 0
     together: Together | None = None
     joined: bool = False

@@ -10,13 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...scheduler.digest import digest
 from ...scheduler.engine.batches import Batch
 from ...scheduler.engine.tasks import Terms
 from . import scripts
 from .jobs import BatchQueue
 from .link import PREFIX, Link
-from .records import Entry, Estimates, Phase, Spec, Standing, decode, encode
+from .records import Entry, Estimates, Order, Phase, Spec, Standing, decode, encode
 
 _RUNS = f"{PREFIX}runs"
 _PAGE = 500
@@ -71,6 +73,11 @@ class RunState:
     def estimates(self) -> Estimates:
         return decode(self._field("estimates"), Estimates, "estimates")
 
+    def order(self) -> Order:
+        """With the secrets in its arguments, which Redis keeps only until the attempt is done."""
+        arguments = decode(self._field("arguments"), list[str], "pytest's arguments")
+        return replace(self.spec.order, arguments=arguments)
+
     def standing(self) -> Standing:
         def read() -> Any:
             pipeline = self.link.redis.pipeline()
@@ -104,8 +111,9 @@ class RunState:
         earlier = [state.attempt for state in before]
         phase, _ = self.run_script(
             scripts.CREATE,
-            encode(spec),
+            encode(replace(spec, order=spec.order.masked())),
             encode(estimates),
+            encode(spec.order.arguments),
             key=_index(spec.lead.run),
             part=part_of(spec.lead.suite, spec.lead.lane),
             before=" ".join(earlier),

@@ -34,7 +34,7 @@ local function enter(new)
   if new == 'done' then
     local time = call('TIME')
     call('HSET', state, 'ended', string.format('%d.%06d', time[1], time[2]))
-    call('HDEL', state, 'estimates')
+    call('HDEL', state, 'estimates', 'arguments')
     call('DEL', held)
     call('SREM', runs, given.attempt)
   end
@@ -98,6 +98,7 @@ local known = call('HGET', KEYS[7], given.part) or ''
 if known ~= given.before then return {known == given.after and 'running' or 'gone'} end
 call('HSET', KEYS[7], given.part, given.after)
 call('HSET', state, 'phase', 'running', 'spec', ARGV[2], 'estimates', ARGV[3])
+call('HSET', state, 'arguments', ARGV[4])
 call('SADD', runs, given.attempt)
 for _, key in ipairs({KEYS[7], state, runs}) do keep(key) end
 return {'running'}

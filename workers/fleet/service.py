@@ -23,10 +23,11 @@ from ..pool.job import Job
 from ..pool.pool import GRACE_SECONDS
 from ..pool.process import Exited, PytestProcess
 from ..runs.journal import environment
+from ..runs.workspace import Code
 from ..text import clean
 from .claiming import Claimer
 from .exchange import End, MakeWay, Offer, Recall, Update, decode_update
-from .fitness import Unfit, check_machine, check_walk, edits_in
+from .fitness import Unfit, check_machine, check_walk, code_for
 from .host import WorkerHost
 from .link import Outage
 from .records import Entry, pack_reports
@@ -63,10 +64,11 @@ class RunService:
         try:
             self._name = self._state.spec.lead.run
             self._tell(f"worker {host.machine.name} serves run {self._name}")
-            with tempfile.TemporaryDirectory(
-                prefix="shardctl-", ignore_cleanup_errors=True
-            ) as path:
-                self._supervise(self._start_controller(Path(path)))
+            with (
+                tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as path,
+                code_for(self._state.spec.order, host.root) as code,
+            ):
+                self._supervise(self._start_controller(Path(path), code))
         except LostClaim:
             host.note(f"worker {host.machine.name} has lost its claim on run {self._name}")
         except Outage:
@@ -80,16 +82,16 @@ class RunService:
             self.is_ending = True
             self._membership.leave(refusals)
 
-    def _start_controller(self, scratch: Path) -> Child:
+    def _start_controller(self, scratch: Path, code: Code) -> Child:
         host, spec = self._host, self._state.spec
-        order = spec.order
+        order = self._state.order()
         check_machine(spec, host.machine, host.root)
         (scratch / "quarantine").write_text(order.quarantine, encoding="utf-8")
         job = Job(
             arguments=order.pytest_arguments(),
             sharding=Sharding(plan=spec.lanes, collect_all=order.collect_all),
             machine=host.machine,
-            check_walk=partial(check_walk, spec, edits_in(host.root, order)),
+            check_walk=partial(check_walk, spec, code),
             retries=order.retries,
             timeout=order.timeout,
             isolate=order.isolate,

@@ -16,8 +16,8 @@ from ...scheduler.results.runs import LOCAL_PREFIX, Run
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
 from ..pool.intake import together
 from ..pool.survey import Survey, survey
-from ..runs.journal import Identity, first_line
-from .fitness import difference, edits_in, other_order
+from ..runs.journal import Identity, first_line, plan_fields
+from .fitness import difference, other_order
 from .link import Link
 from .log_reader import LogReader
 from .records import Estimates, Order, Spec
@@ -39,7 +39,7 @@ class Submission:
         self._link, self._request, self._note = link, request, note
         self._found = _walk(request.order)
         self.hello = self._found.hello
-        self._edits = edits_in(request.identity.root, request.order)
+        self._code = request.identity.code
         self._lead = lead = first_line(request.identity)
         moment = datetime.fromtimestamp(lead.time, UTC)
         lead.run = lead.run or f"{LOCAL_PREFIX}{moment:%Y%m%d-%H%M%S}-{lead.writer[:6]}"
@@ -77,55 +77,51 @@ class Submission:
         wanted = request.resume or self._lead.ci_attempt > spec.lead.ci_attempt
         if not wanted or chain[-1].standing().phase != "done":
             return False
-        changed = difference(spec, self.hello.walk, self._edits)
+        changed = difference(spec, self.hello.walk, self._code)
         if not request.resume or self.hello.walk.selection != spec.walk.selection:
             self._check(spec)
         verdict = judge(read_run(chain, request.identity.runs))
         if verdict.code == ExitCode.PASSED and not changed:
             return False
         if changed:
-            self._note(f"warning: {changed}; the tests that passed before do not run again")
-        return self._create(chain, verdict)
+            self._note(f"{changed}, so all tests run again")
+        return self._create(chain, verdict, same_code=not changed)
 
     def _check(self, spec: Spec) -> None:
         """Another suite's verdict, or that of other code, must not pass for this one's."""
-        reason = difference(spec, self.hello.walk, self._edits)
+        reason = difference(spec, self.hello.walk, self._code)
         if reason := reason or other_order(spec, self._request.order):
             raise ShardctlError(
                 f"the run {quote(spec.lead.run)} exists, and {reason}",
                 hint="give each run its own --run-id, and each suite of a pipeline a --suite",
             )
 
-    def _create(self, chain: list[RunState], earlier: Verdict | None) -> bool:
+    def _create(
+        self, chain: list[RunState], earlier: Verdict | None, *, same_code: bool = False
+    ) -> bool:
         request, walk = self._request, self.hello.walk
         order = request.order
         share = Share(request.sharding, request.history(self._warn), walk)
         share.settle(survey(order.pytest_arguments()).collections if share.must_collect else ())
         plan = share.plan
-        lead = replace(
-            self._lead,
-            plan=plan.digest,
-            checkout=walk.checkout,
-            commit=walk.commit,
-            selection=walk.selection,
-            lane=plan.rules.lane,
-            other_lane=plan.other_lane,
-        )
+        if share.history.entangled:
+            order = replace(order, collect_all=True)
+        # Nothing is predicted, since the workers are not known yet.
+        fields = plan_fields(share, self._lead) | {"predicted": 0.0, "lower_bound": 0.0}
+        lead = replace(self._lead, **fields)
         done: set[str] = set()
         if earlier is not None:
             before = earlier.run.started
             lead.resumed, lead.environment = True, before.environment
             lead.ci_attempt = max(lead.ci_attempt, before.ci_attempt)
             lead.time = max(lead.time, before.time + 1e-3)  # Another machine's clock set that.
-            # What went wrong outside any test cannot be told to be over without running them.
-            if not any(problem.failure for problem in earlier.problems):
-                done = {test for test, result in earlier.results.items() if not result.failed}
+            lead.job = before.job  # Any job of a fleet may be the one that goes on with it.
+            done = earlier.settled_tests if same_code else set()
         spec = Spec(
             order=order,
             lead=lead,
             walk=walk,
             walked=share.walked(),
-            edits=self._edits,
             maxfail=self.hello.maxfail,
             together=together(self.hello.dist, order.keep),
             joined=request.join,

@@ -9,7 +9,7 @@ import pytest
 
 from ...durations.errors import ShardctlError
 from ..gpu.devices import doubts_about
-from ..pool.job import Job, Machine
+from ..pool.job import Machine
 from .inprocess import InProcess
 from .lead import Lead
 from .modes import listing_flag
@@ -17,14 +17,18 @@ from .options import Options
 
 
 def attach(config: pytest.Config) -> None:
+    distributed = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
+    only_lists = listing_flag(config.option) is not None
     try:
         options = Options(config)
+        if not only_lists:
+            options.refuse_what_needs_run(has_engine=bool(distributed and config.option.shardctl))
+        lead = Lead(config, options)
     except ShardctlError as error:
         raise pytest.UsageError(str(error)) from error
-    lead = Lead(config, options)
+    config.option.maxfail = config.option.maxfail or options.maxfail
     config.pluginmanager.register(lead, "shardctl-lead")
-    distributed = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
-    if distributed and not listing_flag(config.option):
+    if distributed and not only_lists:
         _attach_controller(config, lead)
     else:
         config.pluginmanager.register(InProcess(config, lead), "shardctl-shard")
@@ -43,10 +47,5 @@ def _attach_controller(config: pytest.Config, lead: Lead) -> None:
     scratch = tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True)
     config.add_cleanup(scratch.cleanup)
     launcher = Launcher(config, machine_for, Path(scratch.name), sets_environment=manages)
-    job = Job(
-        sharding=options.sharding,
-        load_history=options.load_history,
-        debug=config.option.shardctl_debug,
-    )
-    controller = Controller(config, job, launcher, lead.journal, say, schedules=manages)
+    controller = Controller(config, options.job, launcher, lead.journal, say, schedules=manages)
     config.pluginmanager.register(controller, "shardctl-controller")

@@ -17,7 +17,7 @@ from .compat import Node, imported_module
 from .groups import groups_of
 from .imports import ImportTimer
 from .known_plugins import is_judged_by_file
-from .markers import needs_of, parameters_of
+from .markers import needs_of, parameters_of, signature_of
 from .naming import FOLDERS, Names
 from .reports import detail_of, message_of
 from .walk import Walker
@@ -78,6 +78,8 @@ class Importer:
             own = {test: selected[test] for test in collected.tests}
             collected.needs = {test: needs[test] for test in own if test in needs}
             collected.values, collected.unordered = parameters_of(own)
+            collected.signature = signature_of(own, collected.values)
+            collected.apart = self.walker.has_left_files_out
             collected.one_shard = is_judged_by_file(own.values(), self._config)
         self._generated = []
         return list(files.values())

@@ -28,6 +28,7 @@ from ..pool.process_log import RunLog
 from ..protocol import Keep
 from ..system import catching_signals
 from . import known_plugins
+from .coverage_gate import CoverageHandover
 from .launcher import Launcher
 from .nodes import NodeConnection
 
@@ -65,6 +66,8 @@ class Controller:
         self._collect_reports: set[str] = set()
         self._failed_reports: dict[str, list[pytest.TestReport]] = {}
         config.pluginmanager.register(launcher, "shardctl-launcher")
+        if job.sharding.leaves_gates_to_merge:
+            config.pluginmanager.register(CoverageHandover(config, log.write))
 
     @property
     def interrupted(self) -> bool:

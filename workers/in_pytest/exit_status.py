@@ -27,6 +27,7 @@ class ExitWatch:
         self._interruption = ""
         self._internal_error = ""
         self._status_before_hooks: int | None = None
+        self._hook_set_status = False
 
     @property
     def halted(self) -> bool:
@@ -41,6 +42,8 @@ class ExitWatch:
         if reason := self._stop_reason():
             failure = status not in (pytest.ExitCode.OK, pytest.ExitCode.INTERRUPTED)
             return Problem(message="pytest was stopped early", detail=reason, failure=failure)
+        if status == pytest.ExitCode.TESTS_FAILED and self._hook_set_status:
+            explained = False  # It would be red without them, so forgiving them must not help.
         if status == pytest.ExitCode.OK or (status == pytest.ExitCode.TESTS_FAILED and explained):
             return None
         if status == self._status_before_hooks == pytest.ExitCode.NO_TESTS_COLLECTED:
@@ -85,9 +88,19 @@ class ExitWatch:
         self._internal_error = clean(str(excrepr))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, None, None]:
+    def pytest_sessionfinish(
+        self, session: pytest.Session, exitstatus: int
+    ) -> Generator[None, None, None]:
         self._status_before_hooks = exitstatus
-        yield
+
+        def note_assignment(target: pytest.Session, name: str, value: object) -> None:
+            self._hook_set_status |= target is session and name == "exitstatus"
+            object.__setattr__(target, name, value)
+
+        # After a failed test the status is 1 already, and a hook's own 1 would not show in it.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(type(session), "__setattr__", note_assignment, raising=False)
+            yield
 
     def _stop_reason(self) -> str:
         asked = self._session.shouldstop if self._session else ""

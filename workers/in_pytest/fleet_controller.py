@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from ...durations.secrets import Secrets
 from ...scheduler.digest import digest
 from ...scheduler.engine.engine import Engine
 from ...scheduler.engine.messages import Recalled, Stopped, Tick
@@ -15,6 +16,7 @@ from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.engine.shared_queue import Outbox, SharedQueue
 from ...scheduler.planning.share import Share
 from ...scheduler.results.events import Collected, Event, Started, Voided
+from ...scheduler.results.masking import has_free_text, mask_event
 from ..channel import ChildEnd
 from ..clock import now
 from ..fleet.exchange import End, MakeWay, Offer, Recall, Update, Work, decode_instruction
@@ -55,6 +57,8 @@ class _RemoteLog:
         self.add(writer, voided)
 
     def add(self, writer: str, *events: Event) -> None:
+        for event in filter(has_free_text, events):
+            mask_event(event, Secrets.of_process())
         if events:
             self.entries.setdefault(writer, Entry(writer)).events += events
 
@@ -76,6 +80,7 @@ class FleetController(Controller):
         self, config: pytest.Config, job: Job, launcher: Launcher, channel: ChildEnd, lead: Started
     ) -> None:
         self._channel = channel
+        self._secrets = Secrets.of_process()
         self._update = Update()
         self._remote_log = _RemoteLog(lead)
         self._tasks = SharedQueue()
@@ -128,7 +133,10 @@ class FleetController(Controller):
         self._next_update = now() + _UPDATE_SECONDS
 
     def _add_view(self, view: ProcessView) -> None:
-        files = [digest(each.file, sorted(each.tests), each.values) for each in view.collections]
+        files = [
+            digest(each.file, sorted(each.tests), each.values, each.signature)
+            for each in view.collections
+        ]
         if self._sent_files and self._sent_files.issuperset(files):
             return
         self._sent_files.update(files)
@@ -146,4 +154,4 @@ class FleetController(Controller):
         self._update.notes.append(message)
 
     def _add_report(self, line: str) -> None:
-        self._update.reports.append(line)
+        self._update.reports.append(self._secrets.in_data(line))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Container, Generator
+from functools import cached_property
 
 import pytest
 
 from ...durations.errors import ShardctlError
+from ...durations.history import History
+from ...scheduler.engine.policy import Label
 from ...scheduler.planning.share import Share
 from ...scheduler.results.events import Collected, Event, Result, Walk
 from ...scheduler.results.verdict import ExitCode
@@ -15,8 +18,8 @@ from ..clock import now
 from ..pool.intake import part_of
 from ..pool.job import Machine
 from ..protocol import Preset
-from ..system import watch_os_exit
 from .collection import Importer
+from .coverage_gate import CoverageHandover
 from .known_plugins import limit_snapshot_checks
 from .lead import Lead
 from .modes import listing_flag
@@ -31,10 +34,14 @@ class InProcess:
         self._only_lists = listing_flag(config.option) is not None
         self._getpid, self._pid = os.getpid, os.getpid()
         self._importer = Importer(config, preset=self._preset, choose=self._choose, emit=self._emit)
-        self._recorder = Recorder(config, self._importer, self._emit)
+        self._recorder = Recorder(config, self._importer, self._emit, ask=self._label)
         config.pluginmanager.register(self._importer, "shardctl-importer")
         config.pluginmanager.register(self._recorder, "shardctl-recorder")
-        config.add_cleanup(watch_os_exit(self._on_os_exit))
+        if self._options.sharding.leaves_gates_to_merge:
+            config.pluginmanager.register(CoverageHandover(config, self._emit))
+        self._quarantined: set[str] = set()
+        """The failing tests that were reported to plugins as expected failures."""
+        lead.on_early_exit = self._on_early_exit
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -52,15 +59,23 @@ class InProcess:
             count_empty_part_as_passed(session)
         return result
 
+    @cached_property
+    def _history(self) -> History:
+        return self._options.load_history(self._options.warnings.append)
+
     def _preset(self) -> Container[str] | None:
-        return Preset() if self._options.sharding.imports_every_file else None
+        return Preset() if self._options.sharding.imports_every_file(self._history) else None
+
+    def _label(self, test: str, out_of_memory: bool) -> Label | None:
+        if test not in self._options.job.quarantine:
+            return None
+        self._quarantined.add(test)
+        return "quarantined"
 
     def _choose(self, walk: Walk) -> Collection[str]:
-        options = self._options
-        startup = now() - options.identity.since - self._importer.import_seconds
-        self._lead.journal.started.startup = startup
-        history = options.load_history(options.warnings.append)
-        share = self._share = Share(options.sharding, history, walk)
+        started = self._lead.journal.started
+        started.startup = now() - started.time - self._importer.import_seconds
+        share = self._share = Share(self._options.sharding, self._history, walk)
         if not share.must_collect:
             self._settle(share, [])
         return walk.files if share.imports_all else share.files
@@ -83,7 +98,7 @@ class InProcess:
         importer.keep_only(session, [test for test in importer.order if test in own])
         importer.expect(importer.order)
         limit_snapshot_checks(self._config, part_of(share, divided), session.items)
-        for collected in divided:
+        for collected in share.for_log(divided):
             self._refuse_unmet_needs(collected)
             self._emit(collected)
         reporter = self._config.pluginmanager.getplugin("terminalreporter")
@@ -102,14 +117,12 @@ class InProcess:
             return
         if isinstance(event, Result) and self._share:
             event.predicted = self._share.suite.seconds.get(event.test)
+            event.quarantined = event.failed and event.test in self._quarantined
         try:
             self._lead.journal.write(event)
         except ShardctlError as error:
             pytest.exit(f"shardctl: {error}", ExitCode.INCOMPLETE)
 
-    def _on_os_exit(self, status: int) -> int:
-        if self._lead.exit_code is not None:  # A hook ends Python early, after the verdict.
-            return status or self._lead.exit_code
+    def _on_early_exit(self, status: int) -> None:
         if test := self._recorder.running:
             self._emit(Result(test=test, outcome="crashed", message=f"called os._exit({status})"))
-        return status or ExitCode.FAILED

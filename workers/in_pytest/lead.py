@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import contextlib
+from collections.abc import Callable, Generator
 
 import pytest
 
 from ...durations.errors import ShardctlError
 from ...durations.units import show_count
 from ...scheduler.planning.share import Share
-from ...scheduler.results.events import Problem
+from ...scheduler.results.events import Event, Finished, Problem
+from ...scheduler.results.runlog import encode_event
 from ...scheduler.results.runs import Run
-from ...scheduler.results.verdict import Verdict, judge
+from ...scheduler.results.verdict import ExitCode, Verdict, judge
+from ..clock import now
 from ..runs.journal import Journal
 from ..runs.timings import record_or_warn
+from ..runs.workspace import Code, Workspace
+from ..system import watch_os_exit
 from .exit_status import ExitWatch
 from .modes import listing_flag
 from .options import Options
@@ -25,21 +30,41 @@ _QUIET_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 class Lead:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self.options = options
-        self.journal = Journal(options.identity)
-        self.exit_code: int | None = None
+        self._only_lists = listing_flag(config.option) is not None
+        self._running_tests = contextlib.ExitStack()
+        config.add_cleanup(self._running_tests.close)
+        code = Code()
+        if not self._only_lists:
+            workspace = Workspace(options.root, options.logs, [options.store])
+            code = self._running_tests.enter_context(workspace.running_tests())
+        self.journal = Journal(options.identity(code), options.sharding)
+        self._exit_code: int | None = None
         """Known once the session has finished and its log is closed."""
         self._exit = ExitWatch()
         self._summary: list[str] = []
+        self.on_early_exit: Callable[[int], None] = lambda status: None
+        """Hears of a call of ``os._exit`` before the session has finished."""
+        self._stop_watching_exit = watch_os_exit(self._on_os_exit)
         config.pluginmanager.register(self._exit, "shardctl-exit")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         yield
-        quiet = session.exitstatus in _QUIET_ENDS and not listing_flag(session.config.option)
-        if quiet and not self.journal.is_open:  # It was told to leave before there was a plan.
-            self.open(None)
-        if self.journal.is_open:
-            self._conclude(session)
+        if self._only_lists:
+            return
+        try:
+            # It was told to leave before there was a plan.
+            if session.exitstatus in _QUIET_ENDS and not self.journal.is_open:
+                self.journal.open(None)
+            if self.journal.is_open:
+                self._conclude(session)
+            elif self.options.sharding.awaits_merge:
+                self.journal.note_false_start(f"pytest exited with code {int(session.exitstatus)}")
+        except ShardctlError as error:  # As on a full disk. Without its log the run is incomplete.
+            if session.exitstatus in _QUIET_ENDS:
+                session.exitstatus = ExitCode.INCOMPLETE
+            if not self._exit.halted:  # Or else this error has stopped the tests, and is shown.
+                self._summary.append(str(error))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for line in (*self.options.warnings, *self._summary):
@@ -53,9 +78,17 @@ class Lead:
 
     def note_final_status(self, status: int) -> None:
         """pytest can still fail after the session, as for too many warnings or in a clean-up."""
-        if self.exit_code is not None and status not in (pytest.ExitCode.OK, self.exit_code):
-            message = f"pytest exited with code {int(status)} after its session had finished"
-            self.journal.amend(Problem(message=message))
+        from .last_word import append_at_exit, ends_with_pytest
+
+        if self._exit_code is None:
+            self._stop_watching_exit()
+            return
+        self._check_status(status, "after its session had finished")
+        last_line = encode_event(Finished(time=now())) + b"\n"
+        path = self.journal.attempt.logs[0].path
+        if not (ends_with_pytest() and append_at_exit(path, last_line)):
+            self._stop_watching_exit()
+            self._amend(Finished(time=now()))
 
     def _conclude(self, session: pytest.Session) -> None:
         status = int(session.exitstatus)
@@ -63,13 +96,36 @@ class Lead:
             self.journal.write(problem)
         self.journal.close(interrupted=status == pytest.ExitCode.INTERRUPTED, status=status)
         verdict = judge(Run([self.journal.attempt]), whole_run=False)
-        if not self.options.sharded:
+        self.journal.amend(Finished(time=now(), awaits_exit=True))
+        if not self.options.sharding.awaits_merge:
             record_or_warn(self.options.store, verdict, self.options.warnings.append)
         if status in _QUIET_ENDS:
             session.exitstatus = verdict.code
             self._summary += [problem.message for problem in verdict.problems]
-        self.exit_code = int(session.exitstatus)
+        self._exit_code = int(session.exitstatus)
         self._list_not_run(verdict)
+        if self.options.junit is not None:
+            from ...scheduler.results.junit import write_junit
+
+            write_junit(self.options.junit, [verdict])
+
+    def _on_os_exit(self, status: int) -> int:
+        """A test, a hook or an exit handler ends Python early. That hides no failure."""
+        if self._exit_code is None:
+            self.on_early_exit(status)
+            return status or ExitCode.FAILED
+        self._running_tests.close()
+        self._check_status(status, "as Python was exiting")
+        self._amend(Finished(time=now()))
+        return status or self._exit_code
+
+    def _check_status(self, status: int, when: str) -> None:
+        if status not in (pytest.ExitCode.OK, self._exit_code):
+            self._amend(Problem(message=f"pytest exited with code {int(status)} {when}"))
+
+    def _amend(self, event: Event) -> None:
+        with contextlib.suppress(ShardctlError):  # The log then says that the process has died.
+            self.journal.amend(event)
 
     def _list_not_run(self, verdict: Verdict) -> None:
         if verdict.not_run:

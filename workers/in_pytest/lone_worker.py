@@ -12,6 +12,7 @@ import pytest
 from ..channel import ChildEnd
 from ..protocol import Answer, Command, Done, Finishing, Reply, Settings, decode_command, encode
 from . import compat, known_plugins
+from .coverage_gate import CoverageHandover
 from .relay import Replay, ReportWriter
 from .server import Server, count_empty_part_as_passed
 
@@ -52,6 +53,8 @@ class LoneServer(Server):
     def pytest_configure_reports(self, config: pytest.Config) -> None:
         self._replay = Replay(config)
         config.pluginmanager.register(self._replay, "shardctl-replay")
+        if self._settings.leaves_gates_to_merge:
+            config.pluginmanager.register(CoverageHandover(config, self.emit))
         if self._settings.reports is not None:
             reports = ChildEnd(
                 os.open(self._settings.reports, os.O_WRONLY | os.O_CREAT | os.O_APPEND)

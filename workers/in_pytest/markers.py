@@ -8,13 +8,15 @@ from typing import Any
 
 import pytest
 
-from ...durations.ids import function_of
+from ...durations.ids import function_of, has_volatile_id
 from ...durations.units import parse_bytes, parse_seconds
 from ...scheduler.digest import digest
 from ...scheduler.results.events import Needs
+from ...scheduler.results.views import by_function
 from ..text import clean
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
+_KNOWN_TRUTH = (bool, int, type(None), list, tuple, set, dict)
 _USAGE = 'gpus=2, gpu_memory="20GB", exclusive=True, group="name" or seconds=30'
 
 
@@ -63,6 +65,40 @@ def parameters_of(items: Mapping[str, pytest.Item]) -> tuple[dict[str, str], lis
         shown = {test: _sketch(item.callspec.params, 4) for test, item in cases.items()}
         values[function] = f"{digest(sorted(shown.values()))[:8]}:{digest(shown)[:8]}"
     return values, unordered
+
+
+def signature_of(items: Mapping[str, pytest.Item], values: Mapping[str, str]) -> str:
+    """`Collected.signature` for the tests of one file. `values` is `Collected.values`."""
+    described = []
+    for function, tests in by_function(items).items():
+        cases = sorted((_conditions(items[test]), test) for test in tests)
+        if any(map(has_volatile_id, tests)):
+            described.append((function, "", [conditions for conditions, _ in cases]))
+            continue
+        # Which id has which value may differ between processes, and is checked apart.
+        all_values = values.get(function, "").partition(":")[0]
+        if len(tests) == 1 and (callspec := getattr(items[tests[0]], "callspec", None)):
+            all_values = _sketch(callspec.params, 4)
+        described.append((function, all_values, [f"{test} {how}" for how, test in cases]))
+    return digest(sorted(described))
+
+
+def _conditions(item: pytest.Item) -> str:
+    """The fixtures that a test gets, and whether its markers say that it is skipped or may fail."""
+    words = set(getattr(item, "fixturenames", ()))
+    for mark in item.iter_markers():
+        if mark.name in ("skipif", "xfail"):
+            conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
+            # Any other object is asked only at set-up, and may start CUDA for its answer.
+            known_false = [type(each) in _KNOWN_TRUTH and not each for each in conditions]
+            if not conditions or not all(known_false):
+                words.add(f"@{mark.name}")
+        elif mark.name == "skip":
+            words.add("@skip")
+    for owner in (getattr(item, "cls", None), getattr(item, "function", None)):
+        if getattr(owner, "__unittest_skip__", False) is True:
+            words.add("@skip")
+    return clean(" ".join(sorted(words)))
 
 
 def _over_a_set(item: pytest.Item) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from ...durations.ids import without_group
+from ...durations.secrets import Secrets
 from ...scheduler.digest import digest
 from ..text import clean
 from .compat import own_option_names
@@ -25,6 +26,7 @@ class Names:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._paths: dict[Path, str] = {config.rootpath: ""}
+        self._secrets = Secrets.of_process(list(map(str, config.invocation_params.args)))
         self._files: dict[pytest.Collector, str | None] = {}
 
     def path(self, path: Path) -> str:
@@ -52,7 +54,7 @@ class Names:
         name = file if file == own else f"{file}::{own}"
         name = f"{name}::{clean(inside)}" if inside else name
         grouped = "@" in inside and node.get_closest_marker("xdist_group")
-        return without_group(name) if grouped else name
+        return self._secrets.in_test_id(without_group(name) if grouped else name)
 
     def selection(self, roots: list[pytest.Item | pytest.Collector]) -> str:
         """The paths and options that decide which tests run, whatever their order or spelling."""
@@ -68,7 +70,14 @@ class Names:
         for dest, value in sorted(options.items()):
             values = sorted(map(str, value)) if isinstance(value, list) else [value] * bool(value)
             words += [f"{dest}={each}" for each in values]
-        return clean(shlex.join(words))
+        return self._secrets.in_selection(clean(shlex.join(words)))
+
+    def own_options(self) -> str:
+        """A digest of the project's own options that were given a value, such as a database."""
+        option = vars(self._config.option)
+        names = sorted(own_option_names(self._config))
+        words = [f"{name}={option[name]}" for name in names if _is_plain(option.get(name))]
+        return digest(self._secrets.in_arguments(list(map(clean, words)))) if words else ""
 
     def _switches(self) -> list[str]:
         """The project's own on/off options, such as the customary ``--runslow``."""
@@ -87,3 +96,9 @@ class Names:
         if packages:
             return path.relative_to(packages[-1].parent).parts
         return Path(os.path.relpath(path, root)).parts
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it reads the same in every process. An object's text may hold its address."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    return bool(value) and all(isinstance(part, str | int | float | Path) for part in parts)

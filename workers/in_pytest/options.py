@@ -4,97 +4,138 @@ from __future__ import annotations
 
 import time
 from functools import cached_property
-from pathlib import Path
-from typing import TypeVar, get_args
+from typing import get_args
 
 import pytest
 
-from ...durations.errors import Warn, quote
+from ...durations.errors import ShardctlError, Warn
 from ...durations.history import History
-from ...durations.settings import Settings, bad_setting
+from ...durations.quarantine import Quarantine
+from ...durations.settings import Settings
 from ...durations.storage import project_root, store_path
+from ...scheduler.engine.catalog import Isolate
 from ...scheduler.engine.gpu_sharing import Device
 from ...scheduler.planning.plan import Keep, load_plan
+from ...scheduler.planning.planner import SLOW_SECONDS
 from ...scheduler.planning.share import Sharding, parse_shard
+from ...scheduler.results.events import Lane
 from ..clock import now
-from ..gpu.devices import any_devices, local_profile
+from ..gpu.devices import any_devices, choose_devices, local_profile
+from ..pool.job import Job
 from ..runs.ci import find_shard
 from ..runs.journal import Identity
 from ..runs.timings import history_or_none
+from ..runs.workspace import Code
 
-C = TypeVar("C", bound=str)
+_FLAGS = ("shard", "plan", "store", "durations", "logs", "profile", "run-id", "suite", "keep")
 
 
 class Options:
+    """Everything is read at once: later, a bad setting would be an internal error to pytest."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._since = now() - time.process_time()
-        self._root = project_root(config.invocation_params.dir)
-        self._settings = Settings(self._root, "run")
+        here = config.invocation_params.dir
+        self.root = project_root(here)
+        flags = {key: config.getoption(f"--shardctl-{key}", None) for key in (*_FLAGS, "collect")}
+        self._settings = settings = Settings(self.root, "run", flags=flags, here=here)
         self.warnings: list[str] = []
-        shard, plan = config.option.shardctl_shard, self._path("plan")
-        self.sharded = shard is not None
-        index, count = (
-            find_shard()[1:] if shard == "auto" else parse_shard(shard if self.sharded else "1/1")
+        self.sharding = _sharding(settings)
+        self.store = settings.path("store") or store_path(self.root)
+        self.logs, self.junit = settings.path("logs"), settings.path("junit")
+        self.profile = settings.text("profile")
+        self.maxfail = 1 if settings.switch("exitfirst") else settings.count("maxfail")
+        self.gpus = settings.text("gpus")
+        self._durations, self._select = settings.path("durations"), settings.text("select")
+        quarantine = settings.path("quarantine")
+        self.job = Job(
+            sharding=self.sharding,
+            load_history=self.load_history,
+            retries=settings.count("retries"),
+            timeout=settings.seconds("timeout") or None,
+            isolate=settings.choice("isolate", get_args(Isolate)),
+            recycle_after=settings.count("recycle-after") or None,
+            quarantine=Quarantine(quarantine) if quarantine else (),
+            debug=config.option.shardctl_debug or settings.switch("debug"),
         )
-        self.sharding = Sharding(
-            index,
-            count,
-            plan=load_plan(plan) if plan else None,
-            keep=self._choice("keep", get_args(Keep)),
-            collect_all=self._choice("collect", ("own", "all")) == "all",
-        )
-        self.store = self._path("store") or store_path(self._root)
-        self.profile = self._text("profile")
-        # Read now: later, a bad setting would be an internal error to pytest.
-        self._durations, self._select = self._path("durations"), self._text("select")
-        self._run_id, self._suite = self._text("run-id"), self._text("suite")
-        self._logs = self._path("logs")
+
+    def refuse_what_needs_run(self, *, has_engine: bool) -> None:
+        """Ignoring these settings would give another result than ``shardctl run`` does."""
+        settings, job = self._settings, self.job
+        asked = {
+            "resume": settings.switch("resume"),
+            "replay": settings.text("replay"),
+            "kernels": settings.switch("kernels"),
+            "op-trace": settings.text("op-trace"),
+        }
+        if not has_engine:  # These take a process that watches the one with the tests.
+            asked |= {
+                "retries": bool(job.retries),
+                "timeout": bool(job.timeout),
+                "isolate": job.isolate,
+                "recycle-after": bool(job.recycle_after),
+                "gpus": self.gpus not in (None, "auto"),
+            }
+        for key in (key for key, value in asked.items() if value):
+            setting = settings.find(key)
+            assert setting is not None
+            raise ShardctlError(
+                f"{setting.origin}: pytest's own process cannot honour this setting",
+                hint="use `shardctl run`, or give the setting to that command as a flag instead",
+            )
 
     @cached_property
     def devices(self) -> list[Device]:
-        return any_devices()
+        return any_devices() if self.gpus is None else choose_devices(self.gpus)
 
     def load_history(self, warn: Warn) -> History:
-        # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
-        profile = self.profile if self.sharding.count > 1 else self.identity.profile
+        # Shards and lanes must agree on a plan whatever their hardware; a whole run need not.
+        is_part = self.sharding.count > 1 or self.sharding.lane
         return history_or_none(
             self.store,
             self._durations,
-            profile,
+            self.profile if is_part else self._recording_profile,
             warn,
             select=self._select,
-            root=self._root,
+            root=self.root,
         )
 
-    @cached_property
-    def identity(self) -> Identity:
+    def identity(self, code: Code) -> Identity:
         return Identity(
-            self._root,
-            run_id=self._run_id,
-            suite=self._suite or "",
-            profile=self.profile or local_profile(self.devices),
+            self.root,
+            run_id=self._settings.text("run-id"),
+            suite=self._settings.text("suite") or "",
+            profile=self._recording_profile,
             arguments=_without_ours(self._config.invocation_params.args),
             since=self._since,
-            logs=self._logs,
+            logs=self.logs,
+            code=code,
         )
 
-    def _text(self, key: str, *, is_path: bool = False) -> str | None:
-        if flag := self._config.getoption(f"--shardctl-{key}", None):
-            return str(flag)
-        setting = self._settings.find(key, is_path=is_path)
-        return str(setting.value) if setting else None
+    @property
+    def _recording_profile(self) -> str:
+        return self.profile or local_profile(self.devices)
 
-    def _path(self, key: str) -> Path | None:
-        text = self._text(key, is_path=True)
-        return self._config.invocation_params.dir / text if text else None
 
-    def _choice(self, key: str, choices: tuple[C, ...]) -> C | None:
-        text = self._text(key)
-        chosen = next((choice for choice in choices if choice == text), None)
-        if chosen is None and (setting := self._settings.find(key)):
-            raise bad_setting(setting, f"{quote(text)} is not one of {', '.join(choices)}")
-        return chosen
+def _sharding(settings: Settings) -> Sharding:
+    shard, plan = settings.text("shard"), settings.path("plan")
+    index, count = 1, 1
+    if shard == "auto":
+        _, index, count = find_shard()
+    elif shard is not None:
+        index, count = parse_shard(shard)
+    threshold = settings.seconds("slow-threshold")
+    return Sharding(
+        index,
+        count,
+        plan=load_plan(plan) if plan else None,
+        keep=settings.choice("keep", get_args(Keep)),
+        lane=settings.choice("lane", get_args(Lane)),
+        slow_threshold=SLOW_SECONDS if threshold is None else threshold,
+        collect_all=settings.choice("collect", ("own", "all")) == "all",
+        awaits_merge=shard is not None,
+    )
 
 
 def _without_ours(arguments: tuple[str, ...]) -> list[str]:

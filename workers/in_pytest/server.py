@@ -6,8 +6,10 @@ from collections.abc import Collection, Container, Generator
 
 import pytest
 
+from ...durations.secrets import Secrets
 from ...scheduler.engine.policy import Label
-from ...scheduler.results.events import Walk
+from ...scheduler.results.events import Event, Walk
+from ...scheduler.results.masking import has_free_text, mask_event
 from .. import lifeline
 from ..protocol import (
     Answer,
@@ -55,6 +57,11 @@ class Server:
         """Wait for the next command. None if no more can come."""
         raise NotImplementedError
 
+    def emit(self, event: Event) -> None:
+        if has_free_text(event):  # Some secrets are known only here, as those of a .env file.
+            mask_event(event, Secrets.of_process())
+        self.send(event)
+
     def chosen(self, session: pytest.Session) -> None:
         """The session's items are now those that this process may run."""
 
@@ -96,11 +103,11 @@ class Server:
             config,
             preset=self._preset,
             choose=self._choose,
-            emit=self.send,
+            emit=self.emit,
             importing=lambda file: self.send(Importing(file)),
         )
         self._recorder = Recorder(
-            config, self.importer, self.send, ask=self._ask, shares_gpu=self.shares_gpu
+            config, self.importer, self.emit, ask=self._ask, shares_gpu=self.shares_gpu
         )
         self._recorder.fixtures.on_teardown = lambda fixture: self.send(TearingDown(fixture))
         config.pluginmanager.register(self.importer, "shardctl-importer")

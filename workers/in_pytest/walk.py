@@ -13,7 +13,7 @@ from types import ModuleType
 import pytest
 
 from ...scheduler.results.events import Walk
-from ..runs.checkout import commit_of, fingerprint
+from ..runs.checkout import fingerprint
 from .compat import Node, filtering_files, has_unknown_arguments
 from .modes import whole_suite_flag, xdist_together
 from .naming import Names
@@ -62,6 +62,10 @@ class Walker:
         self.taken = [node for node in self._found if self._names.path(node.path) in wanted]
         return self.taken
 
+    @property
+    def has_left_files_out(self) -> bool:
+        return len(self.taken) < len(self._found)
+
     def before_import(self, file: Node) -> None:
         """``import conftest`` gives the one loaded last, and the walk may have gone further."""
         if conftest := self._conftests.get(file):
@@ -106,7 +110,6 @@ def _describe(config: pytest.Config, names: Names, roots: list[Node], found: lis
     for folder in folders:
         if folder.is_relative_to(config.rootpath) and (source := _read(folder / "conftest.py")):
             sources[names.path(folder / "conftest.py")] = source
-    commit = commit_of(config.rootpath)
     searched = [names.path(root.path) for root in roots if isinstance(root, pytest.Directory)]
     flag = whole_suite_flag(config.option)
     return Walk(
@@ -114,8 +117,8 @@ def _describe(config: pytest.Config, names: Names, roots: list[Node], found: lis
         roots=[] if config.option.ignore or config.option.ignore_glob else searched,
         grouped=grouped,
         selection=names.selection(roots),
-        checkout=fingerprint(commit, sources),
-        commit=commit,
+        checkout=fingerprint(sources),
+        own_options=names.own_options(),
         needs_all=f"{flag} looks at every test" if flag else None,
         linking=linking,
         whole_files=xdist_together(config) is not None,

@@ -35,11 +35,14 @@ class Intake:
 
     def files(self, wanted: Sequence[str] | None) -> list[str]:
         """What a process imports, given the files that the engine wants it to have."""
-        if self.share.sharding.collect_all or self.share.walk.needs_all:
-            return self.share.walk.files
+        share, sharding = self.share, self.share.sharding
+        if self._job.replay_files:
+            return share.files
+        if sharding.collect_all or share.walk.needs_all or sharding.entangled(share.history):
+            return share.walk.files
         if wanted is not None:
             return list(wanted)
-        return self.share.walk.files if self.share.imports_all else self.share.files
+        return share.walk.files if share.imports_all else share.files
 
     def view(
         self, worker: str, log: str, collections: Sequence[Collected], ready: Ready

@@ -11,6 +11,7 @@ from ...scheduler.engine.engine import Engine
 from ...scheduler.engine.gpu_sharing import Device
 from ...scheduler.engine.local_queue import LocalQueue
 from ...scheduler.engine.messages import Tick
+from ...scheduler.results.events import Covered
 from ..protocol import Answer, Collect, Done, Finishing, Hello, Keep, Ready, Settings, Stop
 from ..runs.journal import Journal
 from .child import TICK_SECONDS, Child, Console, Launch, messages
@@ -62,7 +63,9 @@ class LoneWorker:
         if signals or not self._reports.exists():
             return None
         # The last process died, or was promised a successor that had nothing left to do.
-        end = report_earlier(replace(self._launch, settings=self._settings()), signals)
+        end = report_earlier(
+            replace(self._launch, settings=self._settings()), signals, self._journal.write
+        )
         if end.problem is not None:
             self._journal.write(end.problem)
         return end.done
@@ -89,10 +92,13 @@ class LoneWorker:
             reports=str(self._reports),
             continues=self._started,
             resumes=self._job.resumes,
+            leaves_gates_to_merge=self._job.sharding.leaves_gates_to_merge,
         )
 
 
-def report_earlier(launch: Launch, signals: list[int]) -> Exited:
+def report_earlier(
+    launch: Launch, signals: list[int], hand_on: Callable[[Covered], None] = lambda covered: None
+) -> Exited:
     """Run a session without tests, whose plugins report on what other processes have run."""
     process = PytestProcess(Child(launch))
     for message in messages(process, until=lambda: bool(signals)):
@@ -103,6 +109,8 @@ def report_earlier(launch: Launch, signals: list[int]) -> Exited:
             process.send(Stop())
         elif isinstance(message, Finishing):
             process.send(Answer())
+        elif isinstance(message, Covered):
+            hand_on(message)
         elif isinstance(message, Exited):
             return message
     return Exited(None)

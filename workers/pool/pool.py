@@ -208,7 +208,7 @@ class Pool:
             self._on_exit(seat, message)
 
     def _preset(self, seat: _Seat) -> Preset | WalkFirst:
-        if not self._job.sharding.imports_every_file:
+        if not self._job.sharding.imports_every_file(self.history()):
             return WalkFirst()
         files = list(self._job.replay_files) or None
         if self.intake is not None and seat.wanted_files is not None:
@@ -239,7 +239,7 @@ class Pool:
         if not self._decider.stopping:
             seat.kill_at = None
         seat.log.fields["files"] = seat.files
-        seat.log.open(view.collections)
+        seat.log.open(intake.share.for_log(view.collections))
         others = [test for test in ready.order if test not in view.ranks]
         keep = Keep(others, intake.part(view), self.xdist_schedules)
         seat.process.send(keep)

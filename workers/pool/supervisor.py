@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...durations.errors import ShardctlError
 from ...scheduler.results.events import Problem
 from ...scheduler.results.runs import Attempt
 from ..clock import now
@@ -31,7 +32,16 @@ class Ending:
 
 
 def supervise(job: Job, identity: Identity, console: Console, say: Callable[[str], None]) -> Ending:
-    journal = Journal(identity, shard=job.sharding.index, shards=job.sharding.count)
+    journal = Journal(identity, job.sharding)
+    try:
+        return _supervise(job, journal, console, say)
+    except ShardctlError as error:
+        if job.sharding.awaits_merge:
+            journal.note_false_start(error.message)
+        raise
+
+
+def _supervise(job: Job, journal: Journal, console: Console, say: Callable[[str], None]) -> Ending:
     with (
         tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as scratch,
         catching_signals() as signals,

@@ -22,16 +22,25 @@ class _System:
     attempt: str = ""
     first_attempt: int = 1
     remedy: str = ""
+    job: str = ""
+    """Names the job, differently for each of a matrix, and the same when it is retried."""
 
 
 _SYSTEMS = (
     _System("Bazel", "TEST_SHARD_INDEX", 0, "TEST_TOTAL_SHARDS"),
-    _System("GitLab", "CI_NODE_INDEX", 1, "CI_NODE_TOTAL", "CI_PIPELINE_ID"),
+    _System(
+        "GitLab", "CI_NODE_INDEX", 1, "CI_NODE_TOTAL", "CI_PIPELINE_ID", "CI_JOB_RETRY_COUNT", 0,
+        job="CI_JOB_NAME",
+    ),
     # "Rerun from failed" begins a new workflow in the same workspace.
     _System(
         "CircleCI", "CIRCLE_NODE_INDEX", 0, "CIRCLE_NODE_TOTAL", "CIRCLE_WORKFLOW_WORKSPACE_ID",
+        job="CIRCLE_JOB",
     ),
-    _System("CircleCI", "CIRCLE_NODE_INDEX", 0, "CIRCLE_NODE_TOTAL", "CIRCLE_WORKFLOW_ID"),
+    _System(
+        "CircleCI", "CIRCLE_NODE_INDEX", 0, "CIRCLE_NODE_TOTAL", "CIRCLE_WORKFLOW_ID",
+        job="CIRCLE_JOB",
+    ),
     _System(
         "Buildkite", "BUILDKITE_PARALLEL_JOB", 0, "BUILDKITE_PARALLEL_JOB_COUNT",
         "BUILDKITE_BUILD_ID", "BUILDKITE_RETRY_COUNT", 0,
@@ -49,6 +58,7 @@ _SYSTEMS = (
         "GitHub Actions", run="GITHUB_RUN_ID", attempt="GITHUB_RUN_ATTEMPT",
         remedy="pass the job's place in its matrix, such as --shard ${{ matrix.shard }}/4",
     ),
+    _System("Jenkins", run="BUILD_TAG", remedy="pass each stage its shard, such as --shard 2/4"),
     # Last, so that an array that a CI job submits belongs to the run that its merge looks for.
     _System(
         "Slurm", "SLURM_ARRAY_TASK_ID", 0, "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_JOB_ID",
@@ -62,13 +72,16 @@ class Pipeline:
     system: str
     run_id: str
     attempt: int
+    counts_attempts: bool = False
+    job: str = ""
 
 
 def find_pipeline(env: Mapping[str, str] = os.environ) -> Pipeline | None:
     for system in _SYSTEMS:
         if run_id := env.get(system.run):
             attempt = _number(env, system.attempt, system.first_attempt) - system.first_attempt + 1
-            return Pipeline(system.name, run_id, attempt)
+            counts_attempts = bool(env.get(system.attempt))
+            return Pipeline(system.name, run_id, attempt, counts_attempts, env.get(system.job, ""))
     return None
 
 

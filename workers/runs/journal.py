@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import sys
@@ -14,9 +15,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...durations.errors import ShardctlError
+from ...durations.secrets import Secrets, is_secret_name
 from ...scheduler.digest import digest
-from ...scheduler.planning.share import Share
-from ...scheduler.results.events import FORMAT, VERSION, Event, Finished, Problem, Started, Voided
+from ...scheduler.planning.share import Sharding, Share
+from ...scheduler.results.events import (
+    FORMAT,
+    VERSION,
+    Event,
+    Finished,
+    JobTraits,
+    Problem,
+    Started,
+    Voided,
+)
 from ...scheduler.results.runlog import (
     Log,
     LogWriter,
@@ -28,8 +40,13 @@ from ...scheduler.results.runs import LOCAL_PREFIX, Attempt, Run
 from ...scheduler.results.verdict import ExitCode, judge
 from ..clock import now
 from ..text import clean
-from .checkout import edits_of
-from .ci import find_pipeline
+from .ci import Pipeline, find_pipeline
+from .workspace import Code
+
+_PASSING_VARIABLES = (
+    "GITHUB_", "RUNNER_", "ACTIONS_", "INPUT_", "STATE_", "SHARDCTL_", "SHLVL", "OLDPWD", "_",
+)  # fmt: skip
+"""These differ between two steps of one CI job, or two calls in one step."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,7 @@ class Identity:
     since: float = field(default_factory=now)
     logs: Path | None = None
     """Another folder for the runs than the one under the root, which may be read-only."""
+    code: Code = field(default_factory=Code)
 
     @property
     def runs(self) -> Path:
@@ -64,6 +82,7 @@ def first_line(identity: Identity, **fields: Any) -> Started:
     """The start of a lead log, as far as this process knows it without a plan."""
     writer = new_writer_id()
     pipeline = find_pipeline()
+    arguments = [clean(argument) for argument in identity.arguments]
     started = Started(
         format=FORMAT,
         version=VERSION,
@@ -73,7 +92,10 @@ def first_line(identity: Identity, **fields: Any) -> Started:
         time=identity.since,
         plan="",
         checkout="",
-        arguments=[clean(argument) for argument in identity.arguments],
+        commit=identity.code.commit,
+        version_of_code=identity.code.version,
+        job=_job_traits(identity, pipeline),
+        arguments=Secrets.of_process(arguments).in_arguments(arguments),
         suite=clean(identity.suite),
         ci_attempt=pipeline.attempt if pipeline else 1,
         resumed=identity.resumed,
@@ -85,10 +107,29 @@ def first_line(identity: Identity, **fields: Any) -> Started:
     return replace(started, **fields)
 
 
+def _job_traits(identity: Identity, pipeline: Pipeline | None) -> JobTraits:
+    if pipeline is None:
+        return JobTraits()
+    if not pipeline.counts_attempts:
+        return JobTraits(clean(pipeline.job))
+    variables = [
+        clean(f"{name}={value}")
+        for name, value in sorted(os.environ.items())
+        if not (name.startswith(_PASSING_VARIABLES) or is_secret_name(name))
+    ]
+    workspace = identity.code.version.workspace if identity.code.version else platform.node()
+    surroundings = digest(workspace, clean(sys.prefix), variables)
+    return JobTraits(
+        clean(pipeline.job), clean(f"{pipeline.run_id}/{pipeline.attempt}"), surroundings
+    )
+
+
 class Journal:
-    def __init__(self, identity: Identity, **fields: Any) -> None:
+    def __init__(self, identity: Identity, sharding: Sharding) -> None:
         self.identity = identity
-        self.started = first_line(identity, **fields)
+        self.started = first_line(
+            identity, shard=sharding.index, shards=sharding.count, lane=sharding.own_lane
+        )
         self.on_new_log: Callable[[Path], None] | None = None
         self._writers: list[LogWriter] = []
         self._early: list[Event] = []
@@ -104,7 +145,7 @@ class Journal:
     def open(self, share: Share | None, **fields: Any) -> None:
         """Begin the lead log. There is no `share` if pytest never got as far as the walk."""
         if share is not None:
-            fields = {**_plan_fields(share), **fields}
+            fields = {**plan_fields(share, self.started), **fields}
         self.started = replace(self.started, **fields)
         self.started.run = self.started.run or self._local_id()
         with offering_another_folder():
@@ -144,11 +185,19 @@ class Journal:
         for writer in self._writers:
             writer.close()
 
-    def amend(self, problem: Problem) -> None:
-        """Add to a closed log."""
-        self.take_over([writer.path for writer in self._writers])
-        self.write(problem)
-        self.close()
+    def note_false_start(self, reason: str) -> None:
+        """Where nobody names the builds, the shard's log of an earlier one would answer for it."""
+        if self.is_open or self.started.run:
+            return
+        with contextlib.suppress(ShardctlError):
+            self.open(None)
+            self.write(Problem(message="a shard did not start", detail=reason, failure=False))
+            self.close()
+
+    def amend(self, *events: Event) -> None:
+        """Add to a closed lead log."""
+        self.write(*events)
+        self._writers[0].close()
 
     def _shows_a_failure(self) -> bool:
         verdict = judge(Run([self.attempt]), whole_run=False)
@@ -165,12 +214,12 @@ class Journal:
         if (started.shards == 1 and not started.lane) or not started.plan:
             moment = datetime.fromtimestamp(started.time, UTC)
             return f"{LOCAL_PREFIX}{moment:%Y%m%d-%H%M%S}-{started.writer[:4]}"
-        edits = edits_of(self.identity.root) if started.commit else ""
+        version = started.version_of_code.digest if started.version_of_code else ""
         # The two lanes of a suite have a plan each, and belong to one run.
         parts = (
             "" if started.lane else started.plan,
             started.checkout,
-            edits,
+            version,
             started.selection,
             started.suite,
         )
@@ -182,17 +231,19 @@ def plan_path(log: Log) -> Path:
     return log.path.with_name(f"plan-{digest(log.started.plan)[:12]}.json")
 
 
-def _plan_fields(share: Share) -> dict[str, Any]:
+def plan_fields(share: Share, started: Started) -> dict[str, Any]:
+    """What the first line of a log gains once there is a plan."""
     plan, walk = share.plan, share.walk
     return {
         "plan": plan.digest,
         "checkout": walk.checkout,
-        "commit": walk.commit,
+        "job": replace(started.job, options=walk.own_options),
         "selection": walk.selection,
         "shard": share.sharding.index,
         "shards": share.sharding.count,
         "lane": plan.rules.lane,
         "other_lane": plan.other_lane,
+        "untimed": plan.rules.lane == "slow" and plan.guessed.tests > 0,
         "predicted": plan.shards[share.sharding.index - 1].seconds,
         "lower_bound": plan.lower_bound,
     }

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...durations.errors import ShardctlError
+from ...durations.errors import ShardctlError, quote
 from ...durations.files import exists
+from ...durations.secrets import MASK
 from ...durations.storage import FOLDER
 from ...scheduler.planning.plan import Plan, load_plan
 from ...scheduler.planning.share import Sharding
-from ...scheduler.results.events import Began, Collected, Problem, Result, Started, Walk
+from ...scheduler.results.events import Began, Collected, Started, Walk, is_same_version
 from ...scheduler.results.runlog import read_log, run_folder
 from ...scheduler.results.runs import Attempt, Run, find_logs, read_runs
+from ...scheduler.results.verdict import judge
 from .ci import find_pipeline
 from .journal import Identity, environment, plan_path
 
 
 @dataclass(frozen=True)
 class Earlier:
+    started: Started
+    """The first line of the latest attempt."""
     attempts: list[Attempt]
+    """Empty if the code has changed since, so that none of their results counts."""
     plan: Plan | None
     done: set[str]
     """The tests that need not run again."""
-
-    @property
-    def started(self) -> Started:
-        return self.attempts[-1].started
 
 
 def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
@@ -51,20 +54,24 @@ def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
     latest = max(logs.values(), key=lambda started: started.time)
     (run,) = read_runs(path for path, started in logs.items() if started.run == latest.run)
     chain = next(chain for chain in run.standing() if chain[-1] is run.attempts[-1])
+    started = chain[-1].started
+    # The test files are compared later, once pytest has found them.
+    if not is_same_version(started.version_of_code, identity.code.version):
+        return Earlier(started, [], None, set())
     saved = plan_path(chain[-1].logs[0])
     plan = load_plan(saved) if saved.exists() else None
-    return Earlier(chain, plan, _done(chain))
+    return Earlier(started, chain, plan, judge(Run(chain), whole_run=False).settled_tests)
 
 
-def _done(chain: list[Attempt]) -> set[str]:
-    """A process that failed outside its tests can be cleared only by running them all again."""
-    passed: dict[str, bool] = {}
-    for attempt in chain:
-        passed |= {test: not tries[-1].failed for test, tries in attempt.tries().items()}
-        for log in attempt.logs:
-            if any(problem.failure for problem in log.all(Problem)):
-                passed |= {result.test: False for result in log.all(Result)}
-    return {test for test, done in passed.items() if done}
+def arguments_of(started: Started, given: Sequence[str]) -> Sequence[str]:
+    """pytest's arguments for repeating a run: those that are given, or else the log's."""
+    masked = [argument for argument in started.arguments if MASK in argument]
+    if masked and not given:
+        raise ShardctlError(
+            f"the log does not hold the secret in pytest's argument {quote(masked[0])}",
+            hint=f"give the arguments again, with the secret: -- {shlex.join(started.arguments)}",
+        )
+    return given or started.arguments
 
 
 def check_selection(selection: str, walk: Walk) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, Warn
 from ...durations.history import History
 from ...durations.loading import load_timings
 from ...durations.operators.following import Renames
-from ...durations.storage import editing, project_root
+from ...durations.storage import editing, load_durations, project_root
 from ...durations.store import Store
 from ...scheduler.results.save_timings import fold
 from ...scheduler.results.verdict import Verdict
@@ -31,7 +32,12 @@ def history_or_none(
     except ShardctlError as error:
         warn(f"RUNNING WITHOUT TIMINGS: {error}")
         return History(profile_name=profile or "cpu")
-    return History.of(content, profile, renames.names)
+    history = History.of(content, profile, renames.names)
+    if durations is not None:  # Another tool's file cannot say which tests need all files imported.
+        with contextlib.suppress(ShardctlError):
+            stored = load_durations(store)
+            history.entangled = stored.entangled if isinstance(stored, Store) else []
+    return history
 
 
 def fold_runs(store: Store, verdicts: list[Verdict]) -> int:
@@ -43,14 +49,10 @@ def fold_runs(store: Store, verdicts: list[Verdict]) -> int:
     return sum(fold(store, verdict, renames) for verdict in verdicts)
 
 
-def record(store: Path, verdicts: list[Verdict]) -> int:
-    with editing(store) as content:
-        return fold_runs(content, verdicts)
-
-
 def record_or_warn(store: Path, verdict: Verdict, warn: Warn) -> int:
     try:
-        return record(store, [verdict])
+        with editing(store) as content:
+            return fold_runs(content, [verdict])
     except ShardctlError as error:
         warn(f"the timings were not saved: {error}")
         return 0

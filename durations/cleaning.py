@@ -1,0 +1,27 @@
+"""Taking secrets out of a store, whichever release has written them into it."""
+
+from __future__ import annotations
+
+from .secrets import Secrets
+from .store import FileSelection, Selection, Store
+
+
+def mask_secrets(store: Store, secrets: Secrets) -> None:
+    for profile in store.profiles.values():
+        oldest_first = sorted(profile.selections.items(), key=lambda pair: pair[1].run)
+        profile.selections = {secrets.in_selection(key): chosen for key, chosen in oldest_first}
+        for chosen in profile.selections.values():
+            chosen.arguments = secrets.in_arguments(chosen.arguments)
+        if secrets.are_in_any(profile.tests):
+            profile.tests = {secrets.in_test_id(test): each for test, each in profile.tests.items()}
+            for chosen in profile.selections.values():
+                _mask_names(chosen, secrets)
+
+
+def _mask_names(selection: Selection, secrets: Secrets) -> None:
+    def masked(names: frozenset[str]) -> frozenset[str]:
+        return frozenset(secrets.in_test_id(f"::{name}").removeprefix("::") for name in names)
+
+    for file, entry in selection.files.items():
+        only = None if entry.only is None else masked(entry.only)
+        selection.files[file] = FileSelection(only, masked(entry.without), masked(entry.skipped))

@@ -1,0 +1,27 @@
+"""Taking secrets out of the events of a run."""
+
+from __future__ import annotations
+
+from ...durations.secrets import MASK, Secrets, is_secret_name
+from .events import Problem, Result, Started, Uncollected
+
+
+def has_free_text(event: object) -> bool:
+    """Most events have none, and finding a process's secrets takes longer than a quick test."""
+    if isinstance(event, Result):
+        return bool(event.message or event.detail or event.properties)
+    return isinstance(event, Uncollected | Problem)
+
+
+def mask_event(event: object, secrets: Secrets) -> None:
+    """Test ids are left alone: they are masked as the tests are collected."""
+    if isinstance(event, Started):
+        event.arguments = secrets.in_arguments(event.arguments)
+        event.selection = secrets.in_selection(event.selection)
+    if isinstance(event, Result | Uncollected | Problem):
+        event.message, event.detail = secrets.in_text(event.message), secrets.in_text(event.detail)
+    if isinstance(event, Result):
+        event.properties = [
+            (name, MASK if is_secret_name(name) else secrets.in_data(value))
+            for name, value in event.properties
+        ]

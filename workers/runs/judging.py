@@ -1,0 +1,109 @@
+"""The verdict of ``merge`` and of the API: on a run's logs, in the project that it is asked in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...durations.errors import ShardctlError, Warn, quote
+from ...durations.storage import load_durations
+from ...durations.store import Store
+from ...scheduler.results.merging import check_expected, judge_logs
+from ...scheduler.results.runlog import runs_folder
+from ...scheduler.results.verdict import Verdict
+from .ci import find_pipeline
+from .workspace import Code, Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """Which run is meant, and what it must hold."""
+
+    root: Path
+    store: Path
+    logs: Path | None = None
+    paths: Sequence[Path] = ()
+    run_id: str | None = None
+    suite: str | None = None
+    expected_suites: Collection[str] = ()
+    both_lanes: bool = False
+
+
+def judge_run(question: Question, warn: Warn) -> list[Verdict]:
+    pipeline = find_pipeline()
+    verdicts = judge_logs(
+        question.paths,
+        runs_folder(question.root, question.logs),
+        run_id=question.run_id,
+        expected_id=pipeline.run_id if pipeline else None,
+        suite=question.suite,
+    )
+    check_expected(verdicts, question.expected_suites, both_lanes=question.both_lanes)
+    if question.suite is None and not question.expected_suites:
+        _check_former_suites(verdicts, question.store, warn)
+    here = Workspace(question.root, question.logs, [question.store]).look()
+    is_named = bool(question.run_id or pipeline)
+    for verdict in verdicts:
+        _check_checkout(verdict, here, question, warn, is_named=is_named)
+    return verdicts
+
+
+def remember_suites(store: Store, verdicts: list[Verdict], question: Question) -> None:
+    """A suite that is missing stays expected, until ``--expect-suite`` names the suites anew."""
+    if question.suite is not None:
+        return
+    present = {verdict.run.started.suite: verdict.run.attempts[0].started for verdict in verdicts}
+    suites = {name: round(started.time, 3) for name, started in present.items()}
+    if list(suites) == [""]:  # A lone suite without a name is missed in any case.
+        suites = {}
+    for name, since in store.suites.items():
+        if name in present or name in question.expected_suites or not question.expected_suites:
+            suites[name] = since
+    store.suites = suites
+
+
+def _check_former_suites(verdicts: list[Verdict], store: Path, warn: Warn) -> None:
+    try:
+        content = load_durations(store)
+    except ShardctlError as error:
+        warn(f"the suites of the last merge are unknown: {error.message}")
+        return
+    present = {verdict.run.started.suite for verdict in verdicts}
+    run_time = max(verdict.run.started.time for verdict in verdicts)
+    former = content.suites if isinstance(content, Store) else {}
+    for name, since in sorted(former.items()):
+        if name not in present and since <= run_time:  # An older run cannot have a newer suite.
+            verdicts[0].add_gap(
+                f"the suite {quote(name)} is missing: it left no log, and the last merge had it",
+                "if it is gone for good, name all the others with --expect-suite once; "
+                "to judge one suite alone, give --suite",
+            )
+
+
+def _check_checkout(
+    verdict: Verdict, here: Code, question: Question, warn: Warn, *, is_named: bool
+) -> None:
+    """Nobody has named the latest run, so it is taken for the checkout's, and has to be that."""
+    started = verdict.run.started
+    other_commit = bool(here.commit and started.commit and here.commit != started.commit)
+    ran_here = edited = False
+    for chain in verdict.run.standing():
+        version = chain[-1].started.version_of_code
+        if version and here.version and version.workspace == here.version.workspace:
+            ran_here = True
+            edited |= version != here.version
+    if other_commit:
+        change = f"is at commit {str(here.commit)[:12]}, and the run at {str(started.commit)[:12]}"
+    elif edited:
+        change = "has been edited since the run"
+    else:
+        return
+    if is_named or (question.paths and not ran_here):
+        if other_commit:
+            warn(f"this checkout {change}")
+        return
+    verdict.add_gap(
+        f"this checkout {change}",
+        f"run the tests on it, or judge that older run with --run-id {started.run}",
+    )

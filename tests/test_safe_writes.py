@@ -188,3 +188,27 @@ def test_a_current_folder_that_was_deleted_is_an_error(project):
     (gone := project.root / "gone").mkdir()
     done = project.shardctl("slow", code=2, cwd=gone, preexec_fn=gone.rmdir)
     assert "the current folder cannot be found" in done.err
+
+
+@pytest.mark.parametrize(
+    ("command", "kibibytes"),
+    [
+        ("shardctl run", 0),
+        ("shardctl run", 40),
+        ("shardctl run -j2", 20),
+        ("pytest --shardctl", 20),
+    ],
+)
+def test_a_run_on_a_full_disk_ends_with_a_message_and_blames_no_test(project, command, kibibytes):
+    cases = '@pytest.mark.parametrize("n", range(400))\ndef test_n(n): pass'
+    project.write("test_a.py", f"import pytest\n{cases}")
+    limit = (kibibytes * 1024,) * 2
+    done = project.call(
+        *command.split(),
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
+        code=None,
+    )
+    assert done.code in (2, 3), done.text
+    assert "cannot be written" in done.text or "disk is full" in done.text
+    assert "Traceback" not in done.text

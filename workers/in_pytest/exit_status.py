@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 
 import pytest
 
+from ...durations.files import is_disk_full
 from ...scheduler.results.events import Problem
 from ..system import watch_os_exit
 from ..text import clean
@@ -25,7 +26,7 @@ class ExitWatch:
         self.failed_reports = 0
         self._session: pytest.Session | None = None
         self._interruption = ""
-        self._internal_error = ""
+        self._internal_error = self._full_disk = ""
         self._status_before_hooks: int | None = None
         self._hook_set_status = False
 
@@ -39,6 +40,8 @@ class ExitWatch:
         session = self._session
         # A plugin such as pytest-cov fails the run by counting one failure more than there are.
         explained = session is not None and 0 < session.testsfailed <= self.failed_reports
+        if self._full_disk:
+            return Problem(message="the disk is full", detail=self._full_disk, failure=False)
         if reason := self._stop_reason():
             failure = status not in (pytest.ExitCode.OK, pytest.ExitCode.INTERRUPTED)
             return Problem(message="pytest was stopped early", detail=reason, failure=failure)
@@ -84,8 +87,12 @@ class ExitWatch:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interruption = clean(excinfo.exconly())
 
-    def pytest_internalerror(self, excrepr: object) -> None:
+    def pytest_internalerror(
+        self, excrepr: object, excinfo: pytest.ExceptionInfo[BaseException]
+    ) -> None:
         self._internal_error = clean(str(excrepr))
+        if is_disk_full(excinfo.value):
+            self._full_disk = clean(excinfo.exconly())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from ...durations.files import cannot_write
 from ..channel import ChildEnd
 from ..protocol import Answer, Command, Done, Finishing, Reply, Settings, decode_command, encode
 from . import compat, known_plugins
@@ -60,7 +62,7 @@ class LoneServer(Server):
                 os.open(self._settings.reports, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             )
             self._earlier = Path(self._settings.reports).read_text(encoding="utf-8").splitlines()
-            self._writer = ReportWriter(config, lambda line: reports.send(line.encode()))
+            self._writer = ReportWriter(config, partial(self._keep_report, reports))
             config.pluginmanager.register(self._writer, "shardctl-reports")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -82,6 +84,13 @@ class LoneServer(Server):
         if self.keep.part != "all":
             count_empty_part_as_passed(session)
         return result
+
+    def _keep_report(self, reports: ChildEnd, line: str) -> None:
+        try:
+            reports.send(line.encode())
+        except OSError as error:  # As on a full disk. The run is then incomplete, not failed.
+            refusal = cannot_write(Path(str(self._settings.reports)), error)
+            pytest.exit(f"shardctl: {refusal.message}")
 
     def _replay_earlier(self, session: pytest.Session) -> None:
         if self._writer is None or not self._earlier:

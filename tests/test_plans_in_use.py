@@ -19,13 +19,14 @@ def estimates(project):
     return project.shardctl("export", "--format=flat").json
 
 
-def test_a_shard_imports_only_its_own_files(project):
+def test_a_shard_other_than_the_first_imports_only_its_own_files(project):
     for n in range(4):
         project.write(f"test_{n}.py", f"open('imports', 'a').write('{n}')\ndef test_it(): pass")
     project.seed({f"test_{n}.py::test_it": 1 for n in range(4)})
-    project.shardctl("run", "--shard=1/2")
-    project.pytest("--shardctl-shard=2/2", *(f"test_{n}.py" for n in range(4)))
-    assert sorted((project.root / "imports").read_text()) == list("0123")
+    project.shardctl("run", "--shard=2/4")
+    project.pytest("--shardctl-shard=3/4", *(f"test_{n}.py" for n in range(4)))
+    imported = sorted((project.root / "imports").read_text())
+    assert [f"test_{n}.py::test_it" for n in imported] == project.ran()
 
 
 def test_a_shard_derives_the_plan_that_the_plan_command_shows(project):

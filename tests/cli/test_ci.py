@@ -86,7 +86,7 @@ def test_a_matrix_job_without_a_suite_is_no_retry_of_one_that_ran_beside_it(proj
         finally:
             project.write("go", "")
         failing.communicate()
-    assert "its own --suite" in project.shardctl("merge", env=github(), code=3).out
+    assert "its own --suite" in project.shardctl("merge", env=github(), code=1).out
 
 
 def test_the_matrix_has_as_many_jobs_as_the_target_needs(project):

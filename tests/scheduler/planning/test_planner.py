@@ -65,6 +65,7 @@ def test_a_plan_lists_what_its_rules_do_and_costs_what_it_says(suite, shards, ke
     assert dict(run_by_each_shard(plan, suite.seconds, suite.groups)) == listed
     for shard in plan.shards:
         keys = {key for test in shard.tests for key in suite.costs_of(test)}
+        keys.update(suite.all_imports() if shard.index == 1 else ())
         real = sum(suite.seconds[t] for t in shard.tests) + sum(suite.costs[key] for key in keys)
         assert shard.seconds == pytest.approx(real, abs=1e-5)
         assert shard.tests == [test for test in suite.seconds if test in shard.tests]

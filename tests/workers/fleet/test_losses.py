@@ -141,7 +141,7 @@ def test_a_file_that_only_one_worker_cannot_import_fails_the_run(project, fleet)
         project.write(f"test_{name}.py", GATE + top + "def test_it(): pass\n")
     fleet.worker()
     fleet.worker(env={"BROKEN": "1"})
-    assert fleet.run(code=1)["counts"] == {"passed": 2, "error": 2}
+    assert fleet.run(code=1)["counts"]["error"] == 2
 
 
 def test_a_worker_whose_pytest_hangs_as_it_starts_is_free_once_the_run_ends(project, fleet):

@@ -29,7 +29,7 @@ def create(server, tmp_path):
     def create(attempt="one"):
         walk = Walk([], [], [], "", "", None)
         lead = first_line(Identity(tmp_path, "run"))
-        spec = Spec(order=Order(), lead=lead, walk=walk, walked=Walked(files={}), edits="")
+        spec = Spec(order=Order(), lead=lead, walk=walk, walked=Walked(files={}))
         state = RunState(Link(server.url, patience=0), attempt)
         return state if state.create(spec, Estimates(Suite({}), set()), []) else None
 

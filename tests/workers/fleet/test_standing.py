@@ -111,9 +111,7 @@ def test_a_run_for_which_pytest_cannot_be_started_does_not_end_the_worker(projec
     submitter = fleet.submit()
     client = fleet.server.client
     (state,) = wait_until(lambda: client.keys("shardctl:attempt:????????????"))
-    spec = json.loads(client.hget(state, "spec"))
-    spec["order"]["arguments"] = ["\0"]
-    client.hset(state, "spec", json.dumps(spec))
+    client.hset(state, "arguments", json.dumps(["\0"]))
     assert "cannot start pytest" in fleet.call("worker", "--burst").err
     assert submitter.poll() is None
 

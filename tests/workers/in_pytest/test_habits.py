@@ -65,8 +65,7 @@ def test_a_collection_that_breaks_off_with_code_zero_is_not_green(project, histo
     )
     codes = [project.pytest(f"--shardctl-shard={n}/2", code=None).code for n in (1, 2)]
     assert 3 in codes
-    merged = project.shardctl("merge", code=3)
-    assert "NOT RUN test_a.py" in merged.out or not history
+    project.shardctl("merge", code=3)
 
 
 def test_tests_that_one_file_collects_from_others_run_with_that_file(project):

@@ -10,7 +10,7 @@ def variables(text):
 
 # Each is the second shard of four in the run "77".
 SYSTEMS = {
-    "GitLab": ("CI_NODE_INDEX=2 CI_NODE_TOTAL=4 CI_PIPELINE_ID=77", 1),
+    "GitLab": ("CI_NODE_INDEX=2 CI_NODE_TOTAL=4 CI_PIPELINE_ID=77 CI_JOB_RETRY_COUNT=1", 2),
     "CircleCI": ("CIRCLE_NODE_INDEX=1 CIRCLE_NODE_TOTAL=4 CIRCLE_WORKFLOW_ID=77", 1),
     "Buildkite": (
         "BUILDKITE_PARALLEL_JOB=1 BUILDKITE_PARALLEL_JOB_COUNT=4 BUILDKITE_BUILD_ID=77 "
@@ -40,7 +40,7 @@ SYSTEMS = {
 def test_each_system_gives_its_shard_run_and_attempt(name):
     text, attempt = SYSTEMS[name]
     assert find_shard(variables(text)) == (name, 2, 4)
-    assert find_pipeline(variables(text)) == Pipeline(name, "77", attempt)
+    assert find_pipeline(variables(text)) == Pipeline(name, "77", attempt, attempt > 1)
 
 
 def test_bazel_is_told_that_sharding_is_supported(tmp_path):

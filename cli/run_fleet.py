@@ -55,7 +55,7 @@ def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
     check_folder(runs)
     *earlier, state = submission.attempts()
     reader = LogReader(state, runs)
-    standing, interrupted = _follow(asked, reader, machine, root)
+    standing, interrupted = _follow(asked, reader, machine, root, logs)
     run = Run([*read_run(earlier, runs).attempts, reader.attempt(standing)])
     shown = not interrupted and _show_reports(asked, request.order, reader, run.attempts[-1])
     for attempt in run.attempts:
@@ -133,7 +133,7 @@ def _portable(argument: str, root: Path) -> str:
 
 
 def _follow(
-    asked: RunOptions, reader: LogReader, machine: Machine | None, root: Path
+    asked: RunOptions, reader: LogReader, machine: Machine | None, root: Path, logs: Path | None
 ) -> tuple[Standing, bool]:
     """How the run stands in the end, and whether a signal ended the wait."""
     state = reader.state
@@ -151,6 +151,7 @@ def _follow(
                 lease=asked.lease,
                 bound_to=state.attempt,
                 debug=asked.debug,
+                logs=logs,
             )
             threads = stack.enter_context(WorkerThreads(host, burst=True))
 

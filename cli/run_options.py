@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from ..workers.gpu.devices import any_devices, choose_devices, doubts_about
 from ..workers.pool.child import Console
 from ..workers.pool.job import Job, Machine
 from ..workers.runs.ci import describe_shard, find_shard
-from ..workers.runs.workspace import Code, Workspace
+from ..workers.runs.workspace import Code, running_tests
 from ..workers.system import usable_cores
 from .terminal import note, warn
 
@@ -73,9 +73,8 @@ class RunOptions:
         return arguments_for(self.arguments, kernels=self.kernels, op_traces=self.op_traces)
 
     def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[Code]:
-        if self.kernels or self.op_traces:  # The bundled suite does not depend on the project.
-            return nullcontext(Code())
-        return Workspace(root, logs, [self.store]).running_tests()
+        is_bundled = self.kernels or bool(self.op_traces)
+        return running_tests(root, logs, self.store, is_bundled=is_bundled)
 
     def stop_arguments(self) -> list[str]:
         maxfail = 1 if self.exitfirst else self.maxfail

@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
 from ...scheduler.results.events import Walk, is_same_version
 from ..pool.job import Machine
 from ..runs.journal import environment
-from ..runs.workspace import Code, Workspace
+from ..runs.workspace import Code
 from .records import Order, Spec
 
 
 class Unfit(ShardctlError):
     """This worker must not serve the run; the message says why."""
-
-
-def code_for(order: Order, root: Path) -> AbstractContextManager[Code]:
-    if order.kernels or order.op_traces:  # The bundled suite does not depend on the project.
-        return nullcontext(Code())
-    own_files = [root / order.store] if order.store else []
-    return Workspace(root, None, own_files).running_tests()
 
 
 def check_machine(spec: Spec, machine: Machine, root: Path) -> None:

@@ -35,12 +35,14 @@ class WorkerHost:
         lease: float = DEFAULT_LEASE,
         bound_to: str = "",
         debug: bool = False,
+        logs: Path | None = None,
     ) -> None:
         """`lease` is how long it may be silent before its workers are presumed dead."""
         host = re.sub(r"[^\w-]", "-", platform.node().partition(".")[0])[:40]
         name = f"{host}-{os.getpid()}-{uuid.uuid4().hex[:4]}"
         self.machine = replace(machine, name=name, profile=clean(machine.profile or "") or None)
         self.link, self.root, self.note, self.lease, self.debug = link, root, note, lease, debug
+        self.logs = logs
         self.stopping = threading.Event()
         self.workers = {each: self.machine.info(each) for each in self.machine.worker_names}
         self.heartbeat = Heartbeat(name, clean(str(root)), list(self.workers.values()), bound_to)

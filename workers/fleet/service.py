@@ -7,6 +7,7 @@ import queue
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,11 +24,11 @@ from ..pool.job import Job
 from ..pool.pool import GRACE_SECONDS
 from ..pool.process import Exited, PytestProcess
 from ..runs.journal import environment
-from ..runs.workspace import Code
+from ..runs.workspace import Code, running_tests
 from ..text import clean
 from .claiming import Claimer
 from .exchange import End, MakeWay, Offer, Recall, Update, decode_update
-from .fitness import Unfit, check_machine, check_walk, code_for
+from .fitness import Unfit, check_machine, check_walk
 from .host import WorkerHost
 from .link import Outage
 from .records import Entry, pack_reports
@@ -66,7 +67,7 @@ class RunService:
             self._tell(f"worker {host.machine.name} serves run {self._name}")
             with (
                 tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as path,
-                code_for(self._state.spec.order, host.root) as code,
+                self._running_tests() as code,
             ):
                 self._supervise(self._start_controller(Path(path), code))
         except LostClaim:
@@ -81,6 +82,11 @@ class RunService:
         finally:
             self.is_ending = True
             self._membership.leave(refusals)
+
+    def _running_tests(self) -> AbstractContextManager[Code]:
+        host, order = self._host, self._state.spec.order
+        is_bundled = order.kernels or bool(order.op_traces)
+        return running_tests(host.root, host.logs, host.root / order.store, is_bundled=is_bundled)
 
     def _start_controller(self, scratch: Path, code: Code) -> Child:
         host, spec = self._host, self._state.spec

@@ -90,6 +90,15 @@ class Code:
     version: Version | None = None
 
 
+def running_tests(
+    root: Path, logs: Path | None, store: Path, *, is_bundled: bool
+) -> contextlib.AbstractContextManager[Code]:
+    """The bundled suite does not depend on the project that it is started in."""
+    if is_bundled:
+        return contextlib.nullcontext(Code())
+    return Workspace(root, logs, [store]).running_tests()
+
+
 class Workspace:
     def __init__(self, root: Path, logs: Path | None, own_files: Collection[Path] = ()) -> None:
         """The memory is kept in `logs` if that is given, since the root may be read-only."""

@@ -27,7 +27,7 @@ def server():
 @pytest.fixture
 def create(server, tmp_path):
     def create(attempt="one"):
-        walk = Walk([], [], [], "", "", None)
+        walk = Walk([], [], [], "", "")
         lead = first_line(Identity(tmp_path, "run"))
         spec = Spec(order=Order(), lead=lead, walk=walk, walked=Walked(files={}))
         state = RunState(Link(server.url, patience=0), attempt)

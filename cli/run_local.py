@@ -61,7 +61,7 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
 
 def _resume(job: Job, identity: Identity, earlier: Earlier) -> tuple[Job, Identity]:
     started = earlier.started
-    job = replace(job, check_walk=partial(check_selection, started.selection))
+    job = replace(job, check_walk=partial(check_selection, started))
     identity = replace(identity, arguments=arguments_of(started, identity.arguments))
     if not earlier.attempts:
         note(f"the code has changed since run {started.run}, so all tests run again")

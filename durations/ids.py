@@ -9,7 +9,9 @@ _DTYPES = r"(?:b?float|u?int|complex|qu?int)\d+(?:_e\dm\d\w*?)?|bool"
 _VARIANT = re.compile(rf"(?:_(?:{DEVICES}|{_DTYPES}))+$")
 _DEVICE_CLASS = re.compile(rf"(?:{DEVICES.upper()})$")
 _UNITTEST_NAME = re.compile(r"(\S.*?) \(([\w.]+)\)")
-_VOLATILE = re.compile(r"\[.*?(?:[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{32}|0x[0-9a-f]{8}|\d{10})")
+_VOLATILE = re.compile(
+    r"[0-9a-f]{8}-[0-9a-f]{4}-[-0-9a-f]*|[0-9a-f]{32,}|0x[0-9a-f]{8,}|\d{10}[\d.]*"
+)
 _MOST_SCOPES = 32
 """Each scope is a copy of the id's start, so a damaged id could otherwise fill the memory."""
 
@@ -45,7 +47,11 @@ def scopes_of(test: str) -> list[str]:
 
 def has_volatile_id(test: str) -> bool:
     """A UUID, an address or a time: the next process would hardly come up with the same id."""
-    return _VOLATILE.search(test) is not None
+    return _VOLATILE.search(test.partition("[")[2]) is not None
+
+
+def without_volatile_parts(text: str) -> str:
+    return _VOLATILE.sub("?", text)
 
 
 def without_group(test: str) -> str:

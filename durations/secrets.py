@@ -17,11 +17,16 @@ MASK = "***"
 
 _SECRET_NAME = re.compile(
     r"(?:token|secrets?|password|passwd|passphrase|credentials?|(?:api|access|secret)key)$"
-    r"|_(?:key|pass|pwd|pat|auth|cookie|sig|signature)$"
+    r"|(?:^|_)(?:key|pat|auth|cookie|sig|signature)$|_pwd$|(?<!by)(?<!com)pass$"
     r"|(?:^|_)(?:secret|password|token)_(?!.*(?:file|path|dir|name|url|id|type)$)",
     re.IGNORECASE,
 )
-_URL_USER = re.compile(r"(?<=://)([^\s/\\\"'?#]{1,2000})@")
+# A password may hold a slash, but a port and a path are no password.
+_URL_USER = re.compile(
+    r"(?<=://)([^\s/\\\"'?#]{1,2000}|[\w.+-]{0,200}:(?!\d+/)[^\s\\\"'@]{1,500})@"
+)
+_SETTING = re.compile(r"(?<![\w.-])([\w.-]{1,100})=(?=([^\s;&,\"']+))")
+"""One within a longer text, as in a connection string or in ``--env=API_TOKEN=...``."""
 _URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]{1,100})=([^\s&#\\\"']+)")
 _SWITCH_VALUES = {"true", "false", "none", "null", MASK}
 
@@ -44,6 +49,7 @@ class Secrets:
             found += [value for _, value in _secret_options(words)]
         for text in (*variables.values(), *arguments):
             found += _in_urls(text)
+            found += _in_settings(text)
         values = {spelling for value in found for spelling in _spellings(value)}
         self._values = sorted(values, key=lambda value: (-len(value), value))
         self._distinct = [value for value in self._values if _is_distinct(value)]
@@ -78,6 +84,9 @@ class Secrets:
         masked = list(arguments)
         for at, value in _secret_options(arguments):
             masked[at] = masked[at].removesuffix(value) + MASK
+        for at, argument in enumerate(masked):
+            for value in _in_settings(argument):
+                masked[at] = masked[at].replace(f"={value}", f"={MASK}")
         return [self.in_data(argument) for argument in masked]
 
     def in_selection(self, selection: str) -> str:
@@ -119,12 +128,18 @@ def _secret_options(words: Sequence[str]) -> Iterator[tuple[int, str]]:
             yield at, value
 
 
+def _in_settings(text: str) -> list[str]:
+    pairs = _SETTING.findall(text) if "=" in text else []
+    secret = [value for name, value in pairs if is_secret_name(name)]
+    return [value for value in secret if value.lower() not in _SWITCH_VALUES]
+
+
 def _in_urls(text: str) -> Iterator[str]:
     if "://" in text:
         for user in _URL_USER.findall(text):
             if secret := _secret_of_user(user):
                 yield from (secret, unquote(secret))
-        yield from (value for name, value in _URL_PARAMETER.findall(text) if _is_secret_key(name))
+        yield from (value for name, value in _URL_PARAMETER.findall(text) if is_secret_name(name))
 
 
 def _without_url_secrets(text: str) -> str:
@@ -133,7 +148,7 @@ def _without_url_secrets(text: str) -> str:
         return f"{match[1].removesuffix(secret)}{MASK}@" if secret else match[0]
 
     def parameter(match: re.Match[str]) -> str:
-        return f"{match[1]}={MASK}" if _is_secret_key(match[1]) else match[0]
+        return f"{match[1]}={MASK}" if is_secret_name(match[1]) else match[0]
 
     if "://" not in text:
         return text
@@ -145,11 +160,6 @@ def _secret_of_user(user: str) -> str:
     if colon:
         return password
     return name if len(name) >= _SHORTEST_TOKEN else ""
-
-
-def _is_secret_key(parameter: str) -> bool:
-    """In a URL, ``key`` and ``sig`` are secret by themselves."""
-    return is_secret_name(f"url_{parameter}")
 
 
 def _spellings(value: str) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ from ...durations.files import exists
 from ...durations.units import show_count
 from .builds import earlier_builds
 from .coverage import join_coverage
-from .events import Collected, Covered, Problem, Started
+from .events import Collected, Covered, Lane, Problem, Started
 from .runlog import read_log, run_folder
 from .runs import LOCAL_PREFIX, Attempt, Run, assemble, find_logs
 from .verdict import ExitCode, Verdict, judge
@@ -56,6 +57,7 @@ def judge_logs(
         _point_to_strays(verdict, found)
         if not run_id:
             _check_false_starts(verdict, found)
+    _check_suites(verdicts)
     check_lanes(verdicts)
     _check_coverage(verdicts)
     return sorted(verdicts, key=lambda each: (each.run.started.suite, each.run.started.lane or ""))
@@ -81,7 +83,27 @@ def _choose(logs: list[Started], *, given: bool) -> set[str]:
         if started.run.startswith(LOCAL_PREFIX)
         and (given or (started.suite and last.suite and started.commit == last.commit))
     }
-    return {last.run, *latest.values()}
+    chosen = {last.run, *latest.values()}
+    if given and _has_rivals(logs, chosen):
+        raise ShardctlError(
+            f"the logs are of several jobs that ran the same shard: {_listed(ids)}",
+            hint="give each job of a matrix its own --suite, or choose one run with --run-id",
+        )
+    return chosen
+
+
+def _has_rivals(logs: list[Started], chosen: set[str]) -> bool:
+    """An older run of the same checkout is history. One of another checkout is another job."""
+    checkouts: dict[tuple[str, Lane | None, int], set[str]] = defaultdict(set)
+    known = [(each, each.version_of_code.workspace) for each in logs if each.version_of_code]
+    for started, workspace in known:
+        if started.run in chosen:
+            checkouts[started.suite, started.lane, started.shard].add(workspace)
+    for started, workspace in known:
+        theirs = checkouts[started.suite, started.lane, started.shard]
+        if started.run not in chosen and theirs and workspace not in theirs:
+            return True
+    return False
 
 
 def _no_logs(
@@ -170,6 +192,21 @@ def _check_false_starts(verdict: Verdict, found: Mapping[Path, Started]) -> None
     }
     for shard in sorted(failed_shards) if ours.run.startswith(LOCAL_PREFIX) else ():
         verdict.add_gap(f"shard {shard}/{ours.shards} did not start when it was last run")
+
+
+def _check_suites(verdicts: list[Verdict]) -> None:
+    """Each job of a matrix may adapt files in its own checkout, but all begin with one commit."""
+    for first, second in itertools.combinations(verdicts, 2):
+        one, other = first.run.started, second.run.started
+        differs = bool(one.commit and other.commit and one.commit != other.commit)
+        ours, theirs = one.version_of_code, other.version_of_code
+        if ours and theirs and ours.workspace == theirs.workspace:
+            differs |= ours.digest != theirs.digest
+        if differs and one.suite != other.suite:
+            second.add_gap(
+                f"the suites {quote(one.suite)} and {quote(other.suite)} ran on different code",
+                "run both on one version, or judge each alone with --suite",
+            )
 
 
 def _check_coverage(verdicts: list[Verdict]) -> None:

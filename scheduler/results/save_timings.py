@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ...durations.ids import file_of
+from ...durations.ids import file_of, has_volatile_id
 from ...durations.operators.following import Renames
 from ...durations.store import FAILED, FLAKY, PASSED, SKIPPED, Profile, Store, Timing
 from ...durations.upkeep import Seen, age, forget_replaced, forget_totals, remember_selection
@@ -110,7 +110,9 @@ def _seen(collections: list[Collected]) -> dict[str, Seen]:
     seen: dict[str, Seen] = defaultdict(Seen)
     for collected in collections:
         file = seen[collected.file]
-        file.selected.update(collected.tests, collected.elsewhere, collected.other_lane)
+        # An id with a UUID in it has another one in the shard that runs it.
+        elsewhere = [test for test in collected.elsewhere if not has_volatile_id(test)]
+        file.selected.update(collected.tests, elsewhere, collected.other_lane)
         file.deselected.update(collected.deselected)
         file.partial |= collected.partial
     # A shard lists only its own tests of a file, unless it has imported the whole suite.

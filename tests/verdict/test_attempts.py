@@ -1,5 +1,6 @@
 """Which attempt answers for a shard: one of this build and of this job, that has really passed."""
 
+import shutil
 import xml.etree.ElementTree as ElementTree
 
 import pytest
@@ -52,6 +53,7 @@ def test_nor_does_it_for_a_shard_that_pytest_has_refused(two_files):
     ("first", "second"),
     [
         (GITHUB, GITHUB),
+        (GITHUB | {"GITHUB_JOB": "a"}, GITHUB | {"GITHUB_JOB": "b", "GITHUB_RUN_ATTEMPT": "2"}),
         (GITLAB | {"CI_JOB_NAME": "test: [postgres]"}, GITLAB | {"CI_JOB_NAME": "test: [sqlite]"}),
     ],
 )
@@ -66,8 +68,24 @@ def test_nor_does_a_job_that_gives_the_projects_own_option_another_value(project
     project.write("conftest.py", 'def pytest_addoption(parser): parser.addoption("--db")')
     project.write("test_a.py", 'def test_a(pytestconfig): assert pytestconfig.option.db == "b"')
     project.shardctl("run", "--shard=1/1", "--run-id=1", "--", "--db=a", code=1)
+    project.shardctl("run", "--shard=1/1", "--run-id=1", "--resume", "--", "--db=b", code=2)
     project.shardctl("run", "--shard=1/1", "--run-id=1", "--", "--db=b")
     project.shardctl("merge", code=1)
+
+
+def test_nor_does_a_job_that_takes_warnings_lightly(project):
+    project.write("test_a.py", 'import warnings\ndef test_a(): warnings.warn("old")')
+    project.pytest("--shardctl-shard=1/1", "--shardctl-run-id=1", "-Werror", code=1)
+    project.pytest("--shardctl-shard=1/1", "--shardctl-run-id=1")
+    project.shardctl("merge", code=1)
+
+
+def test_nor_does_a_job_of_another_checkout_where_nobody_names_the_run(project, tmp_path):
+    project.write("test_a.py", BY_DATABASE)
+    other = shutil.copytree(project.root, tmp_path / "other")
+    project.pytest("--shardctl-shard=1/1", env=POSTGRES, cwd=other, code=1)
+    project.pytest("--shardctl-shard=1/1")
+    assert "its own --suite" in project.shardctl("merge", project.root, other, code=2).err
 
 
 def test_nor_does_a_job_that_runs_beside_one_that_cannot_import_its_tests(project):

@@ -83,6 +83,16 @@ def test_resume_and_replay_ask_for_the_secret_and_work_with_it(suite):
     assert "selected other tests" in refused.err
 
 
+def test_an_option_from_pytests_settings_is_masked_too(project):
+    project.write("pytest.ini", f"[pytest]\naddopts = --api-key={PASSWORD}")
+    project.write("conftest.py", 'def pytest_addoption(parser): parser.addoption("--api-key")')
+    project.write(
+        "test_a.py", "def test_a(pytestconfig): raise OSError(pytestconfig.option.api_key)"
+    )
+    project.shardctl("run", "--junit=report.xml", code=1)
+    assert leaks_in(project) == []
+
+
 def test_an_earlier_releases_store_is_cleaned_at_its_next_write(suite):
     test = f"test_b.py::test_b[{TOKEN}]"
     selection = {"run": 1, "arguments": [DATABASE], "files": {"test_b.py": {"only": [test[11:]]}}}
@@ -105,6 +115,13 @@ def test_an_earlier_releases_store_is_cleaned_at_its_next_write(suite):
     [
         ("--api-key abc -x", "--api-key *** -x"),
         ("--db_password=x --authToken=y", "--db_password=*** --authToken=***"),
+        ("--auth=me:pw --key=a --dbpass=b", "--auth=*** --key=*** --dbpass=***"),
+        (
+            "--env=API_TOKEN=a --dsn=host=h;Password=b;x=1",
+            "--env=API_TOKEN=*** --dsn=host=h;Password=***;x=1",
+        ),
+        ("--url=amqp://u:a/b@host/", "--url=amqp://u:***@host/"),
+        ("--url=http://host:80/a@b --bypass=cache", None),
         ("-o token=abc", "-o token=***"),
         ("--url=https://u:p@ss@host/a?sig=1&page=2", "--url=https://u:***@host/a?sig=***&page=2"),
         ("--repo=https://0123456789abcdef0123@host/", "--repo=https://***@host/"),

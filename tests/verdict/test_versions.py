@@ -38,6 +38,14 @@ def test_an_edit_between_two_shards_is_not_green(two_shards, setting):
     assert "checkouts differ" in project.shardctl("merge", "--run-id=1", code=3).out
 
 
+def test_nor_is_a_commit_between_two_suites(project):
+    project.write("test_a.py", "def test_a(): pass")
+    for suite in "ab":
+        project.commit()
+        project.pytest("--shardctl-shard=1/1", "--shardctl-run-id=1", f"--shardctl-suite={suite}")
+    assert "ran on different code" in project.shardctl("merge", "--run-id=1", code=3).out
+
+
 def test_resume_after_an_edit_runs_all_tests_again(two_shards):
     project = two_shards
     project.commit()
@@ -69,7 +77,7 @@ def test_a_suite_that_writes_into_its_checkout_stays_green(project):
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project.root, text=True)
     assert (merged["counts"], merged["commit"]) == ({"passed": 2}, head.strip())
     # The store is committed too, and has changed since.
-    assert f"commit {head[:12]})" in project.shardctl("merge").out
+    assert f"commit {head[:12]}" in project.shardctl("merge").out
 
 
 @pytest.mark.parametrize("committed", [True, False])
@@ -95,6 +103,7 @@ def version(project, during=lambda: None):
 @pytest.mark.parametrize("with_git", [True, False])
 @pytest.mark.parametrize("name", ["app.py", "data.csv", "deep/er/Makefile"])
 def test_every_kind_of_file_counts(project, with_git, name):
+    version(project)
     project.write(name, "1")
     if with_git:
         project.commit()

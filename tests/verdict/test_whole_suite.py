@@ -1,6 +1,7 @@
 """A suite is what plain pytest collects, and a gate on the whole is judged on the whole."""
 
 import json
+import shutil
 
 import pytest
 
@@ -18,6 +19,9 @@ ENTANGLED = {
     "a further case": '@pytest.mark.parametrize("n", ["good", *SEEN])' + BY_CASE,
     "another case": '@pytest.mark.parametrize("n", SEEN or ["good"])' + BY_CASE,
     "another value": '@pytest.mark.parametrize("n", SEEN or ["good"], ids=["x"])' + BY_CASE,
+    "another dataclass": "import dataclasses\n@dataclasses.dataclass\nclass Case: bad: bool\n"
+    '@pytest.mark.parametrize("n", [Case(bool(SEEN))])\ndef test_z(n): assert not n.bad',
+    "a strict xfail": "@pytest.mark.xfail(strict=bool(SEEN))\ndef test_z(): pass",
     "a further function": "if SEEN:\n    def test_z(): assert False",
     "a skip": '@pytest.mark.skipif(not SEEN, reason="")\ndef test_z(): assert False',
     "an xfail": '@pytest.mark.xfail(not SEEN, reason="")\ndef test_z(): assert False',
@@ -65,6 +69,20 @@ def test_the_next_plan_copes_by_itself(project, way):
     assert all("since the tests of test_z.py depend on" in shard.err for shard in shards)
     (suite,) = project.shardctl("merge", "--format=json", code=1).json["suites"]
     assert (suite["counts"], suite["problems"]) == ({"passed": 1, "failed": 1}, [])
+
+
+def test_parameters_that_differ_by_checkout_or_process_are_no_difference(project, tmp_path):
+    cases = '[__file__, {"id": str(uuid.uuid4())}], ids=["path", "record"]'
+    project.write("test_a.py", "def test_a(): pass")
+    project.write(
+        "test_z.py",
+        f'import pytest, uuid\n@pytest.mark.parametrize("n", {cases})\ndef test_z(n): pass',
+    )
+    project.seed({"test_a.py::test_a": 20, "test_z.py::test_z[path]": 10})
+    other = shutil.copytree(project.root, tmp_path / "other")
+    for shard, folder in ("1/2", project.root), ("2/2", other):
+        project.pytest(f"--shardctl-shard={shard}", "--shardctl-keep=file", cwd=folder)
+    assert "PASSED: 3 passed" in project.shardctl("merge", project.root, other).out
 
 
 def test_an_error_that_only_the_whole_suite_shows_is_red(project):

@@ -78,7 +78,9 @@ class Submission:
         if not wanted or chain[-1].standing().phase != "done":
             return False
         changed = difference(spec, self.hello.walk, self._code)
-        if not request.resume or self.hello.walk.selection != spec.walk.selection:
+        ours, theirs = self.hello.walk, spec.walk
+        same_tests = (ours.selection, ours.own_options) == (theirs.selection, theirs.own_options)
+        if not (request.resume and same_tests):
             self._check(spec)
         verdict = judge(read_run(chain, request.identity.runs))
         if verdict.code == ExitCode.PASSED and not changed:

@@ -17,9 +17,10 @@ from .compat import Node, imported_module
 from .groups import groups_of
 from .imports import ImportTimer
 from .known_plugins import is_judged_by_file
-from .markers import needs_of, parameters_of, signature_of
+from .markers import needs_of
 from .naming import FOLDERS, Names
 from .reports import detail_of, message_of
+from .signatures import parameters_of, signature_of
 from .walk import Walker
 
 _Reporting = Generator[None, pytest.CollectReport, pytest.CollectReport]
@@ -189,7 +190,7 @@ class Importer:
                 self.refusals[item] = clean(str(error))
         named = {test: each.group for test, each in needs.items() if each.group is not None}
         for test, group in groups_of(items, named).items():
-            needs[test] = replace(needs.get(test, Needs()), group=group)
+            needs[test] = replace(needs.get(test, Needs()), group=self.names.secrets.in_data(group))
         return needs
 
 

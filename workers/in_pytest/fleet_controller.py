@@ -25,6 +25,7 @@ from ..pool.job import Job
 from ..protocol import encode
 from .controller import Controller
 from .launcher import Launcher
+from .naming import secrets_of
 from .relay import ReportWriter
 
 _UPDATE_SECONDS = 0.05
@@ -80,7 +81,7 @@ class FleetController(Controller):
         self, config: pytest.Config, job: Job, launcher: Launcher, channel: ChildEnd, lead: Started
     ) -> None:
         self._channel = channel
-        self._secrets = Secrets.of_process()
+        self._secrets = secrets_of(config)
         self._update = Update()
         self._remote_log = _RemoteLog(lead)
         self._tasks = SharedQueue()

@@ -13,6 +13,7 @@ from ...durations.history import History
 from ...scheduler.engine.policy import Label
 from ...scheduler.planning.share import Share
 from ...scheduler.results.events import Collected, Event, Result, Walk
+from ...scheduler.results.masking import has_free_text, mask_event
 from ...scheduler.results.verdict import ExitCode
 from ..clock import now
 from ..pool.intake import part_of
@@ -23,6 +24,7 @@ from .coverage_gate import CoverageHandover
 from .known_plugins import limit_snapshot_checks
 from .lead import Lead
 from .modes import listing_flag
+from .naming import secrets_of
 from .recorder import Recorder
 from .server import count_empty_part_as_passed
 
@@ -118,6 +120,8 @@ class InProcess:
         if isinstance(event, Result) and self._share:
             event.predicted = self._share.suite.seconds.get(event.test)
             event.quarantined = event.failed and event.test in self._quarantined
+        if has_free_text(event):
+            mask_event(event, secrets_of(self._config))
         try:
             self._lead.journal.write(event)
         except ShardctlError as error:

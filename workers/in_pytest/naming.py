@@ -18,6 +18,16 @@ FOLDERS = (pytest.Session, pytest.Directory)
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _SELECTING = ("keyword", "markexpr", "deselect", "ignore_glob", "doctestmodules", "lf", "stepwise")
+_JUDGING = ("pythonwarnings", "runxfail")
+"""These leave the tests as they are, and change which of them pass."""
+
+
+def secrets_of(config: pytest.Config) -> Secrets:
+    """Options can also come from ``addopts`` or a file, and a conftest.py may set variables."""
+    given = [
+        f"--{name}={value}" for name, value in vars(config.option).items() if type(value) is str
+    ]
+    return Secrets.of_process([*map(str, config.invocation_params.args), *given])
 
 
 class Names:
@@ -26,7 +36,7 @@ class Names:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._paths: dict[Path, str] = {config.rootpath: ""}
-        self._secrets = Secrets.of_process(list(map(str, config.invocation_params.args)))
+        self.secrets = secrets_of(config)
         self._files: dict[pytest.Collector, str | None] = {}
 
     def path(self, path: Path) -> str:
@@ -54,7 +64,7 @@ class Names:
         name = file if file == own else f"{file}::{own}"
         name = f"{name}::{clean(inside)}" if inside else name
         grouped = "@" in inside and node.get_closest_marker("xdist_group")
-        return self._secrets.in_test_id(without_group(name) if grouped else name)
+        return self.secrets.in_test_id(without_group(name) if grouped else name)
 
     def selection(self, roots: list[pytest.Item | pytest.Collector]) -> str:
         """The paths and options that decide which tests run, whatever their order or spelling."""
@@ -65,19 +75,22 @@ class Names:
             words = [f"{len(words)} paths ({digest(words)})"]
         ignored = [self.path(Path(os.path.abspath(here / p))) for p in config.option.ignore or ()]
         options: dict[str, object] = {"ignore": ignored}
-        for dest in (*_SELECTING, *self._switches(), *config.getini("shardctl_selection_options")):
+        named = config.getini("shardctl_selection_options")
+        for dest in (*_SELECTING, *_JUDGING, *self._switches(), *named):
             options[dest] = getattr(config.option, dest, None)
         for dest, value in sorted(options.items()):
             values = sorted(map(str, value)) if isinstance(value, list) else [value] * bool(value)
             words += [f"{dest}={each}" for each in values]
-        return self._secrets.in_selection(clean(shlex.join(words)))
+        return self.secrets.in_selection(clean(shlex.join(words)))
 
     def own_options(self) -> str:
-        """A digest of the project's own options that were given a value, such as a database."""
+        """A digest of the project's own options that were given a value, and of ``--cov``."""
         option = vars(self._config.option)
         names = sorted(own_option_names(self._config))
         words = [f"{name}={option[name]}" for name in names if _is_plain(option.get(name))]
-        return digest(self._secrets.in_arguments(list(map(clean, words)))) if words else ""
+        if option.get("cov_source") and not option.get("no_cov"):  # Without it there is no gate.
+            words.append(f"cov={option['cov_source']}")
+        return digest(self.secrets.in_arguments(list(map(clean, words)))) if words else ""
 
     def _switches(self) -> list[str]:
         """The project's own on/off options, such as the customary ``--runslow``."""

@@ -6,7 +6,6 @@ from collections.abc import Collection, Container, Generator
 
 import pytest
 
-from ...durations.secrets import Secrets
 from ...scheduler.engine.policy import Label
 from ...scheduler.results.events import Event, Walk
 from ...scheduler.results.masking import has_free_text, mask_event
@@ -32,6 +31,7 @@ from ..protocol import (
 from . import compat, known_plugins, modes
 from .collection import Importer
 from .exit_status import ExitWatch
+from .naming import secrets_of
 from .ordering import OrderWatch
 from .recorder import Recorder
 from .reports import RUNS_AGAIN
@@ -59,7 +59,7 @@ class Server:
 
     def emit(self, event: Event) -> None:
         if has_free_text(event):  # Some secrets are known only here, as those of a .env file.
-            mask_event(event, Secrets.of_process())
+            mask_event(event, secrets_of(self.config))
         self.send(event)
 
     def chosen(self, session: pytest.Session) -> None:

@@ -23,7 +23,7 @@ class _System:
     first_attempt: int = 1
     remedy: str = ""
     job: str = ""
-    """Names the job, differently for each of a matrix, and the same when it is retried."""
+    """Names the job, and the same when it is retried. On GitHub a matrix has one name."""
 
 
 _SYSTEMS = (
@@ -55,7 +55,7 @@ _SYSTEMS = (
         "BITBUCKET_BUILD_NUMBER", "BITBUCKET_STEP_RUN_NUMBER",
     ),
     _System(
-        "GitHub Actions", run="GITHUB_RUN_ID", attempt="GITHUB_RUN_ATTEMPT",
+        "GitHub Actions", run="GITHUB_RUN_ID", attempt="GITHUB_RUN_ATTEMPT", job="GITHUB_JOB",
         remedy="pass the job's place in its matrix, such as --shard ${{ matrix.shard }}/4",
     ),
     _System("Jenkins", run="BUILD_TAG", remedy="pass each stage its shard, such as --shard 2/4"),

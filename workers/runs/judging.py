@@ -75,7 +75,7 @@ def _check_former_suites(verdicts: list[Verdict], store: Path, warn: Warn) -> No
     for name, since in sorted(former.items()):
         if name not in present and since <= run_time:  # An older run cannot have a newer suite.
             verdicts[0].add_gap(
-                f"the suite {quote(name)} is missing: it left no log, and the last merge had it",
+                f"the suite {quote(name)} is missing: the last merge had it, and this run has not",
                 "if it is gone for good, name all the others with --expect-suite once; "
                 "to judge one suite alone, give --suite",
             )
@@ -92,7 +92,7 @@ def _check_checkout(
         version = chain[-1].started.version_of_code
         if version and here.version and version.workspace == here.version.workspace:
             ran_here = True
-            edited |= version != here.version
+            edited |= version.digest != here.version.digest
     if other_commit:
         change = f"is at commit {str(here.commit)[:12]}, and the run at {str(started.commit)[:12]}"
     elif edited:

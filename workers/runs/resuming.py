@@ -74,12 +74,15 @@ def arguments_of(started: Started, given: Sequence[str]) -> Sequence[str]:
     return given or started.arguments
 
 
-def check_selection(selection: str, walk: Walk) -> None:
-    if walk.selection != selection:
+def check_selection(earlier: Started, walk: Walk) -> None:
+    hint = "give the same pytest arguments, or none"
+    if walk.selection != earlier.selection:
         raise ShardctlError(
-            f"the run to resume selected other tests: {selection}",
-            hint="give the same pytest arguments, or none",
+            f"the run to resume selected other tests: {earlier.selection}", hint=hint
         )
+    if walk.own_options != earlier.job.options and earlier.version > 1:
+        arguments = shlex.join(earlier.arguments)
+        raise ShardctlError(f"the run to resume had other options: {arguments}", hint=hint)
 
 
 def with_earlier(earlier: Earlier | None, attempt: Attempt) -> Run:

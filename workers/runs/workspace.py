@@ -29,7 +29,7 @@ class _Memory(Struct):
     originals: dict[str, str | None] = {}
     """For each `compared` file that tests have written, its state before. None if it had none."""
     outputs: set[str] = set()
-    """The `local` files that tests or other tools write."""
+    """The `local` files that tests write."""
     local_edits: int = 0
 
     def update(self, now: Snapshot, *, tests_ran: bool) -> None:
@@ -46,16 +46,13 @@ class _Memory(Struct):
             else:  # People edit source code while a long run goes on, and tests hardly ever do.
                 self.originals.pop(name, None)
         for name, old in _changes(before.local, now.local):
-            is_new, is_gone = old is None, name not in now.local
-            if is_source(name):
-                is_output = tests_ran and (is_new or name in self.outputs)
-            else:  # Reports and logs come and go between the runs too.
-                is_output = tests_ran or is_new or is_gone or name in self.outputs
-            if is_output:
+            if tests_ran and (old is None or name in self.outputs or not is_source(name)):
                 self.outputs.add(name)
-            else:
+            elif is_source(name):
                 self.outputs.discard(name)
                 self.local_edits += 1
+            elif old is not None and name in now.local and name not in self.outputs:
+                self.local_edits += 1  # A file that has only come or gone is a report or a log.
         self.outputs.intersection_update(now.local)
         for name, old in list(self.originals.items()):
             if now.compared.get(name) == old:
@@ -69,7 +66,7 @@ class _Memory(Struct):
         states = {name: state for name, state in before_tests.items() if state is not None}
         return Version(
             digest(self.seen.commit, states),
-            edited=bool(self.seen.commit and states),
+            edited=bool(self.seen.commit and self.seen.compared),
             workspace=self.id,
             local_edits=self.local_edits,
         )

@@ -1,4 +1,4 @@
-"""What the first shard's check of the whole suite costs on networkx. It takes about 12 minutes.
+"""What the first shard's check of the whole suite costs on networkx. It takes about 22 minutes.
 
 Release 0.1.0 has no such check, and is the baseline. Both have the same timings.
 """

@@ -181,6 +181,8 @@ def _point_to_strays(verdict: Verdict, found: Mapping[Path, Started]) -> None:
 def _check_false_starts(verdict: Verdict, found: Mapping[Path, Started]) -> None:
     """A shard that pytest refuses derives no id, and its older log must not answer for it."""
     ours = verdict.run.started
+    if not ours.run.startswith(LOCAL_PREFIX):
+        return
     ran_at = {chain[-1].started.shard: chain[-1].started.time for chain in verdict.run.standing()}
     failed_shards = {
         started.shard
@@ -190,7 +192,7 @@ def _check_false_starts(verdict: Verdict, found: Mapping[Path, Started]) -> None
         and (started.shards, started.suite, started.lane) == (ours.shards, ours.suite, ours.lane)
         and started.time > ran_at.get(started.shard, math.inf)
     }
-    for shard in sorted(failed_shards) if ours.run.startswith(LOCAL_PREFIX) else ():
+    for shard in sorted(failed_shards):
         verdict.add_gap(f"shard {shard}/{ours.shards} did not start when it was last run")
 
 

@@ -66,9 +66,13 @@ WIDER_TOLERANCES = {
         4,
         "cuDNN's rounding differs from the decomposition's, and grows over steps and layers",
     ),
-    r"vmapvjpvjp_linalg_householder_product_(cpu|cuda)_float32": (
-        64,
+    r"vmapvjpvjp_linalg_householder_product_cpu_float32": (
+        16,
         "the derivative inverts the reflections, which random samples leave ill-conditioned",
+    ),
+    r"vmapvjpvjp_linalg_householder_product_cuda_float32": (
+        64,
+        "as on the CPU, and a GPU has exceeded the CPU's tolerance",
     ),
     r"replay_(convolution|max_pool2d_with_indices)_backward_cpu_b?float16": (
         8,

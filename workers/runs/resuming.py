@@ -37,8 +37,7 @@ def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
     pipeline = find_pipeline()
     run_id = identity.run_id or (pipeline and pipeline.run_id)
     folder = run_folder(identity.runs, run_id) if run_id else identity.runs
-    lane = sharding.plan.rules.lane if sharding.plan else sharding.lane
-    wanted = sharding.index, sharding.count, identity.suite, lane, environment()
+    wanted = sharding.index, sharding.count, identity.suite, sharding.own_lane, environment()
     logs = {
         path: started
         for path, started in (find_logs([folder]) if exists(folder) else {}).items()

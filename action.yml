@@ -60,6 +60,15 @@ runs:
         key: shardctl-store--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: shardctl-store--${{ inputs.suite }}--
 
+    - name: Restore what the tests reach
+      if: inputs.step == 'plan'
+      continue-on-error: true
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/reach.json
+        key: shardctl-reach--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: shardctl-reach--${{ inputs.suite }}--
+
     - name: Fetch the plan and the store
       if: inputs.step != 'plan'
       uses: actions/download-artifact@v4
@@ -74,6 +83,19 @@ runs:
       with:
         pattern: shardctl-logs--${{ inputs.suite }}--*
         path: ${{ inputs.working-directory }}/.shardctl/fetched
+
+    # Only --failures-first makes that file, and it needs a commit that a shallow clone lacks.
+    - name: Fetch the base commit
+      if: inputs.step == 'run'
+      continue-on-error: true
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        BASE: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
+      run: |
+        if [ -f .shardctl/reach.json ] && [ -n "$BASE" ] && ! git cat-file -e "$BASE" 2>/dev/null; then
+          git fetch --quiet --no-tags --depth=1 origin "$BASE"
+        fi
 
     # Every step for the compiled code may fail. That costs the job only time.
     - name: Name the compiled code
@@ -144,6 +166,7 @@ runs:
             echo "shard=${INPUT_SHARD%%/*}" >>"$GITHUB_OUTPUT"
             call run --plan "$plan" --suite "$INPUT_SUITE" --shard "${INPUT_SHARD:?give it as I/N}" ;;
           merge)
+            trap '[ ! -f .shardctl/reach.json ] || echo "has-reach=true" >>"$GITHUB_OUTPUT"' EXIT
             call merge .shardctl/fetched --suite "$INPUT_SUITE" ;;
           *)
             echo "::error::The input 'step' must be plan, run or merge."
@@ -158,6 +181,7 @@ runs:
         path: |
           ${{ inputs.working-directory }}/.shardctl/plan-${{ inputs.lane || 'all' }}.json
           ${{ inputs.working-directory }}/.shardctl/durations.json
+          ${{ inputs.working-directory }}/.shardctl/reach.json
         include-hidden-files: true
         overwrite: true
 
@@ -196,6 +220,17 @@ runs:
         key: ${{ steps.compiled.outputs.own }}${{ github.run_id }}-${{ github.run_attempt }}
 
     # Here too, the event matters.
+    - name: Save what the tests reach
+      if: >-
+        always() && steps.shardctl.outputs.has-reach
+        && github.ref == format('refs/heads/{0}', inputs.main-branch)
+        && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name)
+      continue-on-error: true
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/reach.json
+        key: shardctl-reach--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+
     - name: Save the store
       if: >-
         always() && inputs.step == 'merge'

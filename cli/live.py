@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 from ..durations.units import show_seconds
 from ..scheduler.results.events import Result, Uncollected
 from ..scheduler.results.progress import Progress
+from ..workers.pool.failure_notices import FailureNotices
 from .terminal import console, note, printable, warn
 from .verdict_text import counts_text
 
@@ -22,7 +23,8 @@ _MOST_WORKERS = 24
 class Display:
     """An `Observer`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, shows_tracebacks: bool = False) -> None:
+        self._notices = FailureNotices() if shows_tracebacks else None
         self._live: Live | None = None
         self._next_line = _LINE_EVERY
 
@@ -50,6 +52,9 @@ class Display:
             note(f"[{show_seconds(progress.elapsed)}] {_summary(progress)}{waiting}")
 
     def failure(self, event: Result | Uncollected) -> None:
+        if self._notices is not None:
+            self.note(self._notices.text(event))
+            return
         name = event.test if isinstance(event, Result) else event.name
         self.note(f"{event.outcome.upper()} {name}")
 

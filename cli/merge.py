@@ -13,6 +13,7 @@ from ..scheduler.results.builds import close_build
 from ..scheduler.results.runlog import runs_folder
 from ..scheduler.results.verdict import ExitCode, worst
 from ..workers.clock import now
+from ..workers.risk.saving import save_traces
 from ..workers.runs.judging import Question, judge_run, remember_suites
 from ..workers.runs.timings import fold_runs
 from . import fleet, options
@@ -87,6 +88,7 @@ def command(
                 samples = fold_runs(content, verdicts)
                 remember_suites(content, verdicts, question)
             note(f"{show_count(samples, 'new sample')} in the store")
+            save_traces([log for each in verdicts for log in each.run.logs], root, logs, warn)
     finally:
         report(verdicts, output=output, junit=junit, shards=True, store=store, publish=True)
     if worst(verdicts) == ExitCode.PASSED:

@@ -27,6 +27,15 @@ from .run_options import RunOptions
 @click.option("--timeout", type=options.Duration(), help="Fail a test that takes longer.")
 @click.option("-x", "--exitfirst", is_flag=True, help="Stop at the first failure.")
 @click.option("--maxfail", type=click.IntRange(1), metavar="N", help="Stop after N failures.")
+@click.option(
+    "--failures-first", is_flag=True, help="Start the tests that are most likely to fail."
+)
+@click.option(
+    "--base",
+    metavar="REF",
+    help="With --failures-first: count changes from this commit.  "
+    "[default: the pull request's base, or the last recorded run's]",
+)
 @click.option("--isolate", type=click.Choice(["file", "test"]), help="A fresh process for each.")
 @click.option(
     "--recycle-after", type=click.IntRange(1), metavar="N", help="Replace a process after N tests."
@@ -68,6 +77,7 @@ def command(logs: Path | None, **given: Any) -> int:
     Example:
       shardctl run --shard 2/8
       shardctl run -j auto --timeout 10m --retries 1 -- -m "not slow"
+      shardctl run --failures-first -x
       shardctl run --kernels --gpus auto
       shardctl run --redis redis://queue.internal --join -j auto
     """
@@ -75,6 +85,8 @@ def command(logs: Path | None, **given: Any) -> int:
     from .run_local import run_locally
 
     asked = RunOptions(**given)
+    if not asked.failures_first:
+        fleet.refuse_flags("needs --failures-first", "base")
     with commands_stopped(err=asked.output != "text"):
         if asked.redis is None:
             fleet.refuse_flags("needs --redis", "join", "wait", "lease")

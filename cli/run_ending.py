@@ -18,6 +18,7 @@ def conclude_run(asked: RunOptions, identity: Identity, run: Run, ending: Ending
     verdict = judge(run, whole_run=False)
     if asked.shard is None:
         record_or_warn(asked.store, verdict, warn)
+    asked.save_traces(identity, ending.attempt.logs)
     if identity.logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(identity.runs)
     return _report(asked, ending, verdict)

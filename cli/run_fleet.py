@@ -69,6 +69,7 @@ def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
     verdict = judge(run)
     if not asked.join:
         record_or_warn(asked.store, verdict, warn)
+    asked.save_traces(request.identity, run.logs)
     if logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(runs)
     report([verdict], output=asked.output, junit=asked.junit, seen=shown, store=asked.store)
@@ -125,7 +126,8 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link, code:
     history = partial(
         history_or_none, asked.store, asked.durations, asked.profile, select=asked.select
     )
-    return Request(order, identity, asked.whole(), history, asked.join, asked.resume)
+    request = Request(order, identity, asked.whole(), history, asked.join, asked.resume)
+    return replace(request, weigh_risks=asked.risk_weigher(identity))
 
 
 def _portable(argument: str, root: Path) -> str:
@@ -145,7 +147,7 @@ def _follow(
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(catching_signals())
         state.link.is_closing = lambda: bool(signals)
-        display = stack.enter_context(Display())
+        display = stack.enter_context(Display(shows_tracebacks=asked.failures_first))
         threads = None
         if machine is not None:
             options = HostOptions(

@@ -48,6 +48,7 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
         return _replay(asked, job, identity, asked.replay)
     with asked.running_tests(identity.root, logs) as code:
         identity = replace(identity, code=code)
+        job = replace(job, weigh_risks=asked.risk_weigher(identity))
         earlier = find_earlier(identity, job.sharding) if asked.resume else None
         if earlier is not None:
             job, identity = _resume(asked, job, identity, earlier)

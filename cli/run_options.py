@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ..durations.quarantine import Quarantine
@@ -13,12 +15,14 @@ from ..scheduler.engine.catalog import Isolate
 from ..scheduler.planning.plan import Keep, load_plan
 from ..scheduler.planning.share import Sharding, parse_shard
 from ..scheduler.results.events import Lane
+from ..scheduler.results.runlog import Log
 from ..workers.bundled import arguments_for
 from ..workers.gpu.runner_check import check_runner
 from ..workers.pool.child import Console
-from ..workers.pool.job import Job, Machine
+from ..workers.pool.job import Job, Machine, WeighRisks
 from ..workers.pool.machines import machine_for
 from ..workers.runs.ci import describe_shard, find_shard
+from ..workers.runs.journal import Identity
 from ..workers.runs.workspace import Code, running_tests
 from .terminal import note, warn
 
@@ -35,6 +39,8 @@ class RunOptions:
     timeout: float | None
     exitfirst: bool
     maxfail: int | None
+    failures_first: bool
+    base: str | None
     isolate: Isolate | None
     recycle_after: int | None
     resume: bool
@@ -72,6 +78,26 @@ class RunOptions:
     def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[Code]:
         is_bundled = self.kernels or bool(self.op_traces)
         return running_tests(root, logs, self.store, is_bundled=is_bundled)
+
+    def risk_weigher(self, identity: Identity) -> WeighRisks | None:
+        if not self.failures_first:
+            return None
+        if identity.code.commit is None:
+            note("failures first: the tests are in no git checkout, so they run in the usual order")
+            return None
+        from ..durations.reach import reach_path
+        from ..workers.risk.base import named_base
+        from ..workers.risk.evidence import RiskSources, weigh_risks
+
+        root = identity.root
+        base = named_base(root, self.base, warn)
+        return partial(weigh_risks, RiskSources(root, reach_path(root, identity.logs), base))
+
+    def save_traces(self, identity: Identity, logs: Sequence[Log]) -> None:
+        if self.failures_first:
+            from ..workers.risk.saving import save_traces
+
+            save_traces(logs, identity.root, identity.logs, warn)
 
     @property
     def most_failures(self) -> int:
@@ -123,6 +149,7 @@ class RunOptions:
         return Job(
             sharding=sharding,
             machine=self.machine(sharding.runner),
+            announces_failures=self.failures_first,
             retries=self.retries,
             timeout=self.timeout or None,
             isolate=self.isolate,

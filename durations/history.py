@@ -27,6 +27,8 @@ class History:
     """See `Store.entangled`."""
     measured_runs: frozenset[int] = frozenset()
     """The serials of the runs that shardctl has measured itself, and not imported."""
+    last_commit: str | None = None
+    """Of the latest run that has one."""
 
     @property
     def is_empty(self) -> bool:
@@ -47,6 +49,8 @@ class History:
         history = cls(own.estimates(), name, own, whole=frozenset(source.whole), names=names)
         history.entangled = source.entangled
         history.measured_runs = frozenset(run.serial for run in source.runs if run.source is None)
+        commits = [run.commit for run in source.runs if run.commit]
+        history.last_commit = commits[-1] if commits else None
         others = sorted(source.profiles.keys() - {name})
         for other in sorted(others, key=lambda other: other != source.default_profile):
             history._borrow(other, source.profiles[other].estimates())

@@ -9,7 +9,8 @@ _WORKERS = "jobs gpus workers-per-gpu memory redis lease debug"
 _KEYS = {
     "plan": f"{_PLANNING} shards runners target shard tests no-collect out format",
     "run": f"{_PLANNING} {_WORKERS} shard plan collect retries timeout exitfirst maxfail isolate "
-    "recycle-after resume replay quarantine join wait run-id suite logs junit format",
+    "failures-first base recycle-after resume replay quarantine join wait run-id suite logs junit "
+    "format",
     "merge": "run-id redis suite expect-suite both-lanes logs store no-update junit format",
     "worker": f"{_WORKERS} burst profile allow",
     "cache": "bytecode-only max-size",

@@ -157,6 +157,27 @@ def test_only_the_main_branch_saves_compiled_code_and_its_next_job_compiles_noth
     assert play(Build("115", "main")) == (True, 1)
 
 
+def test_the_action_hands_what_main_has_learned_to_a_pull_request(project):
+    project.write("lib.py", "def value(): return 1")
+    project.write("test_d.py", "import lib\ndef test_it(): assert lib.value() == 1")
+    project.commit()
+    player = example(project, "github")
+    steps = {
+        "plan": {"args": "--shards 1 --no-collect"},
+        "run": {"args": "--failures-first -x", "shard": "1/1"},
+        "merge": {},
+    }
+    player.pipeline["jobs"] = {
+        step: {"steps": [{"uses": "./", "with": {"step": step, "cache": "false", **given}}]}
+        for step, given in steps.items()
+    }
+    assert player.play(Build("120", "main")).green, player.build.log
+    assert project.ran() == TESTS
+    project.write("lib.py", "def value(): return 20")
+    assert not player.play(Build("121", "feature")).green
+    assert project.ran() == TESTS[-1:]
+
+
 def test_the_projects_own_workflow_runs_every_test_once(project):
     project.write("scripts/lib.sh", "use_venv() { :; }\nuse_programs() { :; }\n")
     player = GitHub(project, ROOT / ".github" / "workflows" / "ci.yml")

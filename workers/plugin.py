@@ -55,6 +55,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=True,
     )
     parser.addini(
+        "shardctl_learn",
+        "With --failures-first, trace which functions each test reaches.",
+        type="bool",
+        default=True,
+    )
+    parser.addini(
         "shardctl_freeze_heap",
         "Keep the garbage collector from searching what imports have made.",
         type="bool",

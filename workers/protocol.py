@@ -99,6 +99,7 @@ class RunTests(_Message):
     budget: float | None = None
     refusals: dict[str, str] = {}
     unreported: list[str] = []
+    to_trace: dict[str, float] = {}
 
 
 class Answer(_Message):
@@ -162,6 +163,8 @@ class Ready(_Message):
 
     order: list[str]
     ordered: bool = False
+    tiers: dict[str, int] = {}
+    """By test. See `ProcessView.tiers`."""
     special_files: dict[str, Environment] = {}
     """Those that it has left to a process with another environment."""
     warnings: list[str] = []

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ...durations.ids import function_of
 from ...durations.units import show_count
-from .queues import FILLER_SHARE, fillers_among, long_first, price_as_filler
+from .queues import FILLER_SHARE, arrange, fillers_among, price_as_filler
 from .tasks import BATCH_SECONDS, NO_TERMS, Source, Task, Terms
 
 _FEWEST_WORKERS = 4
@@ -98,7 +98,7 @@ def form(tasks: Sequence[Task], *, workers: int, ordered: bool) -> list[Batch]:
     fillers = [] if ordered else fillers_among(tasks)
     # New tests may turn out to be long, so they go before the other short ones.
     new_first = sorted(tasks, key=lambda task: not task.guessed)
-    arranged = tasks if ordered else long_first(new_first, long=2 * grain)
+    arranged = tasks if ordered else arrange(new_first, workers, long=2 * grain)
     placed: set[Task] = set()
     batches = []
     for chunk, slack in _chunks(arranged, workers, grain):

@@ -12,8 +12,10 @@ from ...durations.ids import class_of, file_of, function_of, has_volatile_id
 from ...durations.suite import Suite, suite_of_tests
 from ..results.events import PLAIN, Environment, Needs
 from ..results.views import same_cases
+from ..risks import Risks
 from ..ties import Ties
 from .process_view import ProcessView
+from .promotion import promote
 from .tasks import NO_NEEDS, NO_TERMS, Task, Terms
 
 Isolate = Literal["file", "test"]
@@ -35,7 +37,11 @@ class Bundling:
 class Catalog:
     """`add` each process's view, then ask for the `tasks` that it has brought."""
 
-    def __init__(self, suite: Suite, history: History, bundling: Bundling) -> None:
+    def __init__(
+        self, suite: Suite, history: History, bundling: Bundling, risks: Risks | None = None
+    ) -> None:
+        """With `risks`, the tests that are most likely to fail come first."""
+        self._risks = risks
         self._suite, self._history, self._bundling = suite, history, bundling
         self._seconds = dict(suite.seconds)
         self._guessed = set(suite.guessed)
@@ -68,7 +74,7 @@ class Catalog:
         return bool(functions - self._whole)
 
     def tasks(self, view: ProcessView) -> list[Task]:
-        """Tasks for the tests that no earlier view had, in pytest's order."""
+        """Tasks for the tests that no earlier view had, in the order for one worker."""
         tasks = []
         for bundle in self._bundles(view, self._new.pop(view)):
             open_tests = [test for test in bundle if test not in self._bundling.done]
@@ -78,7 +84,19 @@ class Catalog:
                 tasks.append(self._task(view, bundle, sequence=bundle))
             else:
                 tasks.append(self._task(view, open_tests, sequence=[]))
-        return tasks
+        return tasks if self._risks is None else self._riskiest_first(view, tasks, self._risks)
+
+    def _riskiest_first(self, view: ProcessView, tasks: list[Task], risks: Risks) -> list[Task]:
+        tests = [test for task in tasks for test in task.tests]
+        if to_trace := risks.to_trace(tests):
+            for task in tasks:
+                task.to_trace = {test: to_trace[test] for test in task.tests if test in to_trace}
+        by_test = risks.of(tests, self._guessed)
+        return promote(tasks, by_test, view, self._passing_fixtures) if by_test else tasks
+
+    def _passing_fixtures(self, task: Task) -> dict[str, float]:
+        fixtures = self._fixtures(task.tests) if task.fixture else {}
+        return {key: seconds for key, seconds in fixtures.items() if not _lasts(key)}
 
     def _new_cases(self, view: ProcessView, function: str, cases: list[str]) -> list[str]:
         fullest = self._fullest.get(function)
@@ -186,8 +204,12 @@ class Catalog:
         return {key: suite.costs[key] for key in keys if not self._paid_by_all(key)}
 
     def _paid_by_all(self, key: str) -> bool:
-        lasting = key.startswith("session:") and not key.endswith("]")  # Not parametrized.
-        return lasting and self._users[key] * 2 > len(self._suite.seconds)
+        return _lasts(key) and self._users[key] * 2 > len(self._suite.seconds)
+
+
+def _lasts(fixture: str) -> bool:
+    """Whether a process sets it up only once, whatever the order of its tests."""
+    return fixture.startswith("session:") and not fixture.endswith("]")  # Not parametrized.
 
 
 def _joined(declared: list[Needs]) -> Needs:

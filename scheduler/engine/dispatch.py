@@ -378,11 +378,12 @@ class Dispatch:
         assert process.view is not None
         unreported = [test for task in process.batch if task.check for test in task.tests]
         if self._policy.single_batch:
-            tasks, budget = [sorted(process.task_of, key=process.view.positions.__getitem__)], None
+            tasks, budget = [_in_order(process.task_of, process.view)], None
         else:
             tasks = [task.tests for task in process.batch]
             budget = seconds * _OVERRUN + BATCH_SECONDS
-        return Run(worker.name, tasks, following, budget, process.refused, unreported)
+        to_trace = {test: share for task in process.batch for test, share in task.to_trace.items()}
+        return Run(worker.name, tasks, following, budget, process.refused, unreported, to_trace)
 
     def _refusals(self, worker: Worker, process: Process, batch: list[Task]) -> dict[str, str]:
         """Tests whose needs this worker cannot meet. It has them only since nobody else can."""
@@ -396,6 +397,16 @@ class Dispatch:
                 if worker.name not in self._gpus.able(needs):
                     refusals[test] = self._gpus.why_unable(needs)
         return refusals
+
+
+def _in_order(task_of: dict[str, Task], view: ProcessView) -> list[str]:
+    """pytest's order, in which a group's tests need not be neighbours, but for promoted tasks."""
+
+    def position(test: str) -> float:
+        task = task_of[test]
+        return task.positions[0] if task.rank else view.positions[test]
+
+    return sorted(task_of, key=position)
 
 
 def _shares_a_claim(first: Task, task: Task) -> bool:

@@ -13,7 +13,7 @@ from ...durations.ids import file_of
 from ..planning.pieces import WORTH_A_COST
 from .catalog import SECOND_VIEW_SECONDS, Catalog
 from .process_view import ProcessView
-from .queues import FILLER_SHARE, Request, fillers_among, long_first, price_as_filler
+from .queues import FILLER_SHARE, Request, arrange, fillers_among, price_as_filler
 from .tasks import BATCH_SECONDS, NO_TERMS, Task
 
 _LOOKAHEAD = 200
@@ -62,7 +62,7 @@ class LocalQueue:
     def take(self, request: Request) -> list[Task] | None:
         if self._awaits_second_view(request):
             return None
-        self._queue_new_tasks(several_workers=len(request.speeds) > 1)
+        self._queue_new_tasks(workers=len(request.speeds))
         if request.checks_only:
             batch = [task for task in self._waiting() if _is_check_for(request, task)]
         elif request.everything:
@@ -104,13 +104,13 @@ class LocalQueue:
         in_time = request.now - self._first_view_at < SECOND_VIEW_SECONDS
         return in_time and self._catalog.needs_second_view(self._views[0])
 
-    def _queue_new_tasks(self, *, several_workers: bool) -> None:
+    def _queue_new_tasks(self, *, workers: int) -> None:
         views, self._views = self._views, []
         for view in views:
             assert self._catalog is not None
             tasks = self._catalog.tasks(view)
-            if tasks and several_workers and not view.ordered:
-                tasks = long_first(tasks)
+            if tasks and workers > 1 and not view.ordered:
+                tasks = arrange(tasks, workers)
                 self._fillers = fillers_among([*self._fillers, *tasks])
             self.add(tasks, first=False)
 

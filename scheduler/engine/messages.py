@@ -127,6 +127,7 @@ class Run:
     """Tests that must fail in set-up, unless they are skipped anyway, and why."""
     unreported: list[str] = field(default_factory=list)
     """Tests whose reports no plugin is to see."""
+    to_trace: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ class ProcessView:
         order: Sequence[str],
         *,
         ordered: bool,
+        tiers: Sequence[int] = (),
         log: str = "",
     ) -> None:
         """`order` has the tests that this run is to answer, in the order of pytest's items."""
@@ -27,6 +28,8 @@ class ProcessView:
         """The id of the log that holds the process's results."""
         self.ordered = ordered
         """A plugin or hook has ordered the tests, so each process must keep that order."""
+        self.tiers = tiers
+        """If it is `ordered`, a number for each test. Those with the same may change places."""
         self.kind = ""
         """Its worker's, in a fleet. Unlike workers may rightly have other cases of a function."""
         self._agreed: set[tuple[Source, str]] = set()

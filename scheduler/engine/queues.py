@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,6 +15,9 @@ from .tasks import BATCH_SECONDS, Task, Terms
 
 FILLER_SHARE = 0.05
 """A test that waits behind a long one may cost this share of the long one's time."""
+
+_HEAD_START_SHARE = 0.01
+"""Promoted tasks may delay even the longest test by this share of the run."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,32 @@ class Queue(Protocol):
     def measured(self, task: Task, seconds: float) -> None: ...
 
 
+def arrange(tasks: Sequence[Task], workers: int, long: float = BATCH_SECONDS) -> list[Task]:
+    """The order for several workers: promoted tasks first, as far as the run gets no longer."""
+    usual = long_first([task for task in tasks if not task.rank], long)
+    promoted = sorted((task for task in tasks if task.rank), key=lambda task: task.rank)
+    if not promoted:
+        return usual
+    longest = deque(sorted(tasks, key=lambda task: task.seconds, reverse=True))
+    total = left = sum(task.seconds for task in tasks)
+    arranged: dict[Task, None] = {}
+    for task in promoted:
+        has_head_start = total - left < total * _HEAD_START_SHARE
+        # A long test that starts with too little else left would be running alone at the end.
+        while not has_head_start and longest and _is_due(longest[0], left, workers, long):
+            if (due := longest.popleft()) not in arranged:
+                arranged[due] = None
+                left -= due.seconds
+        if task not in arranged:
+            arranged[task] = None
+            left -= task.seconds
+    return [*arranged, *(task for task in usual if task not in arranged)]
+
+
+def _is_due(task: Task, seconds_left: float, workers: int, long: float) -> bool:
+    return task.seconds > long and task.seconds * 2 * workers >= seconds_left
+
+
 def long_first(tasks: Sequence[Task], long: float = BATCH_SECONDS) -> list[Task]:
     """Long work first, so that the end is made of short tests; the rest in pytest's order.
 
@@ -100,8 +129,8 @@ def price_as_filler(task: Task) -> float:
 
 
 def fillers_among(tasks: Sequence[Task]) -> list[Task]:
-    """The tasks that are known to be short, the cheapest last."""
-    known = (task for task in tasks if not task.guessed and not _has_demands(task))
+    """The tasks that are known to be short and that can wait, the cheapest last."""
+    known = (task for task in tasks if not (task.guessed or task.rank or _has_demands(task)))
     return sorted(known, key=price_as_filler, reverse=True)
 
 

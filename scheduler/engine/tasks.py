@@ -96,8 +96,12 @@ class Task(Struct, eq=False, omit_defaults=True):
     source: Source | None = None
     """Left out only while the task is stored in a batch, which holds it for all its tasks."""
     guessed: bool = False
-    positions: tuple[int, int] = (0, 0)
-    """The first and last place that it takes in pytest's order."""
+    positions: tuple[float, float] = (0, 0)
+    """The first and last place that it takes in pytest's order. A promoted one lies between two."""
+    rank: int = 0
+    """From 1, among the tasks that are promoted since they are likely to fail."""
+    to_trace: dict[str, float] = {}
+    """See `Risks.to_trace`."""
     fixture: str = ""
     """The key of the most expensive shared fixture that it needs."""
     setup_seconds: float = 0.0

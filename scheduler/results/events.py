@@ -321,6 +321,17 @@ class Result(_Event, kw_only=True):
         return self.outcome in FAILURES
 
 
+class Reached(_Event, kw_only=True):
+    """The project's functions that a test has called."""
+
+    test: str
+    functions: list[Count] = []
+    """Each by its place among all `new_functions` of this log so far."""
+    new_functions: list[tuple[str, str]] = []
+    """The file and the name of those that this log has not had yet."""
+    is_partial: bool = False
+
+
 class Voided(_Event, kw_only=True):
     """This log's results for these tests are withdrawn: they say nothing about the tests."""
 
@@ -370,6 +381,7 @@ Event = (
     | Shared
     | Began
     | Result
+    | Reached
     | Voided
     | Problem
     | Covered

@@ -21,7 +21,8 @@ class Planning:
     def __init__(self, state: RunState) -> None:
         spec, estimates = state.spec, state.estimates()
         bundling = Bundling(spec.together, spec.order.isolate, estimates.done)
-        self._catalog = Catalog(estimates.suite, History(estimates.suite.seconds), bundling)
+        history = History(estimates.suite.seconds)
+        self._catalog = Catalog(estimates.suite, history, bundling, estimates.risks)
         self._views: dict[str, ProcessView] = {}
         self._skips = SkipRecord()
         kinds_by_log: dict[str, str] = {}
@@ -34,7 +35,9 @@ class Planning:
                 self._skips.add_offer(kind, test, retry)
             if (seen := entry.view) is not None:
                 files = [event for event in entry.events if isinstance(event, Collected)]
-                view = ProcessView(seen.worker, files, seen.order, ordered=seen.ordered)
+                view = ProcessView(
+                    seen.worker, files, seen.order, ordered=seen.ordered, tiers=seen.tiers
+                )
                 view.kind = kinds_by_log.get(entry.writer, "")
                 self._views[entry.writer] = view
                 self._catalog.add(view)

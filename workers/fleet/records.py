@@ -18,11 +18,12 @@ from ...scheduler.engine.tasks import Terms
 from ...scheduler.engine.workers import WorkerInfo
 from ...scheduler.planning.plan import Keep, Plan
 from ...scheduler.results.events import Event, Started, Walk, Walked
+from ...scheduler.risks import Risks
 from ..bundled import arguments_for
 
 T = TypeVar("T")
 
-PROTOCOL: Final = 4
+PROTOCOL: Final = 5
 
 Phase = Literal["running", "closing", "done", "gone"]
 """While a run is closing, nothing is left to start and workers are tearing their fixtures down."""
@@ -81,7 +82,7 @@ class Order(Struct, omit_defaults=True):
 class Spec(Struct, kw_only=True):
     """One attempt at a run, fixed by whoever created it."""
 
-    protocol: Literal[4] = PROTOCOL
+    protocol: Literal[5] = PROTOCOL
     order: Order
     lead: Started
     walk: Walk
@@ -109,6 +110,7 @@ class Estimates(Struct):
 
     suite: Suite
     done: set[str]
+    risks: Risks | None = None
 
 
 class View(Struct):
@@ -117,6 +119,7 @@ class View(Struct):
     worker: str
     order: list[str]
     ordered: bool
+    tiers: list[int] = []
 
 
 class Entry(Struct, omit_defaults=True):

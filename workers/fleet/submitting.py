@@ -14,6 +14,7 @@ from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.runs import LOCAL_PREFIX
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
 from ..pool.intake import together
+from ..pool.job import WeighRisks
 from ..pool.survey import Survey, survey
 from ..runs.journal import Identity, first_line, plan_fields
 from .fitness import difference, other_order
@@ -33,6 +34,7 @@ class Request:
     resume: bool = False
     kinds: frozenset[str] = frozenset()
     """Those of the workers that a joining job brings."""
+    weigh_risks: WeighRisks | None = None
 
 
 class Submission:
@@ -155,7 +157,8 @@ class Submission:
             else None,
         )
         state = RunState(self._link, lead.writer)
-        if not state.create(spec, Estimates(share.suite, done), chain):
+        risks = request.weigh_risks(share.history, self._note) if request.weigh_risks else None
+        if not state.create(spec, Estimates(share.suite, done, risks), chain):
             return False
         if not (share.files or self._found.errors):
             state.end()

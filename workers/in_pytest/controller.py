@@ -44,6 +44,11 @@ def say(message: str) -> None:
     print(f"shardctl: {message}", file=sys.stderr, flush=True)
 
 
+def _announce(failure: str) -> None:
+    """On a line of its own, since pytest is in the middle of a line of dots."""
+    print(f"\n{failure}", file=sys.stderr, flush=True)
+
+
 class Controller:
     def __init__(
         self,
@@ -159,6 +164,7 @@ class Controller:
         self.decider = decider
         start, first_rank = self._launcher.start, self._launcher.first_rank
         hooks = Hooks(start, first_rank, self._say, self._joined, self._withdrawn, self.retired)
+        hooks.announce = _announce
         local = tasks if isinstance(tasks, LocalQueue) else None
         self.pool = Pool(self._job, decider, local, self._log, hooks)
 

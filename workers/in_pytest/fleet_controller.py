@@ -161,7 +161,7 @@ class FleetController(Controller):
         if self._sent_files and self._sent_files.issuperset(files):
             return
         self._sent_files.update(files)
-        seen = View(view.worker, list(view.order), view.ordered)
+        seen = View(view.worker, list(view.order), view.ordered, list(view.tiers))
         self._update.views[digest(sorted(files))] = Entry(
             view.log, list(view.collections), view=seen
         )

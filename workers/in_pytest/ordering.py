@@ -7,7 +7,8 @@ database to the end; where they already stand there nothing moves, and the order
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from itertools import pairwise
 from typing import Any
 
 import pytest
@@ -18,15 +19,25 @@ from .compat import before_each_hook
 class _WatchedItems(list[pytest.Item]):
     """Notes each write that could state an order, unless pytest itself makes it."""
 
-    rewritten = False
+    def __init__(self, items: list[pytest.Item]) -> None:
+        super().__init__(items)
+        self.writers: set[str] = set()
+        """The packages that have written to it, other than by sorting with a key."""
+        self.sort_keys: list[dict[pytest.Item, Any]] = []
+        """For each sort, the key that it gave each item."""
 
     def _note(self) -> None:
-        writer = sys._getframe(2).f_globals.get("__name__", "")
-        self.rewritten |= not writer.startswith("_pytest.")
+        package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+        if package != "_pytest":
+            self.writers.add(package)
 
-    def sort(self, **options: Any) -> None:
-        self._note()
-        super().sort(**options)
+    def sort(self, *, key: Callable[[pytest.Item], Any] | None = None, **options: Any) -> None:
+        if key is None:
+            self._note()
+            super().sort(**options)
+            return
+        self.sort_keys.append({item: key(item) for item in self})
+        super().sort(key=self.sort_keys[-1].__getitem__, **options)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._note()
@@ -55,18 +66,40 @@ class _WatchedItems(list[pytest.Item]):
 
 class OrderWatch:
     def __init__(self) -> None:
-        self._rewritten = False
+        self._is_replaced = False
         self._original: list[pytest.Item] | None = None
-        self._watched = _WatchedItems()
+        self._watched = _WatchedItems([])
         self._after_hooks: list[pytest.Item] = []
 
     def is_ordered(self, session: pytest.Session) -> bool:
+        watched = self._watched
+        return bool(watched.writers or watched.sort_keys) or self._is_ordered_unseen(session)
+
+    def tiers(self, session: pytest.Session) -> list[int]:
+        """A number for each item, the same for neighbours that no plugin has put in an order.
+
+        It is empty if every item must keep its place, or if that is not known.
+        """
+        keys = list(self._watched.sort_keys)
+        writers = set(self._watched.writers)
+        if "pytest_order" in writers and (by_marker := _keys_of_pytest_order(session)):
+            writers.remove("pytest_order")
+            keys.append(by_marker)
+        if writers or self._is_ordered_unseen(session):
+            return []
+        tiers = [0]
+        for earlier, later in pairwise(session.items):
+            is_tie = all(_is_tie(each, earlier, later) for each in keys)
+            tiers.append(tiers[-1] if is_tie else tiers[-1] + 1)
+        return tiers if tiers[-1] + 1 < len(tiers) else []
+
+    def _is_ordered_unseen(self, session: pytest.Session) -> bool:
         option = session.config.option
         by_pytest = getattr(option, "failedfirst", False) or getattr(option, "newfirst", False)
         remaining = iter(self._after_hooks)
         # A pytest_collection_finish hook may have changed the order since.
         same_order = all(item in remaining for item in session.items)
-        return bool(self._rewritten or by_pytest or not same_order)
+        return bool(self._is_replaced or by_pytest or not same_order)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -83,8 +116,27 @@ class OrderWatch:
             arguments["items"] = session.items = self._watched = _WatchedItems(self._original)
         elif hook == "pytest_collection_finish" and self._original is not None:
             session = arguments["session"]
-            self._rewritten = self._watched.rewritten or session.items is not self._watched
+            self._is_replaced = session.items is not self._watched
             self._after_hooks = list(session.items)
             # pytest counts its own list, so that one must be the session's again.
             self._original[:] = session.items
             session.items, self._original = self._original, None
+
+
+def _is_tie(keys: dict[pytest.Item, Any], one: pytest.Item, other: pytest.Item) -> bool:
+    """By the comparison that the sort has used. A key need have no other."""
+    if one not in keys or other not in keys:
+        return False
+    try:
+        return not (keys[one] < keys[other] or keys[other] < keys[one])
+    except Exception:  # The sort may never have compared these two.
+        return False
+
+
+def _keys_of_pytest_order(session: pytest.Session) -> dict[pytest.Item, int]:
+    """It leaves the tests without its marker in pytest's order, unless it is given options."""
+    options = vars(session.config.option)
+    if any(value for name, value in options.items() if name.startswith(("order_", "sparse_order"))):
+        return {}
+    marked = enumerate(session.items, 1)
+    return {item: place if item.get_closest_marker("order") else 0 for place, item in marked}

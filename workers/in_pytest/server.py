@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Container, Generator
+from typing import TYPE_CHECKING
 
 import pytest
 from msgspec.structs import replace
@@ -46,6 +47,9 @@ from .rank_barrier import RankBarrier
 from .recorder import Recorder
 from .reports import RUNS_AGAIN
 
+if TYPE_CHECKING:
+    from .learning import Learner
+
 
 class Server:
     """What a lone worker and an xdist worker have in common. Register it before configuration."""
@@ -62,6 +66,7 @@ class Server:
         self._order = OrderWatch()
         self._uncollected: list[Uncollected] = []
         self._recorder: Recorder | None = None
+        self._learner: Learner | None = None
 
     def send(self, reply: Reply) -> None:
         raise NotImplementedError
@@ -124,7 +129,17 @@ class Server:
         for test, why in command.refusals.items():
             self.importer.refusals[self.importer.items[test]] = why
         self.importer.expect(test for task in command.tasks for test in task)
+        self._trace(command.to_trace)
         return command
+
+    def _trace(self, shares: dict[str, float]) -> None:
+        if self._learner is None and shares and self.config.getini("shardctl_learn"):
+            from .learning import Learner  # Most runs learn nothing.
+
+            self._learner = Learner(self.config, lambda: self.recorder.running, self.send)
+            self.config.pluginmanager.register(self._learner, "shardctl-learner")
+        if self._learner is not None:
+            self._learner.shares = shares
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -212,6 +227,8 @@ class Server:
     def _ready(self, session: pytest.Session) -> Ready:
         importer, rulebook = self.importer, self.importer.rulebook
         ready = Ready(importer.order, self._order.is_ordered(session))
+        if ready.ordered:
+            ready.tiers = dict(zip(importer.order, self._order.tiers(session), strict=False))
         ready.warnings = importer.rule_warnings()
         for path in importer.walker.left_to_others:
             ready.special_files[importer.names.path(path)] = rulebook.environment_of_file(path)

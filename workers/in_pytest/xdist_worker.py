@@ -18,7 +18,7 @@ from typing import Any
 
 import pytest
 
-from ...scheduler.results.events import Began, Collected, Problem, Result, Shared
+from ...scheduler.results.events import Began, Collected, Problem, Reached, Result, Shared
 from ..clock import now
 from ..compile_caches import restore_default_folder
 from ..protocol import (
@@ -110,7 +110,7 @@ class XdistWorker(Server):
     def send(self, reply: Reply) -> None:
         self._outgoing.append(encode(reply))
         # These can wait for the next test's `Began`, which saves a message for each test.
-        if isinstance(reply, Result | Shared) and not self.keep.xdist_schedules:
+        if _can_wait(reply) and not self.keep.xdist_schedules:
             return
         gateway = self._channel.gateway
         if isinstance(reply, Began | Importing | TearingDown) and isinstance(gateway, Gateway):
@@ -247,6 +247,10 @@ class XdistWorker(Server):
         _PlainPickler(stream, protocol=4).dump(outgoing)
         with contextlib.suppress(OSError):  # The controller has gone, as after Ctrl-C.
             self._channel.send(stream.getvalue())
+
+
+def _can_wait(reply: Reply) -> bool:
+    return isinstance(reply, Reached | Shared) or (isinstance(reply, Result) and not reply.failed)
 
 
 class _PlainPickler(pickle.Pickler):

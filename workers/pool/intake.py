@@ -11,6 +11,7 @@ from ...scheduler.engine.catalog import Bundling, Catalog, Together
 from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.planning.share import Share
 from ...scheduler.results.events import PLAIN, Collected, Environment
+from ...scheduler.risks import Risks
 from ..protocol import Hello, Part, Ready
 from .job import Job
 
@@ -30,10 +31,10 @@ class Intake:
         if self._job.replay is not None and self._job.replay_files:
             share.files = [file for file in self._job.replay_files if file in share.files]
 
-    def catalog(self) -> Catalog:
+    def catalog(self, risks: Risks | None) -> Catalog:
         keep = together(self._dist, self.share.sharding.keep or self._planned_keep())
         bundling = Bundling(keep, self._job.isolate, self._job.done)
-        return Catalog(self.share.suite, self.share.history, bundling)
+        return Catalog(self.share.suite, self.share.history, bundling, risks)
 
     def files(self, wanted: Sequence[str] | None) -> list[str]:
         """What a process imports, given the files that the engine wants it to have."""
@@ -77,7 +78,8 @@ class Intake:
         own = {test for collected in divided for test in collected.tests}
         order = ready.order if self._job.replay is None else self._job.replay
         order = [test for test in order if test in own]
-        return ProcessView(worker, divided, order, ordered=ready.ordered, log=log)
+        tiers = [ready.tiers[test] for test in order] if ready.tiers else []
+        return ProcessView(worker, divided, order, ordered=ready.ordered, tiers=tiers, log=log)
 
     def part(self, view: ProcessView) -> Part:
         job = self._job

@@ -14,8 +14,12 @@ from ...scheduler.engine.tasks import Place
 from ...scheduler.engine.workers import WorkerInfo
 from ...scheduler.planning.share import Sharding
 from ...scheduler.results.events import Walk
+from ...scheduler.risks import Risks
 from ..gpu.devices import pinned_to
 from ..system import thread_limits
+
+WeighRisks = Callable[[History, Callable[[str], None]], Risks]
+"""Given also a function that tells the user something."""
 
 
 def no_history(warn: Warn) -> History:
@@ -86,6 +90,9 @@ class Job:
     sharding: Sharding = field(default_factory=Sharding)
     machine: Machine = field(default_factory=Machine)
     load_history: Callable[[Warn], History] = no_history
+    weigh_risks: WeighRisks | None = None
+    """With it, the tests that are most likely to fail start first."""
+    announces_failures: bool = False
     check_walk: Callable[[Walk], None] | None = None
     """Raises `ShardctlError` if pytest has found another suite than the one that is meant."""
     retries: int = 0

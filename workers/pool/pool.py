@@ -25,7 +25,9 @@ from ...scheduler.results.events import (
     Result,
     Uncollected,
     Voided,
+    is_failure,
 )
+from ...scheduler.risks import Risks
 from ...scheduler.rules import load_rules
 from ..clock import now
 from ..protocol import (
@@ -44,6 +46,7 @@ from ..protocol import (
     WalkFirst,
 )
 from .child import refusal
+from .failure_notices import FailureNotices
 from .intake import Intake
 from .job import Job
 from .memory_watch import Gauge, MemoryWatch
@@ -111,6 +114,7 @@ class Hooks:
     joined: Callable[[Connection, Keep, ProcessView], None] = lambda connection, keep, view: None
     withdrawn: Callable[[str], None] = lambda test: None
     retired: Callable[[str, str | None], None] = lambda worker, fault: None
+    announce: Callable[[str], None] = lambda failure: None
 
 
 def debug_log(job: Job, say: Callable[[str], None]) -> Callable[[str], None]:
@@ -131,6 +135,8 @@ class Pool:
         self._job, self._decider, self._queue = job, decider, queue
         self._log, self._hooks = log, hooks
         self._history: History | None = None
+        self._risks: Risks | None = None
+        self._notices = FailureNotices()
         self._seats: list[_Seat] = []
         self.rules = load_rules(project_root())
         self._memory = MemoryWatch()
@@ -158,7 +164,10 @@ class Pool:
         for worker in workers:
             info = machine.info(worker)
             self.tell(engine.Offered(info, speeds.get(info.place.profile, 1.0)))
-        self.history()
+        # Nobody waits for these while pytest starts.
+        history = self.history()
+        if self._risks is None and self._job.weigh_risks is not None:
+            self._risks = self._job.weigh_risks(history, self._hooks.say)
 
     def attach(
         self,
@@ -298,6 +307,10 @@ class Pool:
             return {}
         for warning in ready.warnings:
             self._hooks.say(f"warning: {warning}")
+        if self._risks is not None and ready.ordered and not ready.tiers:
+            self._hooks.say(
+                "failures first: a plugin or hook has ordered the tests, and that holds"
+            )
         return intake.note_special_files(ready.special_files, collections)
 
     def _timeout_of(self, view: ProcessView, test: str) -> float | None:
@@ -312,7 +325,7 @@ class Pool:
         workers = self._job.machine.workers
         self._log.open(share, workers=workers, **share.forecast(workers))
         if self._queue is not None:
-            self._queue.use(self.intake.catalog())
+            self._queue.use(self.intake.catalog(self._risks))
         if share.sharding.count > 1 or share.plan.rules.lane or share.reason_for_all:
             self._hooks.say(share.describe())
 
@@ -357,7 +370,12 @@ class Pool:
             source.process.send(Answer(order.label))
         elif isinstance(order, engine.Run):
             command = RunTests(
-                order.tasks, order.following, order.budget, order.refusals, order.unreported
+                order.tasks,
+                order.following,
+                order.budget,
+                order.refusals,
+                order.unreported,
+                order.to_trace,
             )
             self._seat_of(order.worker).process.send(command)
         elif isinstance(order, engine.Start):
@@ -382,6 +400,9 @@ class Pool:
     def _record(self, seat: _Seat, order: engine.Record) -> None:
         event = order.event
         seat.log.write(event)
+        if self._job.announces_failures and is_failure(event) and order.label is None:
+            assert isinstance(event, Result | Uncollected)
+            self._hooks.announce(self._notices.text(event))
         if event is seat.victim:
             assert isinstance(event, Result | Uncollected)
             label = "xfailed" if event.outcome == "xfailed" else order.label

@@ -56,6 +56,12 @@ def take_snapshot(root: Path, own_files: Collection[Path] = ()) -> Snapshot:
     return _from_git(root, left_out) or _from_folders(root, left_out)
 
 
+def top_of_checkout(folder: Path) -> Path:
+    """The top folder of the git checkout around a folder, or else that folder."""
+    folder = Path(os.path.realpath(folder))
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
 def fingerprint(sources: Mapping[str, bytes]) -> str:
     """A digest of the test files that pytest has found, wherever they lie."""
     total = hashlib.sha256()
@@ -65,12 +71,12 @@ def fingerprint(sources: Mapping[str, bytes]) -> str:
 
 
 def _from_git(root: Path, left_out: set[str]) -> Snapshot | None:
-    head = _git(root, "rev-parse", "--show-toplevel", "HEAD")
+    head = git(root, "rev-parse", "--show-toplevel", "HEAD")
     if head is None:
         return None
     top_folder, _, commit = head.rstrip("\n").rpartition("\n")
     options = "--untracked-files=all", "--ignored=matching", "--ignore-submodules=untracked"
-    status = _git(root, "status", "--porcelain", "-z", "--no-renames", *options)
+    status = git(root, "status", "--porcelain", "-z", "--no-renames", *options)
     if status is None:
         return None
     snapshot = Snapshot(commit)
@@ -146,7 +152,7 @@ def _file_digest(name: str | Path) -> str:
     return total.hexdigest()[:16]
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def git(folder: Path, *arguments: str) -> str | None:
     """Git's output, or None if it is missing or refuses."""
     # A container job's checkout is usually another user's, which git refuses to read. Its tests are
     # about to run, so it is trusted already. A file monitor could answer from an outdated state.

@@ -1,0 +1,55 @@
+import pytest
+
+from support.executors import execute  # noqa: F401
+
+# No name in the tests gives away which function they call.
+LIBRARY = """
+def first(number):
+    return number + 1
+
+def second(number):
+    return number + 2
+
+class Counter:
+    def third(self, number):
+        def inner():
+            return number + 3
+        return inner()
+"""
+
+
+@pytest.fixture
+def suite(project):
+    """A committed project whose last tests are the only ones to reach `second` and `third`."""
+    project.write("lib.py", LIBRARY)
+    for name in "abc":
+        tests = "".join(f"def test_{n}(): assert lib.first({n}) == {n + 1}\n" for n in range(4))
+        project.write(f"test_{name}.py", f"import lib\n{tests}")
+    project.write(
+        "test_z.py",
+        """
+        import lib, pytest
+
+        @pytest.fixture
+        def three():
+            return lib.Counter().third(0)
+
+        def test_x(three): assert three == 3
+        def test_y(): assert lib.second(0) == 2
+        """,
+    )
+    project.commit()
+
+    def edit(name, old, new):
+        text = (project.root / name).read_text()
+        assert old in text
+        project.write(name, text.replace(old, new))
+
+    def order(*options, code=0, **more):
+        project.witnessed()
+        project.said = project.shardctl("run", "--failures-first", *options, code=code, **more).err
+        return [test for _, test in project.witnessed()]
+
+    project.edit, project.order = edit, order
+    project.env["PYTHONDONTWRITEBYTECODE"] = "1"  # An edit within a second would not be noticed.
+    return project

@@ -1,0 +1,184 @@
+"""`run --failures-first`, as a user meets it."""
+
+import json
+import shutil
+import subprocess
+import sysconfig
+
+import pytest
+
+X, Y = "test_z.py::test_x", "test_z.py::test_y"
+USUAL = [*(f"test_{name}.py::test_{n}" for name in "abc" for n in range(4)), X, Y]
+
+
+def head(project):
+    return subprocess.check_output(
+        ["git", "rev-parse", "HEAD"], cwd=project.root, text=True
+    ).strip()
+
+
+def test_every_executor_learns_and_then_starts_with_the_test_that_reaches_an_edit(suite, execute):
+    execute("--failures-first")
+    suite.edit("lib.py", "+ 2", "+ 20")
+    suite.witnessed()
+    verdict = execute("--failures-first", code=1)
+    started = suite.witnessed()
+    assert sorted(test for _, test in started) == USUAL
+    (process,) = (pid for pid, test in started if test == Y)
+    assert next(test for pid, test in started if pid == process) == Y
+    assert f"FAILED {Y} - assert 20 == 2\n    " in verdict["said"]
+
+
+def test_x_stops_at_the_test_whose_fixture_reaches_a_nested_function(suite):
+    assert suite.order() == USUAL
+    assert "no history yet" in suite.said
+    suite.edit("lib.py", "+ 3", "+ 30")
+    assert suite.order("--", "-x", code=1) == [X]
+
+
+def test_what_is_learned_is_no_part_of_the_checkout(suite):
+    suite.order()
+    status = subprocess.check_output(["git", "status", "--porcelain", "-uall"], cwd=suite.root)
+    assert status.decode().split() == ["??", ".shardctl/durations.json"]
+    assert "lib.py" not in suite.store.read_text()
+
+
+def test_failed_new_and_edited_tests_come_first(suite):
+    suite.write("test_y.py", "import os\ndef test_up(): assert 'DOWN' not in os.environ")
+    suite.commit()
+    suite.order(env={"DOWN": "1"}, code=1)
+    suite.edit("test_c.py", "first(2) == 3", "first(20) == 21")
+    suite.write("test_zz.py", "def test_new(): pass")
+    first = {"test_y.py::test_up", "test_c.py::test_2", "test_zz.py::test_new"}
+    assert set(suite.order()[:3]) == first
+
+
+def test_changes_count_from_the_base_or_else_from_the_last_run(suite):
+    suite.order()
+    base = head(suite)
+    suite.edit("lib.py", "number + 2", "2 + number")
+    suite.commit()
+    assert suite.order()[0] == Y
+    assert suite.order() == USUAL
+    assert suite.order("--base", "HEAD~1")[0] == Y
+    event = suite.aside / "event.json"
+    event.write_text(json.dumps({"pull_request": {"base": {"sha": base}}}))
+    assert suite.order(env={"GITHUB_EVENT_PATH": str(event)})[0] == Y
+    assert suite.order(env={"CI_MERGE_REQUEST_DIFF_BASE_SHA": "f" * 40}) == USUAL
+    assert "this clone lacks the base" in suite.said
+
+
+def test_a_bad_base_is_refused_before_any_test(suite):
+    assert suite.order("--base=--output=oops", code=2) == []
+    assert "is no commit of this repository" in suite.said
+    assert "needs --failures-first" in suite.shardctl("run", "--base", "HEAD", code=2).err
+
+
+def test_without_git_or_with_a_damaged_map_it_is_an_ordinary_run(suite):
+    suite.order()
+    suite.write(".shardctl/reach.json", '{"tests": 7')
+    assert suite.order() == USUAL
+    shutil.rmtree(suite.root / ".git")
+    suite.edit("lib.py", "+ 2", "+ 20")
+    assert suite.order(code=1) == USUAL
+    assert "no git checkout" in suite.said
+
+
+def test_an_installed_copy_of_the_project_is_traced_under_its_source_path(suite):
+    installed = suite.aside / "site-packages"
+    (suite.root / "src/lib").mkdir(parents=True)
+    (suite.root / "lib.py").rename(suite.root / "src/lib/__init__.py")
+    shutil.copytree(suite.root / "src", installed)
+    suite.env["PYTHONPATH"] += f":{installed}"
+    suite.commit()
+    suite.order()
+    suite.edit("src/lib/__init__.py", "number + 2", "2 + number")
+    assert suite.order()[0] == Y
+    assert sysconfig.get_path("stdlib") not in (suite.root / ".shardctl/reach.json").read_text()
+
+
+def test_a_failure_is_shown_while_later_tests_still_run(suite):
+    suite.write(
+        "test_0.py",
+        """
+        import os, time
+        def test_fails(): assert 1 == 2
+        def test_waits():
+            while not os.path.exists(os.environ["SEEN"]):
+                time.sleep(0.01)
+        """,
+    )
+    for workers in (1, 2):
+        seen = suite.aside / f"seen-{workers}"
+        options = "--failures-first", "--keep=file", "--timeout=60", "-j", workers
+        process = suite.start("shardctl", "run", *options, env={"SEEN": str(seen)})
+        assert any(line.startswith("FAILED test_0.py::test_fails") for line in process.stderr)
+        seen.touch()
+        assert "FAILED: 1 failed, 15 passed in" in process.communicate()[0]
+
+
+@pytest.mark.parametrize(
+    ("hook", "expected"),
+    [
+        # As pytest-django does: only the tests with the same key may change places.
+        ("items.sort(key=lambda item: item.path.name >= 'test_c')", [*USUAL[:8], Y, *USUAL[8:-1]]),
+        ("items[:] = sorted(items, key=lambda item: item.nodeid)", USUAL),
+    ],
+)
+def test_the_order_of_a_hook_is_kept(suite, hook, expected):
+    suite.write("conftest.py", f"def pytest_collection_modifyitems(items): {hook}")
+    suite.commit()
+    suite.order()
+    suite.edit("lib.py", "number + 2", "2 + number")
+    found = suite.order()
+    assert found[:9] == expected[:9]
+    assert ("has ordered the tests" in suite.said) == (expected == USUAL)
+
+
+def test_groups_and_pytest_orders_markers_are_kept(suite):
+    suite.plugins.append("pytest_order.plugin")
+    suite.edit("test_z.py", "import lib, pytest", "import lib, pytest\npytestmark = G")
+    suite.edit("test_z.py", "= G", "= pytest.mark.shardctl(group='g')")
+    suite.edit("test_b.py", "def test_3", "import pytest\n@pytest.mark.order(0)\ndef test_3")
+    suite.commit()
+    suite.order()
+    suite.edit("lib.py", "number + 2", "2 + number")
+    assert suite.order()[:3] == ["test_b.py::test_3", X, Y]
+
+
+def test_tracing_leaves_the_tests_own_tools_working(suite):
+    suite.plugins += ["pytest_benchmark.plugin", "pytest_cov.plugin"]
+    suite.write(
+        "test_0.py",
+        """
+        import cProfile, multiprocessing, pstats, sys, time, lib
+
+        def test_saves_and_restores_the_hook():
+            hook = sys.getprofile()
+            sys.setprofile(None)
+            sys.setprofile(hook)
+            lib.first(0)
+
+        def test_profiles():
+            with cProfile.Profile() as profile:
+                end = time.process_time() + 0.05
+                while time.process_time() < end:
+                    pass
+                lib.first(0)
+            assert any(name == "first" for _, _, name in pstats.Stats(profile).stats)
+
+        def test_forks():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert pool.apply(sys.getprofile) is None
+
+        def test_benchmarks(benchmark):
+            benchmark.pedantic(lib.first, (0,))
+        """,
+    )
+    suite.order("--", "--cov=lib", "--cov-fail-under=100")
+    assert "test_0.py::test_forks" in (suite.root / ".shardctl/reach.json").read_text()
+
+
+def test_learning_can_be_switched_off(suite):
+    suite.order("--", "-o", "shardctl_learn=false")
+    assert not (suite.root / ".shardctl/reach.json").exists()

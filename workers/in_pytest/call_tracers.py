@@ -1,0 +1,169 @@
+"""Noting which Python code is called, by the cheapest hook that the interpreter has.
+
+Neither tracer changes any code, and neither uses ``sys.settrace``, which coverage and debuggers
+need. They hear only of calls, not of lines.
+"""
+
+from __future__ import annotations
+
+import cProfile
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, Protocol
+
+from ..clock import now
+
+_FREE_TOOL_IDS = (3, 4)
+"""The ids of ``sys.monitoring`` that Python sets aside for no kind of tool."""
+_SECONDS_TO_REARM = 5e-6
+"""Python rewrites a function's instructions when its event is switched on, and again for off."""
+
+_TRACED_SECONDS = 0.02
+"""On Python 3.11, the CPU time after which a test goes on untraced."""
+# Measured on Python 3.11: a profiler slows all Python code down, and each call besides.
+_SLOWDOWN_SHARE = 0.3
+_SECONDS_A_CALL = 0.25e-6
+
+
+@dataclass
+class Calls:
+    code: list[CodeType]
+    cost: float
+    """An estimate of the seconds by which tracing has slowed the test down."""
+    is_partial: bool = False
+
+
+class CallTracer(Protocol):
+    def begin_test(self) -> bool:
+        """Says whether it can trace now."""
+
+    def resume(self) -> None:
+        """The project's own code is about to run: a fixture, or the test."""
+
+    def pause(self) -> None: ...
+
+    def end_test(self) -> Calls: ...
+
+
+def make_tracer(is_wanted: Callable[[CodeType], bool]) -> CallTracer | None:
+    """None if other tools have taken the hooks. A tracer may report unwanted code too."""
+    monitoring = getattr(sys, "monitoring", None)  # From Python 3.12.
+    if monitoring is not None:
+        is_free = not any(map(monitoring.get_tool, _FREE_TOOL_IDS))
+        return _MonitoringTracer(monitoring, is_wanted) if is_free else None
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL:
+        return _ProfilingTracer()
+    return None
+
+
+class _MonitoringTracer:
+    """Each function reports only its first call in a test, and then runs at full speed.
+
+    ``restart_events`` would wake every function up again, pytest's own too, and other tools'
+    events with them. So one tool finds the project's functions, and a second watches just those.
+    """
+
+    def __init__(self, monitoring: Any, is_wanted: Callable[[CodeType], bool]) -> None:
+        self._monitoring, self._is_wanted = monitoring, is_wanted
+        self._finder, self._watcher = _FREE_TOOL_IDS
+        self._called: list[CodeType] = []
+        self._seconds = 0.0
+        start = monitoring.events.PY_START
+        for tool, callback in ((self._finder, self._on_found), (self._watcher, self._on_call)):
+            monitoring.use_tool_id(tool, "shardctl")
+            monitoring.register_callback(tool, start, callback)
+        monitoring.set_events(self._finder, start)
+
+    def begin_test(self) -> bool:
+        called, self._called = self._called, []
+        for code in called:
+            self._monitoring.set_local_events(self._watcher, code, self._monitoring.events.PY_START)
+        return True
+
+    def resume(self) -> None:
+        pass
+
+    def pause(self) -> None:
+        pass
+
+    def end_test(self) -> Calls:
+        return Calls(list(self._called), len(self._called) * _SECONDS_TO_REARM)
+
+    def _on_found(self, code: CodeType, offset: int) -> object:
+        if self._is_wanted(code):
+            self._called.append(code)
+        return self._monitoring.DISABLE
+
+    def _on_call(self, code: CodeType, offset: int) -> None:
+        self._called.append(code)
+        self._monitoring.set_local_events(self._watcher, code, 0)
+
+
+class _Profiler(cProfile.Profile):
+    def __call__(self, *event: object) -> None:
+        """Code that saves ``sys.getprofile()`` and sets it again takes it for a function."""
+        sys.setprofile(None)
+
+
+class _ProfilingTracer:
+    """Python 3.11 has only hooks that hear of every call, so it traces just the start of a test.
+
+    cProfile's hook is the cheapest, and adds no frame that a test or torch.compile could see.
+    The timer that ends it counts CPU time, and so does not fire while a test waits.
+    """
+
+    def __init__(self, _cpu_time: Callable[[], float] = time.thread_time) -> None:
+        self._cpu_time = _cpu_time
+        self._profiler = _Profiler(subcalls=False, builtins=False)
+        self._resumed_at: float | None = None
+        self._seconds = 0.0
+        self._is_cut_off = False
+        self._handler = self._cut_off
+        signal.signal(signal.SIGVTALRM, self._handler)
+        signal.siginterrupt(signal.SIGVTALRM, False)
+        os.register_at_fork(after_in_child=self._handler)  # A child has no timer.
+
+    def begin_test(self) -> bool:
+        self._seconds, self._is_cut_off = 0.0, False
+        return self._has_hooks()
+
+    def resume(self) -> None:
+        self._is_cut_off |= self._seconds >= _TRACED_SECONDS or not self._has_hooks()
+        if not self._is_cut_off:
+            self._resumed_at = self._cpu_time()
+            signal.setitimer(signal.ITIMER_VIRTUAL, _TRACED_SECONDS - self._seconds)
+            self._profiler.enable(subcalls=False, builtins=False)
+
+    def pause(self) -> None:
+        resumed_at, self._resumed_at = self._resumed_at, None
+        if resumed_at is None:
+            return
+        if isinstance(sys.getprofile(), _Profiler):
+            self._profiler.disable()
+        else:  # The test has started a profiler of its own.
+            self._is_cut_off = True
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        self._seconds += self._cpu_time() - resumed_at
+
+    def end_test(self) -> Calls:
+        start = now()
+        entries = self._profiler.getstats()
+        self._profiler.clear()
+        calls = sum(entry.callcount for entry in entries)
+        code = [entry.code for entry in entries if isinstance(entry.code, CodeType)]
+        slowdown = min(self._seconds * _SLOWDOWN_SHARE + calls * _SECONDS_A_CALL, self._seconds)
+        return Calls(code, slowdown + now() - start, self._is_cut_off)
+
+    def _has_hooks(self) -> bool:
+        return sys.getprofile() is None and signal.getsignal(signal.SIGVTALRM) is self._handler
+
+    def _cut_off(self, *signal_and_frame: object) -> None:
+        self._is_cut_off = True
+        self.pause()

@@ -1,0 +1,27 @@
+"""The words for a failure at the moment when it happens. pytest shows it only at its end."""
+
+from __future__ import annotations
+
+from ...scheduler.results.events import Result, Uncollected
+
+_MOST_TRACEBACKS = 3
+"""After these, a failure gets one line. Many failures mostly have one cause."""
+_MOST_LINES = 100
+
+
+class FailureNotices:
+    def __init__(self) -> None:
+        self._count = 0
+
+    def text(self, failure: Result | Uncollected) -> str:
+        name = failure.test if isinstance(failure, Result) else failure.name
+        line = f"{failure.outcome.upper()} {name}"
+        if failure.message:
+            line += f" - {failure.message}"
+        self._count += 1
+        if self._count > _MOST_TRACEBACKS:
+            return line
+        lines = failure.detail.splitlines()
+        if len(lines) > _MOST_LINES:
+            lines = [*lines[:_MOST_LINES], f"[{len(lines) - _MOST_LINES:,} more lines at the end]"]
+        return "\n    ".join([line, *lines])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, insort
 from dataclasses import dataclass
 
 from ...durations.ids import file_of
@@ -15,6 +16,8 @@ class Bound:
     load: int
     """In microseconds, without start-up."""
     reason: str
+    enough: int | None = None
+    """If one test or the like limits the plan: the number of shards beyond which none gains."""
 
 
 def total_work(layout: Layout) -> int:
@@ -34,24 +37,43 @@ def lower_bound(layout: Layout, count: int) -> Bound:
     longest = max(atoms, key=lambda atom: (atom.own + layout.cost(atom.keys), atom.ranges))
     alone = longest.own + layout.cost(longest.keys)
     if alone >= bound.load and count > 1:
-        enough = math.ceil((total - common) / (alone - common))
+        room = alone - common
+        enough = max(math.ceil((total - common) / room), _shards_to_hold(atoms, room))
         gain = f"more than {show_count(enough, 'shard')} {'gains' if enough == 1 else 'gain'}"
         kind, name = _describe(layout, longest)
-        bound = Bound(alone, f"one {kind} takes {_show(alone)}: {gain} nothing ({name})")
+        takes = _time_of(layout, longest, alone)
+        bound = Bound(alone, f"one {kind} takes {takes}: {gain} nothing ({name})", enough)
     # Of the k * count + 1 longest, some shard gets k + 1: at best the shortest of them.
     owns = sorted((atom.own for atom in atoms), reverse=True)
     for k in range(1, (len(owns) - 1) // count + 1):
         crowded = sum(owns[k * count - k : k * count + 1])
         if crowded > bound.load:
             reason = f"some shard must run {k + 1} of the {k * count + 1} longest tests"
-            bound = Bound(crowded, reason)
+            bound = Bound(crowded, reason, bound.enough)
     return bound
+
+
+def _shards_to_hold(atoms: list[Piece], room: int) -> int:
+    """By best fit. Long tests leave gaps, so they can need more shards than their sum does."""
+    gaps: list[int] = []
+    for own in sorted((atom.own for atom in atoms if atom.own > room // 4), reverse=True):
+        at = bisect_left(gaps, own)
+        gap = gaps.pop(at) if at < len(gaps) else room
+        insort(gaps, gap - own)
+    return len(gaps)
 
 
 def _common_cost(layout: Layout) -> int:
     """What every file needs, which no shard can avoid."""
     needs = [set(layout.suite.uses.get(file_of(layout.tests[at]), ())) for at, _ in layout.files]
     return layout.cost(set.intersection(*needs)) if needs else 0
+
+
+def _time_of(layout: Layout, atom: Piece, alone: int) -> str:
+    """A slow import or fixture must not pass for a slow test."""
+    if layout.is_whole_suite(atom) or _show(atom.own) == _show(alone):
+        return _show(alone)
+    return f"{_show(atom.own)}, and its imports and fixtures {_show(alone - atom.own)}"
 
 
 def _describe(layout: Layout, atom: Piece) -> tuple[str, str]:

@@ -27,11 +27,9 @@ _MOST_COMPARISONS = 8_000
 """Each swinging piece is held against every shard. This many take about 15 ms."""
 
 
-def hedge(layout: Layout, bins: list[Bin], bound: int, room: int | None = None) -> list[Bin]:
+def hedge(samples: Samples, bins: list[Bin], bound: int, room: int | None = None) -> list[Bin]:
     """`bins`, or a packing that the recent samples favour. No load is raised above `room`."""
-    if len(bins) == 1 or not layout.suite.deviations:
-        return bins
-    samples = _Samples(layout)
+    layout = samples.layout
     slowest = samples.slowest(bins)
     worthwhile = slowest - max(_LEAST_GAIN, slowest // _LEAST_GAIN_IN)
     if samples.even(bins) >= worthwhile:
@@ -47,7 +45,7 @@ def hedge(layout: Layout, bins: list[Bin], bound: int, room: int | None = None) 
     return bins
 
 
-class _Samples:
+class Samples:
     """How far the recent samples of any range of tests are from their estimates."""
 
     def __init__(self, layout: Layout) -> None:
@@ -63,10 +61,12 @@ class _Samples:
 
     def deviations(self, pieces: list[Piece]) -> list[int]:
         """Of all these pieces together, for each sample."""
-        ranges = [span for piece in pieces for span in piece.ranges]
-        return [
-            sum(before[end] - before[start] for start, end in ranges) for before in self._before
-        ]
+        totals = [0] * len(self._before)
+        for piece in pieces:
+            for start, end in piece.ranges:
+                for age, before in enumerate(self._before):
+                    totals[age] += before[end] - before[start]
+        return totals
 
     def slowest(self, bins: list[Bin]) -> int:
         """The slowest shard's load by each sample, averaged."""
@@ -91,7 +91,7 @@ def _average(by_sample: list[int]) -> int:
 
 
 def _pack(
-    samples: _Samples, pieces: list[Piece], count: int, bound: int, damping: int
+    samples: Samples, pieces: list[Piece], count: int, bound: int, damping: int
 ) -> list[Bin]:
     """Pack by the samples' average. The bins that are returned count the estimates again."""
     layout = samples.layout

@@ -27,21 +27,27 @@ class Bin:
     def __init__(self, costs: dict[str, int], pieces: list[Piece] | None = None) -> None:
         self.costs = costs
         self.pieces: list[Piece] = []
-        self.users: Counter[str] = Counter()
+        self.users: dict[str, int] = {}
         self.load = 0
         for piece in pieces or ():
             self.add(piece)
 
     def extra(self, piece: Piece) -> int:
         """What a piece needs that is not paid for here yet."""
-        return sum(self.costs[key] for key in piece.keys if key not in self.users)
+        extra = 0
+        for key in piece.keys:  # As in `add`, a plain loop halves the time of a packing.
+            if key not in self.users:
+                extra += self.costs[key]
+        return extra
 
     def add(self, piece: Piece) -> None:
         self.pieces.append(piece)
         self.load += piece.own
-        if piece.keys:
-            self.load += self.extra(piece)
-            self.users.update(piece.keys)
+        for key in piece.keys:
+            users = self.users.get(key, 0)
+            if not users:
+                self.load += self.costs[key]
+            self.users[key] = users + 1
 
 
 def pack(layout: Layout, count: int, bound: int) -> list[Bin]:

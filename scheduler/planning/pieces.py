@@ -45,12 +45,15 @@ class Layout:
         self.stand_ins = dict(self._stand_ins())
         seconds = {**suite.seconds, **self.stand_ins} if self.stand_ins else suite.seconds
         self.tests = sorted(seconds)
+        self.seconds = [seconds[test] for test in self.tests]
         # At least a microsecond, so that tests of no measurable length are spread as well.
-        self.own = [round(seconds[test] * MICROSECONDS) or 1 for test in self.tests]
+        self.own = [round(each * MICROSECONDS) or 1 for each in self.seconds]
         self.before = [0, *accumulate(self.own)]
         self.costs = {key: round(value * MICROSECONDS) for key, value in suite.costs.items()}
         self.files = list(self._file_ranges())
         self.pieces = self._whole_pieces()
+        # Plans for different numbers of shards cut most files in the same way.
+        self._splits: dict[tuple[int, int, int], list[Piece]] = {}
 
     def cost(self, keys: Iterable[str]) -> int:
         return sum(self.costs[key] for key in keys)
@@ -63,15 +66,10 @@ class Layout:
         start, end = piece.ranges[0]
         if piece.tied or end - start == 1 or piece.own <= size:
             return [piece]
-        parts = []
-        while start < end:
-            stop = bisect_right(self.before, self.before[start] + size, start + 1, end + 1) - 1
-            if stop < end:
-                low, high = self._unit(stop, size)
-                stop = low if low > start else min(high, end)
-            parts.append(self._piece(start, stop))
-            start = stop
-        return parts
+        key = start, end, size
+        if key not in self._splits:
+            self._splits[key] = list(self._parts(start, end, size))
+        return self._splits[key]
 
     def long_atoms(self, over: int) -> Iterator[Piece]:
         """The pieces that cannot be cut and take longer than `over`, with what they need."""
@@ -85,6 +83,15 @@ class Layout:
                 yield piece
             else:
                 pending += parts
+
+    def _parts(self, start: int, end: int, size: int) -> Iterator[Piece]:
+        while start < end:
+            stop = bisect_right(self.before, self.before[start] + size, start + 1, end + 1) - 1
+            if stop < end:
+                low, high = self._unit(stop, size)
+                stop = low if low > start else min(high, end)
+            yield self._piece(start, stop)
+            start = stop
 
     def _stand_ins(self) -> Iterator[tuple[str, float]]:
         """A file with no known test stands in the order as a few nameless tests."""

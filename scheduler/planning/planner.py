@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ...durations.errors import ShardctlError
 from ...durations.ids import class_of, file_of, function_of
@@ -13,8 +14,8 @@ from ...durations.suite import Suite
 from ...durations.units import show_count, show_seconds
 from ..digest import digest
 from ..results.events import MAX_SHARDS, Lane
-from .bounds import lower_bound, total_work
-from .hedging import hedge
+from .bounds import Bound, lower_bound, total_work
+from .hedging import Samples, hedge
 from .packing import Bin, longest, pack
 from .pieces import MICROSECONDS, WHOLE_SUITE, WORTH_A_COST, Layout
 from .plan import PLAIN_VERSION, VERSION, Guesses, Keep, Plan, Rules, Shard
@@ -44,7 +45,7 @@ def make_plan(
         raise ShardctlError(
             f"cannot plan {shards} shards", hint=f"give a number from 1 to {MAX_SHARDS:,}"
         )
-    return _Planner(suite, keep, lane, slow_threshold).plan(shards)
+    return Planner(suite, keep, lane, slow_threshold).plan(shards)
 
 
 def plan_for_target(
@@ -56,7 +57,7 @@ def plan_for_target(
     slow_threshold: float = SLOW_SECONDS,
 ) -> Plan:
     """The plan with the fewest shards that meets a target time."""
-    planner = _Planner(suite, keep, lane, slow_threshold)
+    planner = Planner(suite, keep, lane, slow_threshold)
     layout = planner.layout
     most = max(1, min(len(layout.tests), MAX_SHARDS))
     room = round((seconds - suite.startup) * MICROSECONDS) + len(layout.tests)
@@ -88,7 +89,21 @@ def _first(meets: Callable[[int], bool], low: int, most: int) -> int | None:
     return high
 
 
-class _Planner:
+@dataclass(frozen=True)
+class Forecast:
+    """A plan's times, without the work of writing its rules."""
+
+    shards: int
+    makespan: float
+    machine_seconds: float
+    """All shards' time together, which CI bills."""
+    lower_bound: float
+    limit: str
+
+
+class Planner:
+    """One suite, laid out once for plans of any number of shards."""
+
     def __init__(self, suite: Suite, keep: Keep | None, lane: Lane | None, slow: float) -> None:
         self.lane = lane
         self.slow = _slow_tests(Layout(suite, keep), slow) if lane else frozenset()
@@ -124,11 +139,17 @@ class _Planner:
             bins = improve(self.layout, bins, good_enough, most_steps)
         return bins
 
+    def forecast(self, count: int) -> Forecast:
+        """The times of `plan`."""
+        bound = lower_bound(self.layout, count)
+        bins = self._final_bins(count, bound, None)
+        return self._forecast([self._total(shard) for shard in bins], bound)
+
     def plan(self, count: int, room: int | None = None) -> Plan:
         """`room` is the load that a target time allows."""
         suite, layout = self.suite, self.layout
         bound = lower_bound(layout, count)
-        bins = hedge(layout, self.pack(count, bound.load), bound.load, room)
+        bins = self._final_bins(count, bound, room)
         bins.sort(key=lambda shard: not any(map(layout.is_whole_suite, shard.pieces)))
         places = [0] * len(layout.tests)
         for index, shard in enumerate(bins, 1):
@@ -140,16 +161,16 @@ class _Planner:
         rules.groups = {group: place_of[test] for test, group in suite.groups.items()}
         rules.lane, rules.slow = self.lane, self.slow
         shards = self._shards(bins, place_of)
-        makespan = max(shard.seconds for shard in shards)
+        forecast = self._forecast([shard.seconds for shard in shards], bound)
         unseen = [seconds for seconds in suite.files.values() if seconds]
         guessed = math.fsum([*(suite.seconds[test] for test in suite.guessed), *unseen])
         return Plan(
             version=VERSION if rules.spread_cases else PLAIN_VERSION,
             digest=digest(rules),
             profile=suite.profile,
-            makespan=makespan,
-            lower_bound=min(makespan, round(bound.load / MICROSECONDS + suite.startup, 6)),
-            limit=bound.reason if layout.tests else f"{show_count(0, 'test')} to run",
+            makespan=forecast.makespan,
+            lower_bound=forecast.lower_bound,
+            limit=forecast.limit,
             guessed=Guesses(len(suite.guessed), len(unseen), round(guessed, 6)),
             other_lane=self.other_lane,
             entangled=suite.entangled,
@@ -157,22 +178,45 @@ class _Planner:
             rules=rules,
         )
 
+    def _final_bins(self, count: int, bound: Bound, room: int | None) -> list[Bin]:
+        bins = self.pack(count, bound.load)
+        if count == 1 or not self.suite.deviations:
+            return bins
+        return hedge(self._samples, bins, bound.load, room)
+
+    def _forecast(self, totals: list[float], bound: Bound) -> Forecast:
+        makespan = max(totals)
+        least = round(bound.load / MICROSECONDS + self.suite.startup, 6)
+        return Forecast(
+            shards=len(totals),
+            makespan=makespan,
+            machine_seconds=round(math.fsum(totals), 6),
+            lower_bound=min(makespan, least),
+            limit=bound.reason if self.layout.tests else f"{show_count(0, 'test')} to run",
+        )
+
     def _shards(self, bins: list[Bin], place_of: dict[str, int]) -> list[Shard]:
-        suite = self.suite
         tests: list[list[str]] = [[] for _ in bins]
-        seconds: list[list[float]] = [[] for _ in bins]
-        for test, own in suite.seconds.items():
-            at = place_of[test] - 1
-            tests[at].append(test)
-            seconds[at].append(own)
-        for stand_in, own in self.layout.stand_ins.items():
-            seconds[place_of[stand_in] - 1].append(own)
-        shards = []
-        for at, shard in enumerate(bins):
-            overhead = math.fsum([suite.startup, *(suite.costs[key] for key in shard.users)])
-            total = math.fsum(seconds[at]) + overhead
-            shards.append(Shard(at + 1, round(total, 6), round(overhead, 6), tests[at]))
-        return shards
+        for test in self.suite.seconds:
+            tests[place_of[test] - 1].append(test)
+        return [
+            Shard(at + 1, self._total(shard), round(self._overhead(shard), 6), tests[at])
+            for at, shard in enumerate(bins)
+        ]
+
+    def _total(self, shard: Bin) -> float:
+        seconds: list[float] = []
+        for piece in shard.pieces:
+            for start, end in piece.ranges:
+                seconds += self.layout.seconds[start:end]
+        return round(math.fsum(seconds) + self._overhead(shard), 6)
+
+    def _overhead(self, shard: Bin) -> float:
+        return math.fsum([self.suite.startup, *(self.suite.costs[key] for key in shard.users)])
+
+    @cached_property
+    def _samples(self) -> Samples:
+        return Samples(self.layout)
 
 
 def _slow_tests(layout: Layout, threshold: float) -> frozenset[str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
@@ -27,6 +28,17 @@ class NoLogs(ShardctlError):
     exit_code = ExitCode.INCOMPLETE
 
 
+@dataclass(frozen=True)
+class Build:
+    """The logs that one merge judges: those of a run's suites and lanes."""
+
+    logs: dict[Path, Started]
+    found: Mapping[Path, Started]
+    """All logs that these were chosen from."""
+    run_id: str | None
+    """None if nobody had to name the run, since it is the latest."""
+
+
 def judge_logs(
     paths: Sequence[Path],
     runs: Path,
@@ -46,21 +58,45 @@ def judge_logs(
         found = find_logs([folder]) if exists(folder) else {}
     found = {path: started for path, started in found.items() if suite in (None, started.suite)}
     run_id = run_id or expected_id
-    ids = {run_id} if run_id else _choose(list(found.values()), given=bool(paths))
-    chosen = {path: started for path, started in found.items() if started.run in ids}
-    if not chosen:
+    build = _choose_build(found, run_id, given=bool(paths))
+    if not build.logs:
         raise _no_logs(paths or [runs], run_id, suite, {each.run for each in found.values()})
-    outdated = earlier_builds(chosen if run_id else found)
-    logs = [read_log(path) for path, started in chosen.items() if started.attempt not in outdated]
+    return judge_build(build)
+
+
+def builds_among(found: Mapping[Path, Started], *, given: bool) -> Iterator[Build]:
+    """What a merge would judge, then what it would judge without those logs, and so on."""
+    while found:
+        try:
+            build = _choose_build(found, None, given=given)
+        except ShardctlError:  # A merge would ask which run is meant.
+            latest = max(found.values(), key=lambda started: started.time)
+            build = _choose_build(found, latest.run, given=given)
+        if not build.logs:
+            return
+        yield build
+        found = {path: started for path, started in found.items() if path not in build.logs}
+
+
+def judge_build(build: Build) -> list[Verdict]:
+    logs = [read_log(path) for path in build.logs]
     verdicts = [judge(_without_dropped_shards(run)) for run in assemble(logs)]
     for verdict in verdicts:
-        _point_to_strays(verdict, found)
-        if not run_id:
-            _check_false_starts(verdict, found)
+        _point_to_strays(verdict, build.found)
+        if not build.run_id:
+            _check_false_starts(verdict, build.found)
     _check_suites(verdicts)
     check_lanes(verdicts)
     _check_coverage(verdicts)
     return sorted(verdicts, key=lambda each: (each.run.started.suite, each.run.started.lane or ""))
+
+
+def _choose_build(found: Mapping[Path, Started], run_id: str | None, *, given: bool) -> Build:
+    ids = {run_id} if run_id else _choose(list(found.values()), given=given)
+    chosen = {path: started for path, started in found.items() if started.run in ids}
+    outdated = earlier_builds(chosen if run_id else found)
+    logs = {path: started for path, started in chosen.items() if started.attempt not in outdated}
+    return Build(logs, found, run_id)
 
 
 def _choose(logs: list[Started], *, given: bool) -> set[str]:

@@ -49,6 +49,11 @@ class Attempt:
         return max(ends, default=self.started.time) - self.started.time
 
     @property
+    def tests_under_way(self) -> list[str]:
+        """Those that had begun and had no result when the logs ended."""
+        return [began.test for log in self.logs if (began := unanswered_start(log))]
+
+    @property
     def died_at_exit(self) -> bool:
         endings = list(self.logs[0].all(Finished))
         return bool(endings) and endings[-1].awaits_exit
@@ -139,6 +144,12 @@ def _are_two_jobs(earlier: Attempt, later: Attempt) -> bool:
     # The CI system has retried nothing, so only a loop within one job can have run it again.
     same_round = bool(old.job.ci_round) and old.job.ci_round == new.job.ci_round
     return same_round and old.job.surroundings != new.job.surroundings
+
+
+def unanswered_start(log: Log) -> Began | None:
+    """The start of the test that a log ends in, if it ends in one."""
+    last = next((e for e in reversed(log.events) if isinstance(e, Began | Result)), None)
+    return last if isinstance(last, Began) else None
 
 
 def valid_results(log: Log) -> list[Result]:

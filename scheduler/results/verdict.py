@@ -91,7 +91,7 @@ class Verdict:
     @property
     def problem_messages(self) -> list[str]:
         """In words, the problems and what could not be collected."""
-        broken = [_cannot_be_collected(error) for error in self.errors]
+        broken = [cannot_be_collected(error) for error in self.errors]
         return [problem.message for problem in self.problems] + broken
 
     @property
@@ -215,11 +215,16 @@ def _take_attempt(verdict: Verdict, attempt: Attempt, account: Account, whole_ru
     if damaged:
         verdict.add_gap(f"{name} has a log that cannot be read to its end", "\n".join(damaged))
     elif attempt.finished is None or not (walks or _says_why_it_ended(attempt)):
-        verdict.add_gap(f"{name} did not finish", "it was killed, or its log is incomplete")
+        lines = ["it was killed, or its log is incomplete", *_under_way(attempt)]
+        verdict.add_gap(f"{name} did not finish", "\n".join(lines))
     elif attempt.finished.interrupted:
-        verdict.add_gap(f"{name} was interrupted")
+        verdict.add_gap(f"{name} was interrupted", "\n".join(_under_way(attempt)))
     if attempt.died_at_exit:
         verdict.problems.append(Problem(message=_death_at_exit(attempt)))
+
+
+def _under_way(attempt: Attempt) -> list[str]:
+    return [f"it was running {test}" for test in attempt.tests_under_way]
 
 
 def _drop_skips_of_files_that_ran(verdict: Verdict) -> None:
@@ -353,7 +358,7 @@ def _take_replaced_attempts(verdict: Verdict, latest: list[Attempt]) -> None:
                 verdict.uncollected.remove(skipped.pop(error.name))
                 verdict.uncollected.append(error)
             else:
-                cleared.append(_cannot_be_collected(error))
+                cleared.append(cannot_be_collected(error))
     still_there = set(verdict.problem_messages)
     verdict.cleared = [message for message in dict.fromkeys(cleared) if message not in still_there]
 
@@ -366,7 +371,7 @@ def _is_of_judged_code(attempt: Attempt, latest: list[Attempt]) -> bool:
     return any(attempt.started.has_same_code(each.started) for each in latest)
 
 
-def _cannot_be_collected(error: Uncollected) -> str:
+def cannot_be_collected(error: Uncollected) -> str:
     return f"{error.name} cannot be collected: {error.message}"
 
 

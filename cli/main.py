@@ -17,6 +17,8 @@ _MODULES = {
     "plan": "plan",
     "run": "run",
     "merge": "merge",
+    "rerun": "rerun",
+    "bisect": "bisect",
     "cache": "cache",
     "explain": "explain",
     "worker": "worker",

@@ -12,6 +12,7 @@ import click
 from ..durations.units import show_count, show_seconds
 from ..scheduler.results.verdict import ExitCode, ShardReport, Verdict, worst
 from .fences import code_block, code_span
+from .rerun_command import rerun_command
 from .terminal import printable
 from .verdict_text import predicted_text, summary_text, title_of
 
@@ -59,6 +60,9 @@ def _blocks(verdicts: list[Verdict], slowed: Sequence[Regression], room: _Room) 
         if len(verdicts) > 1:
             yield f"### {_MARKS[verdict.code]} {_code(title_of(verdict))}"
         yield f"**{verdict.code.name}**: {summary_text(verdict)} ({_code(title_of(verdict))})"
+        if rerun := rerun_command(verdict):
+            yield "To run what failed or has no result, with the run's logs at hand:"
+            yield code_block(printable(rerun))
         yield from _findings(verdict, room)
         yield from _balance(verdict, room)
     changes = [

@@ -14,6 +14,7 @@ from ..scheduler.results.events import Result
 from ..scheduler.results.verdict import Verdict, worst
 from ..workers.runs.timings import fold_runs
 from . import github
+from .rerun_command import rerun_command
 from .terminal import print_json
 from .verdict_text import show_verdict
 
@@ -53,7 +54,8 @@ def report(
         click.echo(markdown(verdicts, slowed).encode(), nl=False)
     elif output == "text":
         for verdict in verdicts:
-            show_verdict(verdict, seen=seen, shards=shards)
+            rerun = rerun_command(verdict) if shards else None
+            show_verdict(verdict, seen=seen, shards=shards, rerun=rerun)
     if publish:
         github.publish(verdicts, slowed)
     if junit is not None:

@@ -55,8 +55,10 @@ def predicted_text(shard: ShardReport) -> str:
     return show_seconds(shard.predicted) if shard.predicted else "-"
 
 
-def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) -> None:
-    """With `seen`, pytest has already shown the failures."""
+def show_verdict(
+    verdict: Verdict, *, seen: bool = False, shards: bool = False, rerun: str | None = None
+) -> None:
+    """With `seen`, pytest has already shown the failures. `rerun` is a command to offer."""
     # pytest shows a quarantined failure as an expected one, without its traceback.
     failures = verdict.quarantined if seen else verdict.failures + verdict.quarantined
     errors = [] if seen else verdict.errors
@@ -80,6 +82,8 @@ def show_verdict(verdict: Verdict, *, seen: bool = False, shards: bool = False) 
     if lines:
         show_rule("=", "short summary")
         click.echo(printable("\n".join(lines)))
+    if rerun is not None:
+        click.echo(printable(f"To run what failed or has no result: {rerun}"))
     seconds = show_seconds(max((shard.seconds for shard in verdict.shards), default=0.0))
     text = f"{verdict.code.name}: {summary_text(verdict)} in {seconds} ({title_of(verdict)})"
     click.secho(printable(text), fg=_COLOURS[verdict.code], bold=True)

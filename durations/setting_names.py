@@ -4,6 +4,7 @@ from __future__ import annotations
 
 _PLANNING = "store durations select profile keep lane slow-threshold kernels op-trace"
 _WORKERS = "jobs gpus workers-per-gpu memory redis lease debug"
+_LOGGED_RUN = "run-id suite logs store logged-arguments"
 
 # A test holds these against the commands' options.
 _KEYS = {
@@ -12,6 +13,8 @@ _KEYS = {
     "failures-first base recycle-after resume replay quarantine join wait run-id suite logs junit "
     "format",
     "merge": "run-id redis suite expect-suite both-lanes logs store no-update junit format",
+    "rerun": f"{_LOGGED_RUN} jobs gpus workers-per-gpu memory timeout keep collect debug format",
+    "bisect": f"{_LOGGED_RUN} jobs timeout format",
     "worker": f"{_WORKERS} burst profile allow",
     "cache": "bytecode-only max-size",
     "explain": "format",

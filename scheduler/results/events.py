@@ -97,6 +97,10 @@ class Started(_Event, kw_only=True):
     selection: str = ""
     """The paths, ``-k``, ``-m`` and the like, in one canonical string."""
     arguments: list[str] = []
+    root: str = ""
+    """The project's folder on the writer's machine, for the absolute paths among `arguments`."""
+    folder: str = ""
+    """Where pytest started, from the project's folder."""
     shard: ShardNumber = 1
     shards: ShardNumber = 1
     runner: Runner | None = None

@@ -14,17 +14,14 @@ import importlib.util
 import os
 import re
 import shlex
-from collections import deque
 from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from ...durations.errors import quote
 from ...durations.secrets import Secrets
+from ..arguments import is_inside, module_of_warning_filter, split_arguments
 
-_FLAGS = "dfhlqsvxV"
-"""pytest's and xdist's short options without a value, which may stand before one that has one."""
-_SHORT = re.compile(rf"-[{_FLAGS}]*([^-{_FLAGS}])=?(.*)", re.DOTALL)
 _ONLY_TEXT = {"-k", "-m"}
 _MODULES = {"-p", "--pdbcls", "--ds"}
 _WARNINGS = {"-W", "--pythonwarnings"}
@@ -125,9 +122,7 @@ class Confinement:
                     yield f"the path {quote(path)}"
 
     def _in_warning_filter(self, text: str) -> Iterator[str]:
-        """pytest imports the module of the category."""
-        _, _, category, *_ = [*text.split(":"), "", ""]
-        if module := category.strip().rpartition(".")[0]:
+        if module := module_of_warning_filter(text):
             yield from self._in_module(module)
 
     def _in_module(self, text: str) -> Iterator[str]:
@@ -144,28 +139,14 @@ class Confinement:
                 yield f"the module {quote(module)}"
 
     def _is_inside(self, path: Path) -> bool:
-        # pytest drops each ".." with the name before it, and the system follows links first.
-        readings = {os.path.realpath(path), os.path.realpath(os.path.normpath(path))}
-        return all(any(map(Path(each).is_relative_to, self._allowed)) for each in readings)
+        return is_inside(path, self._allowed)
 
 
 def _options_and_values(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """The option is "" for a word that stands alone, or follows an option unknown here."""
-    words = deque(arguments)
-    while words:
-        word = words.popleft()
-        option, value = "", word
-        if word == "--":
-            yield from (("", rest) for rest in words)
-        elif word.startswith("--"):
-            option, _, value = word.partition("=")
-        elif short := _SHORT.fullmatch(word):
-            option, value = f"-{short[1]}", short[2]
-        if option in _WITH_VALUE and words and not value and not word.endswith("="):
-            value = words[0]
-            if not value.startswith("-"):  # pytest takes any word for a -p, even another's value.
-                words.popleft()
-        yield option, value
+    for argument in split_arguments(arguments, _WITH_VALUE):
+        yield argument.option, argument.value
+    if "--" in arguments:  # What follows may be a path, whatever it looks like.
+        yield from (("", word) for word in arguments[arguments.index("--") + 1 :])
 
 
 def _words(text: str) -> list[str]:

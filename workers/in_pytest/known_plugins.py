@@ -20,6 +20,27 @@ _CONTINUING = {
     "log_file_mode": "a",
 }
 _WITHOUT_REPORTS = {"xmlpath": None, "htmlpath": None, "json_report": False}
+_WITHOUT_RECORDS = {
+    "allure_report_dir": None,
+    "report_log": None,
+    "log_file": os.devnull,
+    "basetemp": None,
+    "pastebin": None,
+    "store_durations": False,
+    "benchmark_autosave": None,
+    "benchmark_save": None,
+    "update_snapshots": False,
+    "shardctl": False,
+    "shardctl_shard": None,
+}
+_FOR_PLAIN_ORDER = {
+    "numprocesses": "-n0",
+    "maxfail": "--maxfail=0",
+    "reruns": "--reruns=0",
+    "randomly_reorganize": "--randomly-dont-reorganize",
+    "random_order_enabled": "--random-order-bucket=none",
+}
+"""By an option's `dest`, the flag that switches it off."""
 
 _SAME_FOR_EVERY_NODE = {"shardctl", "pytest_randomly", "random_order", "pytest_rerunfailures"}
 _RERUNFAILURES_INPUT = {"sock_port": "sock_port", "token": "statusdb_token"}
@@ -89,6 +110,17 @@ def write_no_reports(config: pytest.Config, option: Namespace) -> None:
     config.stash[_ASKS_FOR_COVERAGE] = asked or asks_for_coverage(config)
     continue_reports(option)
     _set(option, _WITHOUT_REPORTS | {"no_cov": True})
+
+
+def leave_no_trace(config: pytest.Config, option: Namespace) -> None:
+    """For an experiment, which must neither replace a run's files nor add to them."""
+    write_no_reports(config, option)
+    _set(option, _WITHOUT_RECORDS)
+
+
+def flags_for_plain_order(option: Namespace) -> list[str]:
+    """What makes this pytest run each test once, in one process, and shuffle none."""
+    return [flag for dest, flag in _FOR_PLAIN_ORDER.items() if getattr(option, dest, None)]
 
 
 def leave_reports_to_others(option: Namespace) -> None:

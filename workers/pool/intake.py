@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
 from ...durations.history import History
+from ...durations.ids import class_of, file_of
 from ...scheduler.engine.catalog import Bundling, Catalog, Together
 from ...scheduler.engine.process_view import ProcessView
-from ...scheduler.planning.share import Share
+from ...scheduler.planning.share import Share, groups_of
 from ...scheduler.results.events import PLAIN, Collected, Environment
 from ...scheduler.risks import Risks
+from ...scheduler.ties import Ties
 from ..protocol import Hello, Part, Ready
 from .job import Job
 
@@ -28,12 +30,11 @@ class Intake:
     def settle(self, collections: Sequence[Collected]) -> None:
         share = self.share
         share.settle(collections)
-        if self._job.replay is not None and self._job.replay_files:
+        if self._job.replay_files:
             share.files = [file for file in self._job.replay_files if file in share.files]
 
     def catalog(self, risks: Risks | None) -> Catalog:
-        keep = together(self._dist, self.share.sharding.keep or self._planned_keep())
-        bundling = Bundling(keep, self._job.isolate, self._job.done)
+        bundling = Bundling(self._keep(), self._job.isolate, self._job.done)
         return Catalog(self.share.suite, self.share.history, bundling, risks)
 
     def files(self, wanted: Sequence[str] | None) -> list[str]:
@@ -74,7 +75,7 @@ class Intake:
     def view(
         self, worker: str, log: str, collections: Sequence[Collected], ready: Ready
     ) -> ProcessView:
-        divided = [self._divide(collected) for collected in collections]
+        divided = self._divide(collections)
         own = {test for collected in divided for test in collected.tests}
         order = ready.order if self._job.replay is None else self._job.replay
         order = [test for test in order if test in own]
@@ -85,21 +86,52 @@ class Intake:
         job = self._job
         if job.resumes or job.replay is not None or job.machine.in_fleet:
             return "tests"
-        if self.special_files or any(each.environment != PLAIN for each in view.needs.values()):
+        if job.wanted is not None or self.special_files:
+            return "tests"
+        if any(each.environment != PLAIN for each in view.needs.values()):
             return "tests"
         return part_of(self.share, view.collections)
 
-    def _planned_keep(self) -> Together | None:
-        plan = self.share.sharding.plan
-        return plan.rules.keep if plan else None
+    def _keep(self) -> Together | None:
+        sharding = self.share.sharding
+        planned = sharding.plan.rules.keep if sharding.plan else None
+        return together(self._dist, sharding.keep or planned)
 
-    def _divide(self, collected: Collected) -> Collected:
-        if self._job.replay is None:
-            return self.share.divide(collected)
-        wanted = set(self._job.replay)
-        others = [test for test in collected.tests if test not in wanted]
-        tests = [test for test in collected.tests if test in wanted]
-        return replace(collected, tests=tests, deselected=collected.deselected + others)
+    def _divide(self, collections: Sequence[Collected]) -> list[Collected]:
+        job = self._job
+        if job.replay is not None:
+            chosen = set(job.replay)
+        elif job.wanted is not None:
+            chosen = job.wanted.choose([test for each in collections for test in each.tests])
+            chosen = _with_companions(chosen, collections, self._keep())
+        else:
+            return [self.share.divide(collected) for collected in collections]
+        return [_with_only(chosen, collected) for collected in collections]
+
+
+def _with_companions(
+    chosen: set[str], collections: Sequence[Collected], keep: Together | None
+) -> set[str]:
+    """The tests of a group, or of what is kept whole, may need each other."""
+    ties = Ties()
+    for collected in collections:
+        for test, group in groups_of(collected).items():
+            ties.tie(test, f"\0{group}")
+        for test in collected.tests if keep else ():
+            if keep == "file":
+                ties.tie(test, file_of(test))
+            elif owner := class_of(test):
+                ties.tie(test, owner)
+            elif keep == "scope":
+                ties.tie(test, f"{file_of(test)}::")
+    leaders = set(map(ties.leader, chosen))
+    return {test for each in collections for test in each.tests if ties.leader(test) in leaders}
+
+
+def _with_only(chosen: Container[str], collected: Collected) -> Collected:
+    others = [test for test in collected.tests if test not in chosen]
+    tests = [test for test in collected.tests if test in chosen]
+    return replace(collected, tests=tests, deselected=collected.deselected + others)
 
 
 def together(dist: Together | None, keep: Together | None) -> Together | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ...durations.errors import Warn
 from ...durations.history import History
@@ -18,12 +19,24 @@ from ...scheduler.risks import Risks
 from ..gpu.devices import pinned_to
 from ..system import thread_limits
 
+if TYPE_CHECKING:
+    from ...scheduler.results.unfinished import Wanted
+
 WeighRisks = Callable[[History, Callable[[str], None]], Risks]
 """Given also a function that tells the user something."""
 
 
 def no_history(warn: Warn) -> History:
     return History()
+
+
+class SomeTests(Sharding):
+    """The one shard of a job that runs only some tests, whose results nobody merges."""
+
+    @property
+    def leaves_gates_to_merge(self) -> bool:
+        """They could not meet a coverage gate."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -105,7 +118,10 @@ class Job:
     resumes: bool = False
     replay: Sequence[str] | None = None
     """Run just these tests, in this order."""
+    wanted: Wanted | None = None
+    """Run just these tests, with those that they must stay together with."""
     replay_files: Sequence[str] = ()
+    """With `replay` or `wanted`, import just these files. Empty for all."""
     adopt_xdist: bool = False
     """Start again with as many workers as an ``-n`` in pytest's options asks for."""
     cwd_first: bool = False

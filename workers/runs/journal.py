@@ -95,6 +95,8 @@ def first_line(identity: Identity, **fields: Any) -> Started:
         version_of_code=identity.code.version,
         job=_job_traits(identity, pipeline),
         arguments=Secrets.of_process(arguments).in_arguments(arguments),
+        root=clean(str(identity.root)),
+        folder=_current_folder(identity.root),
         suite=clean(identity.suite),
         ci_attempt=pipeline.attempt if pipeline else 1,
         resumed=identity.resumed,
@@ -104,6 +106,13 @@ def first_line(identity: Identity, **fields: Any) -> Started:
         hash_seed=os.environ.get("PYTHONHASHSEED"),
     )
     return replace(started, **fields)
+
+
+def _current_folder(root: Path) -> str:
+    # Inside pytest, a conftest.py may have left the project, or removed the folder.
+    with contextlib.suppress(OSError, ValueError):
+        return clean("/".join(Path.cwd().relative_to(root).parts))
+    return ""
 
 
 def _job_traits(identity: Identity, pipeline: Pipeline | None) -> JobTraits:

@@ -1,0 +1,301 @@
+"""Explaining why a test ends differently in a run than alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ...durations.errors import Warn, quote
+from ...durations.ids import file_of
+from ...durations.units import show_count
+from ...scheduler.results.events import PASSES
+from ...scheduler.results.unfinished import lasting_name
+from .commands import Command
+from .experiments import Experiments, not_started
+from .logged_test import LoggedTest
+from .probe_protocol import Ended
+from .probes import Observation
+from .search import Search
+from .suspects import Suspect
+
+# An answer must show in 3 runs of its command, and not in 5 without it. A test that fails at random
+# gets through these and the search less than once in 1,000 times, at any rate of failure.
+_FIRST_TRIES_ALONE = 2
+_TRIES_OF_COMMAND = 3
+_TRIES_WITHOUT = 2
+
+_TRIES_OF_ORDER = 3
+_TRIES_FOR_FLAKINESS = 10
+"""These find a test that fails one time in five, nine times in ten."""
+_TRIES_OF_FAILING = 5
+
+
+class Finding(StrEnum):
+    POLLUTED = "polluted"
+    NEEDS_OTHERS = "needs_others"
+    FAILS_ALONE = "fails_alone"
+    FLAKY = "flaky"
+    LASTING = "lasting"
+    """It passed alone, and no longer does: something has changed outside the processes."""
+    TOO_MANY = "too_many"
+    NOT_REPRODUCED = "not_reproduced"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    finding: Finding
+    culprits: Sequence[Suspect] = ()
+    failure: Ended | None = None
+    command: Command | None = None
+    """One with which the test was seen to fail."""
+    passing_command: Command | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listener:
+    step: Callable[[str], None]
+    warn: Warn
+
+
+@dataclass
+class _Question:
+    """Which of the suspects have the effect?"""
+
+    suspects: list[Suspect]
+    is_effect: Callable[[Observation], bool]
+    is_reordered: bool
+    answers: dict[tuple[Suspect, ...], bool] = field(default_factory=dict)
+
+
+class _TooMany(Exception):
+    pass
+
+
+class Bisection:
+    def __init__(
+        self,
+        logged: LoggedTest,
+        experiments: Experiments,
+        *,
+        workers: int,
+        may_import: Callable[[str], bool],
+        listener: Listener,
+    ) -> None:
+        """`may_import` is False for a file that rules keep out of the test's process."""
+        self._logged, self._experiments, self._workers = logged, experiments, workers
+        self._may_import, self._listener = may_import, listener
+        self._alone: list[Observation] = []
+
+    def explain(self) -> Explanation:
+        self._listener.step("running the test alone")
+        self._run_alone(_FIRST_TRIES_ALONE)
+        try:
+            if any(seen.has_failed for seen in self._alone):
+                return self._explain_failure_alone()
+            return self._explain_failure_in_run()
+        except _TooMany:
+            return Explanation(Finding.TOO_MANY)
+
+    def _explain_failure_in_run(self) -> Explanation:
+        suspects = self._as_logged()
+        self._listener.step(f"running it as in the log, after {_counted(suspects)}")
+        tries = (self._run_all(suspects) for _ in range(_TRIES_OF_ORDER if suspects else 0))
+        first = next((seen for seen in tries if seen.has_failed), None)
+        if first is not None and first.ended is not None:
+            failure = first.ended
+            self._compare_with_log(failure)
+            question = _Question(
+                suspects, lambda seen: _ends_as(seen, failure), _is_reordered(first)
+            )
+            if answer := self._answer(question):
+                culprits, command = answer
+                return Explanation(Finding.POLLUTED, culprits, failure, command)
+        self._listener.step("running it alone some more")
+        self._run_alone(_TRIES_FOR_FLAKINESS)
+        return self._unsteady_alone() or Explanation(Finding.NOT_REPRODUCED)
+
+    def _explain_failure_alone(self) -> Explanation:
+        self._run_alone(_TRIES_OF_FAILING - len(self._alone))
+        if unsteady := self._unsteady_alone():
+            return unsteady
+        failure = self._alone[0].ended
+        assert failure is not None
+        if self._logged.result.failed:
+            self._compare_with_log(failure)
+        alone = _Question([], lambda seen: _ends_as(seen, failure), is_reordered=False)
+        command = self._command(alone, [], tries=1)
+        self._listener.step("it fails alone; looking for a test that it needs")
+        question = self._passing_order()
+        if question is not None and (answer := self._answer(question)):
+            culprits, passing = answer
+            return Explanation(Finding.NEEDS_OTHERS, culprits, failure, command, passing)
+        if question is not None:  # It has passed once, and nothing explains that.
+            self._run_alone(_TRIES_FOR_FLAKINESS)
+        return self._unsteady_alone() or Explanation(Finding.FAILS_ALONE, (), failure, command)
+
+    def _unsteady_alone(self) -> Explanation | None:
+        """If the test does not always end the same by itself."""
+        failed = [seen.has_failed for seen in self._alone]
+        if len(set(failed)) == 1:
+            return None
+        failure = next(seen.ended for seen in self._alone if seen.has_failed)
+        is_lasting = failed == sorted(failed) and sum(failed) >= _TRIES_OF_FAILING
+        return Explanation(Finding.LASTING if is_lasting else Finding.FLAKY, failure=failure)
+
+    def _passing_order(self) -> _Question | None:
+        """The log's if the test passed there. Otherwise pytest's: in its file, then in all."""
+        target, files = self._experiments.target, self._experiments.files
+        orders: list[Callable[[], list[Suspect]]] = [
+            lambda: self._in_pytest_order([file_of(target)]),
+            lambda: self._in_pytest_order(list(filter(self._may_import, files.paths))),
+        ]
+        if self._logged.result.outcome in PASSES:
+            orders.insert(0, self._as_logged)
+        tried: list[list[Suspect]] = [[]]
+        for make_order in orders:
+            suspects = make_order()
+            if suspects in tried:
+                continue
+            tried.append(suspects)
+            self._listener.step(f"running it after {_counted(suspects)}")
+            seen = self._run_all(suspects)
+            if _has_passed(seen):
+                return _Question(suspects, _has_passed, _is_reordered(seen))
+        return None
+
+    def _as_logged(self) -> list[Suspect]:
+        files, logged = self._experiments.files, self._logged
+        earlier = logged.earlier_tests
+        if gone := [test for test in earlier if file_of(test) not in files.paths]:
+            self._warn_of_missing(gone)
+        return files.line_up(list(filter(self._may_import, logged.imported_files)), earlier)
+
+    def _in_pytest_order(self, files: list[str]) -> list[Suspect]:
+        target = self._experiments.target
+        tests = list(dict.fromkeys(map(lasting_name, self._experiments.list_tests(files))))
+        earlier = tests[: tests.index(target)] if target in tests else tests
+        return self._experiments.files.line_up(files, earlier)
+
+    def _answer(self, question: _Question) -> tuple[list[Suspect], Command | None] | None:
+        # Probes that run side by side can disturb each other, through files or ports.
+        for width in dict.fromkeys([self._workers, 1]):
+            question.answers.clear()
+            culprits = self._search(question, width)
+            if culprits is None and width == 1:
+                raise _TooMany
+            if culprits is not None and (answer := self._confirm(question, culprits)):
+                return answer
+            self._run_alone(1)
+            if self._unsteady_alone():
+                break
+        return None
+
+    def _search(self, question: _Question, width: int) -> list[Suspect] | None:
+        def experiment(choices: list[list[Suspect]]) -> list[bool]:
+            new = [choice for choice in choices if tuple(choice) not in question.answers]
+            for choice, seen in zip(new, self._experiments.after(new), strict=True):
+                question.answers[tuple(choice)] = question.is_effect(seen)
+            return [question.answers[tuple(choice)] for choice in choices]
+
+        def progress(found: int, left: int) -> None:
+            so_far = f"{found} found, " if found else ""
+            self._listener.step(f"{so_far}{show_count(left, 'suspect')} left")
+
+        return Search(experiment, width, progress).culprits(question.suspects)
+
+    def _confirm(
+        self, question: _Question, culprits: list[Suspect]
+    ) -> tuple[list[Suspect], Command | None] | None:
+        """One probe at a time: each culprit is needed, and together they are enough."""
+        self._listener.step("confirming the answer, one probe at a time")
+        while (weaker := self._weaker_with_effect(question, culprits)) is not None:
+            if not weaker:
+                return None
+            culprits = weaker
+        command = self._command(question, culprits, tries=_TRIES_OF_COMMAND)
+        tries = range(_TRIES_OF_COMMAND if command is None else 0)
+        if not all(self._has_effect(question, culprits) for _ in tries):
+            return None
+        # Once more afterwards, since a culprit may have left its effect on the disk.
+        for _ in range(_TRIES_WITHOUT):
+            if self._weaker_with_effect(question, culprits) is not None:
+                return None
+        return culprits, command
+
+    def _weaker_with_effect(
+        self, question: _Question, culprits: list[Suspect]
+    ) -> list[Suspect] | None:
+        weakenings = self._experiments.files.weakenings(culprits)
+        return next((each for each in weakenings if self._has_effect(question, each)), None)
+
+    def _has_effect(self, question: _Question, suspects: list[Suspect]) -> bool:
+        return question.is_effect(self._experiments.after([suspects])[0])
+
+    def _command(self, question: _Question, culprits: list[Suspect], tries: int) -> Command | None:
+        experiments = self._experiments
+        candidates = experiments.commands.candidates(
+            culprits, experiments.target, is_reordered=question.is_reordered
+        )
+        for command in candidates:
+            runs = (experiments.by_command(command, culprits) for _ in range(tries))
+            if all(map(question.is_effect, runs)):
+                return command
+        return None
+
+    def _run_alone(self, times: int) -> None:
+        for _ in range(times):
+            seen = self._experiments.alone()
+            # A test that exists only if other files are imported is found by the search.
+            if seen.listed is None:
+                raise not_started(f"pytest does not get to {quote(self._experiments.target)}", seen)
+            self._alone.append(seen)
+
+    def _run_all(self, suspects: list[Suspect]) -> Observation:
+        (seen,) = self._experiments.after([suspects])
+        missing = seen.listed.missing if seen.listed else []
+        if self._experiments.target in missing:
+            raise not_started(f"pytest has no test {quote(self._experiments.target)} here", seen)
+        if missing:
+            self._warn_of_missing(missing)
+        return seen
+
+    def _warn_of_missing(self, tests: list[str]) -> None:
+        self._listener.warn(
+            f"this checkout lacks {len(tests):,} of the earlier tests, such as {quote(tests[0])}"
+        )
+
+    def _compare_with_log(self, failure: Ended) -> None:
+        result = self._logged.result
+        is_same_kind = _exception(result.message) == _exception(failure.message)
+        if result.failed and (result.outcome != failure.outcome or not is_same_kind):
+            self._listener.warn(
+                f"it fails here with {quote(failure.message)}, "
+                f"and in the log with {quote(result.message)}"
+            )
+
+
+def _exception(message: str) -> str:
+    """The class that a failure's message begins with. pytest leaves out an assert's."""
+    name, colon, _ = message.partition(":")
+    is_class = bool(colon) and name.replace(".", "_").isidentifier()
+    return name if is_class and name != "AssertionError" else ""
+
+
+def _ends_as(seen: Observation, failure: Ended) -> bool:
+    ended = seen.ended
+    return ended is not None and (ended.outcome, ended.cause) == (failure.outcome, failure.cause)
+
+
+def _has_passed(seen: Observation) -> bool:
+    return seen.ended is not None and seen.ended.outcome in PASSES
+
+
+def _is_reordered(seen: Observation) -> bool:
+    return seen.listed is not None and seen.listed.is_reordered
+
+
+def _counted(suspects: Sequence[Suspect]) -> str:
+    imports = sum(suspect.is_import for suspect in suspects)
+    tests = show_count(len(suspects) - imports, "test")
+    return f"{tests} and {show_count(imports, 'further import')}" if imports else tests

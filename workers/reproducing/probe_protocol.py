@@ -1,0 +1,78 @@
+"""What ``bisect`` asks of a probe, which is one pytest session, and what the probe reports.
+
+Tests and files go by their names in run logs. A path is bytes, since it need not be UTF-8.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ...scheduler.results.events import Outcome
+
+KEEP_ORDER_PLUGIN = "shardctl.workers.in_pytest.argument_order"
+
+
+class Request(Struct, kw_only=True):
+    events: bytes = b""
+    """The file to report to."""
+    cache: bytes = b""
+    """The folder for pytest's cache."""
+    target: str = ""
+    """The test whose outcome is asked for. A function stands for all its cases."""
+    order: list[str] | None = None
+    """Run just these tests. None leaves both choice and order to pytest."""
+    files: list[str] | None = None
+    """Import just these. None for all that the arguments name."""
+    names: dict[str, bytes] = {}
+    """The paths of files, whose names would change with pytest's rootdir."""
+    current_folder: Literal["first", "last", "absent"] = "last"
+    """Its place on ``sys.path``: as with ``python -m pytest``, ``shardctl run`` and ``pytest``."""
+
+
+class _Event(Struct, tag=True):
+    pass
+
+
+class Layout(_Event):
+    """What pytest has made of its arguments."""
+
+    files: dict[str, bytes]
+    """The path of each test file, in pytest's order."""
+    conftests: dict[str, bytes]
+    paths: list[bytes]
+    """The arguments that are no options."""
+    root: bytes
+    settings_file: bytes | None
+    flags: list[str]
+    """What a command needs to run all its tests in one process, in their order."""
+
+
+class Importing(_Event):
+    file: str
+
+
+class Listed(_Event):
+    tests: list[str]
+    """Those that pytest selects, before any hook has ordered them."""
+    is_reordered: bool
+    """A plugin or a hook has changed their order."""
+    missing: list[str]
+    """Those of the request that do not exist."""
+
+
+class Starting(_Event):
+    test: str
+
+
+class Ended(_Event):
+    """The target's outcome."""
+
+    outcome: Outcome
+    message: str = ""
+    cause: str = ""
+    """The exception's class and place. The message may change with each test that ran before."""
+
+
+Event = Layout | Importing | Listed | Starting | Ended

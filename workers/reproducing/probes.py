@@ -1,0 +1,182 @@
+"""Running probes: pytest sessions that leave nothing behind, and may crash or hang."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ...durations.ids import function_of
+from ...scheduler.results.events import FAILURES
+from .. import system
+from ..clock import now
+from ..compile_caches import cache_variables
+from ..pool.os_process import OsProcess, start_python
+from .probe_protocol import Ended, Event, Importing, Layout, Listed, Request, Starting
+
+_MAIN = ("-P", "-m", "shardctl.workers.in_pytest.probe")
+_POLL_SECONDS = 0.005
+_IMPORT_SECONDS = 600.0
+"""For pytest's start, and for each import. Compiling an extension can take minutes."""
+_EXIT_SECONDS = 10.0
+_TEARDOWN_SECONDS = 5.0
+"""After Ctrl-C."""
+
+_decode = msgspec.json.Decoder(Event).decode
+
+
+@dataclass(frozen=True)
+class Probe:
+    arguments: Sequence[str]
+    request: Request
+
+
+@dataclass
+class Observation:
+    ended: Ended | None = None
+    """None if the target never had its turn."""
+    layout: Layout | None = None
+    listed: Listed | None = None
+    stopped_in: str | None = None
+    """The other test, or the import, in which the session ended before its target."""
+    output: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.ended is not None and self.ended.outcome in FAILURES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """What all probes share."""
+
+    folder: Path
+    variables: Mapping[str, str]
+    timeout_of: Callable[[str], float]
+
+
+class Prober:
+    def __init__(self, conditions: Conditions, scratch: Path, signals: list[int]) -> None:
+        self.count = 0
+        self._conditions, self._scratch, self._signals = conditions, scratch, signals
+
+    def run(self, probe: Probe) -> Observation:
+        return self.run_side_by_side([probe])[0]
+
+    def run_side_by_side(self, probes: Sequence[Probe]) -> list[Observation]:
+        self.count += len(probes)
+        with contextlib.ExitStack() as stack:
+            sessions = []
+            for probe in probes:
+                session = _Session(probe, self._conditions, self._scratch)
+                sessions.append(stack.enter_context(contextlib.closing(session)))
+            running = sessions
+            while running := [session for session in running if session.goes_on()]:
+                if self._signals:
+                    self._interrupt(running)
+                time.sleep(_POLL_SECONDS)
+        return [session.seen for session in sessions]
+
+    def _interrupt(self, running: list[_Session]) -> None:
+        for session in running:
+            session.process.interrupt()
+        deadline = now() + _TEARDOWN_SECONDS
+        while now() < deadline and len(self._signals) == 1:
+            if all(session.process.exit_code() is not None for session in running):
+                break
+            time.sleep(_POLL_SECONDS)
+        raise KeyboardInterrupt
+
+
+class _Session:
+    def __init__(self, probe: Probe, conditions: Conditions, scratch: Path) -> None:
+        self.seen = Observation()
+        self._target, self._timeout_of = probe.request.target, conditions.timeout_of
+        self._deadline = now() + _IMPORT_SECONDS
+        self._busy_with: str | None = None
+        self._unread = b""
+        self._folder = folder = Path(tempfile.mkdtemp(prefix="", dir=scratch))
+        (folder / "tmp").mkdir()
+        self._events = (folder / "events").open("xb+", buffering=0)
+        request = replace(
+            probe.request,
+            events=os.fsencode(folder / "events"),
+            cache=os.fsencode(folder / "cache"),
+        )
+        (folder / "request").write_bytes(msgspec.json.encode(request))
+        # What one probe leaves in pytest's cache or the temporary folder must not reach the next.
+        arguments = [str(folder / "request"), *probe.arguments]
+        variables = {**cache_variables(), "TMPDIR": str(folder / "tmp"), **conditions.variables}
+        with (folder / "output").open("wb") as output:
+            start = partial(
+                start_python,
+                _MAIN,
+                arguments,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=conditions.folder,
+            )
+            self.process = OsProcess(start, folder)
+
+    def goes_on(self) -> bool:
+        code = self.process.exit_code()
+        self._read_events()
+        if code is not None:
+            self._note_end(Ended("crashed", f"its process {system.describe_exit(code)}", str(code)))
+        elif now() > self._deadline:
+            self.process.kill()
+            self._note_end(Ended("timeout", "it ran past its time limit"))
+        else:
+            return True
+        return False
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.kill_strays()
+        self.process.close()
+        self._events.close()
+        self.seen.output = system.tail(self._folder / "output")
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _read_events(self) -> None:
+        *lines, self._unread = (self._unread + self._events.read()).split(b"\n")
+        for line in lines:
+            with contextlib.suppress(ValueError):  # A test has written to a stray descriptor.
+                self._hear(_decode(line))
+
+    def _hear(self, event: Event) -> None:
+        self._busy_with, seconds = None, _IMPORT_SECONDS
+        if isinstance(event, Importing):
+            self._busy_with = event.file
+        elif isinstance(event, Starting):
+            self._busy_with, seconds = event.test, self._timeout_of(event.test)
+        elif isinstance(event, Layout):
+            self.seen.layout = event
+        elif isinstance(event, Listed):
+            self.seen.listed = event
+        else:
+            seconds = _EXIT_SECONDS
+            if not self.seen.has_failed:  # Of a function's cases, the first to fail counts.
+                self.seen.ended = event
+        self._deadline = now() + seconds
+
+    def _note_end(self, death: Ended) -> None:
+        name = self._busy_with
+        if name is None or self.seen.has_failed:
+            return
+        if self._target in (name, function_of(name)):
+            self.seen.ended = death
+        else:
+            self.seen.stopped_in = name

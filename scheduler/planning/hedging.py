@@ -90,9 +90,7 @@ def _average(by_sample: list[int]) -> int:
     return weighted // sum(SAMPLE_WEIGHTS)
 
 
-def _pack(
-    samples: Samples, pieces: list[Piece], count: int, bound: int, damping: int
-) -> list[Bin]:
+def _pack(samples: Samples, pieces: list[Piece], count: int, bound: int, damping: int) -> list[Bin]:
     """Pack by the samples' average. The bins that are returned count the estimates again."""
     layout = samples.layout
     averaged = [_averaged(piece, samples.deviations([piece]), damping) for piece in pieces]

@@ -117,9 +117,12 @@ def _greedy(layout: Layout, pieces: list[Piece], count: int, capacity: int) -> l
         dear: list[str] = []
         if piece.keys:
             dear = [key for key in piece.keys if layout.costs[key] * _DEAR > piece.own]
-            rivals = {i for key in dear if chosen not in payers[key] for i in payers[key]}
-            if rivals:
-                chosen = min((*_rank(bins[i], piece, capacity), i) for i in {chosen, *rivals})[-1]
+            rivals = {chosen}
+            for key in dear:
+                if chosen not in payers[key]:
+                    rivals |= payers[key]
+            if len(rivals) > 1:
+                chosen = _best_of(rivals, bins, piece, capacity)
         if piece.swings:
             saved = [payers[key] for key in dear if chosen in payers[key]]
             as_cheap = set(range(count)).intersection(*saved)
@@ -143,6 +146,12 @@ def _unevenness(shard: Bin, swings: list[int], piece: Piece) -> int:
     return total
 
 
-def _rank(shard: Bin, piece: Piece, capacity: int) -> tuple[int, int, int]:
-    extra = shard.extra(piece)
-    return max(shard.load + piece.own + extra, capacity), extra, shard.load
+def _best_of(rivals: set[int], bins: list[Bin], piece: Piece, capacity: int) -> int:
+    """The shard with room that the piece costs least, or else the one that is done soonest."""
+    ranks = []
+    for index in rivals:
+        shard = bins[index]
+        extra = shard.extra(piece)
+        load = shard.load + piece.own + extra
+        ranks.append((load if load > capacity else capacity, extra, shard.load, index))
+    return min(ranks)[-1]

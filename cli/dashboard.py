@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import gc
 import threading
 import webbrowser
 from pathlib import Path
+from typing import get_args
 
 import click
 
+from ..dashboard.liveness import Liveness
 from ..dashboard.page import render
+from ..dashboard.planning_payload import PlanRequest
 from ..dashboard.report import Report
-from ..durations.errors import ShardctlError
+from ..dashboard.run_source import AskMerge, RunSource
+from ..dashboard.scaling import PlanOptions
+from ..durations.errors import ShardctlError, Warn
 from ..durations.files import as_unicode, write_atomic
+from ..durations.settings import Settings
 from ..durations.storage import FOLDER, project_root
 from ..durations.units import show_bytes
-from ..scheduler.results.events import MAX_SHARDS
+from ..scheduler.planning.plan import Keep
+from ..scheduler.planning.planner import SLOW_SECONDS
+from ..scheduler.results.events import MAX_SHARDS, Lane
 from ..scheduler.results.runlog import runs_folder
+from ..scheduler.results.verdict import Verdict
+from ..workers.runs.judging import Question, judge_run
 from .options import FILE, logs_option
 from .sources import read_source, source_options
 from .terminal import note, warn
@@ -43,7 +54,7 @@ _DEFAULT_FILE = Path("shardctl-report.html")
     "--shards",
     type=click.IntRange(1, MAX_SHARDS),
     metavar="N",
-    help="Work out savings for this many shards.  [default: the last run's workers]",
+    help="How many shards the suite runs on.  [default: its last run's workers]",
 )
 @logs_option
 @source_options
@@ -71,14 +82,20 @@ def command(
       shardctl dashboard --serve --open
     """
     root = store.resolve().parents[1] if store.resolve().parent.name == FOLDER else project_root()
+    warn_once = functools.cache(warn)  # A server reads the logs again and again.
+    runs = RunSource(
+        paths=list(paths) or ([] if durations else [runs_folder(root, logs)]),
+        given=bool(paths),
+        ask_merge=_merge(Question(root=root, store=store, logs=logs, paths=paths), warn_once),
+    )
     report = Report(
         title=as_unicode((durations or root).name),
         timings=durations or store,
         load=functools.partial(read_source, store, durations, select, profile),
-        logs=list(paths) or ([] if durations else [runs_folder(root, logs)]),
-        warn=functools.cache(warn),  # A server reads the logs again and again.
+        runs=runs,
+        warn=warn_once,
         profile=profile,
-        shards=shards,
+        request=PlanRequest(_plan_options(root), shards),
         store=store,
     )
     if out is not None or not serve:
@@ -89,15 +106,40 @@ def command(
         _serve(report, port, browse)
 
 
+def _merge(question: Question, warn: Warn) -> AskMerge:
+    """``merge``, with the project's settings for it."""
+    settings = Settings(question.root, "merge")
+    question = dataclasses.replace(
+        question,
+        expected_suites=settings.texts("expect-suite"),
+        both_lanes=settings.switch("both-lanes"),
+    )
+
+    def ask(run_id: str | None) -> list[Verdict]:
+        return judge_run(dataclasses.replace(question, run_id=run_id), warn)
+
+    return ask
+
+
+def _plan_options(root: Path) -> PlanOptions:
+    settings = Settings(root, "plan")
+    threshold = settings.seconds("slow-threshold")
+    return PlanOptions(
+        keep=settings.choice("keep", get_args(Keep)),
+        lane=settings.choice("lane", get_args(Lane)),
+        slow_threshold=SLOW_SECONDS if threshold is None else threshold,
+    )
+
+
 def _write(report: Report, out: Path, *, own_logs: bool) -> Path:
-    if out.resolve() in (file.resolve() for file in (report.timings, *report.log_files())):
+    if out.resolve() in (file.resolve() for file in (report.timings, *report.runs.files())):
         raise ShardctlError(f"{out}: is a file to report on", hint="give --out another path")
     gc.disable()  # A large store is many objects and no cycles.
     sections = report.sections()
     page = render(sections)
     gc.enable()
     if not (own_logs or sections["runs"]):
-        warn(f"{', '.join(map(str, report.logs))}: holds no run log")
+        warn(f"{', '.join(map(str, report.runs.paths))}: holds no run log")
     if not sections["names"]:
         warn("there are no timings yet: `shardctl run` or `shardctl import FILE` records some")
     if str(out) == "-":
@@ -111,7 +153,7 @@ def _write(report: Report, out: Path, *, own_logs: bool) -> Path:
 def _serve(report: Report, port: int, browse: bool) -> None:
     from ..dashboard.server import Server
 
-    report.live = True
+    report.runs.liveness = Liveness()
     report.sections()  # Bad input is an error here, not in the browser.
     with Server(report, port) as server:
         click.echo(server.url)

@@ -11,11 +11,11 @@ import msgspec
 
 from .payload import Section
 
-# They share one scope, in this order. The views' order is that of the navigation.
-_SCRIPTS = (
-    "dom format data widgets charts "
-    "overview tests kernels test treemap where timeline changes shards profiles operators app"
-)
+# All scripts share one scope, in this order.
+_PARTS = "dom patch address place format data widgets table charts treemap kernels incidents lanes"
+_VIEWS = "overview tests test where timeline changes shards profiles operators"
+"""Each adds itself to `views`. Their order is that of the navigation."""
+_SCRIPTS = f"{_PARTS} {_VIEWS} live app"
 _STYLES = "frame tables charts narrow"
 _PACKED_FROM = 2_000_000
 """Smaller data stays plain JSON, which grep can search."""

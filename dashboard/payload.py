@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -11,32 +12,41 @@ from ..durations.history import History
 from ..durations.operators.names import OperatorNames
 from ..durations.opnames import OTHER, OpName
 from ..durations.store import Profile, RunRecord, Store
-from ..durations.suite import suite_of_history
-from .advice import advise
 from .operators import classify
-from .rankings import find_flaky, rank_fixtures, rank_imports, rank_tests
-from .regressions import Regression, find_regressions, measure_pace
-from .scaling import Model, sweet_spot
+from .planning_payload import Planning, PlanRequest
+from .rankings import RankedTest, find_flaky, rank_fixtures, rank_imports, rank_tests
+from .regressions import find_regressions, measure_pace
 
 Section = dict[str, Any]
 
-ASSUMED_SHARDS = 4
-
 
 def history_sections(
-    store: Store, profile: str, shards: int | None, names: OperatorNames
+    store: Store, profile: str, request: PlanRequest, names: OperatorNames
 ) -> Section:
-    """All that follows from the store. `shards` is how many the suite runs on now, if known."""
-    own = store.profiles.get(profile, Profile())
-    places: dict[str, int] = {}
-    profiles = [_profile(profile, own, places)]
+    """All that follows from the store."""
+    history = History.of(store, profile, names)
+    own = history.profile
+    planning = Planning(history, request) if history.seconds else None
+    planned = planning.seconds if planning else {}
+    rows = _todays_rows(own, planned)
+    places = {row.test: at for at, row in enumerate(rows)}
+    unplanned = places.keys() - planned.keys()
+    profiles = [_profile(profile, rows)]
     operators = classify(places, names)
-    profiles += [_profile(n, p, places) for n, p in sorted(store.profiles.items()) if n != profile]
+    if all(name.operator == OTHER for name in operators.values()):
+        operators = {}
+    for name, other in sorted(store.profiles.items()):
+        if name != profile:
+            theirs = _todays_rows(other, {})
+            # The first profile's tests are in the order of `names`. The others point into it.
+            indexes = [places.setdefault(row.test, len(places)) for row in theirs]
+            profiles.append(_profile(name, theirs) | {"test": indexes})
     pace = measure_pace(own)
     regressions = find_regressions(store, profile, pace=pace)
     return {
         "names": list(places),
         "profiles": profiles,
+        "unplanned": sorted(places[test] for test in unplanned),
         "records": [_record(run, pace.runs.get(run.serial)) for run in store.runs],
         "fixtures": rank_fixtures(own),
         "imports": rank_imports(own),
@@ -45,19 +55,24 @@ def history_sections(
             {**vars(f), "last": f.last and f.last.serial} for f in find_flaky(store, profile)
         ],
         "operators": _operators(operators),
-        "planning": _planning(History.of(store, profile), shards, regressions, operators),
+        "planning": planning and planning.section(regressions, operators),
     }
 
 
-def _profile(name: str, profile: Profile, places: dict[str, int]) -> Section:
-    """The tests, slowest first. `places` gives each name its index, and gains the new ones."""
-    rows = rank_tests(profile)
+def _todays_rows(profile: Profile, planned: Mapping[str, float]) -> list[RankedTest]:
+    """The tests that still exist, slowest first. One that is skipped now takes no time."""
+    skipped = {test for test, seconds in planned.items() if not seconds}
+    rows = [row for row in rank_tests(profile) if not row.timing.missed]
+    last = [replace(row, seconds=0.0) for row in rows if row.test in skipped]
+    return [row for row in rows if row.test not in skipped] + last
+
+
+def _profile(name: str, rows: list[RankedTest]) -> Section:
     # Most tests have their runs, outcomes and fixtures in common with many others.
     patterns: dict[object, int] = {}
     own_patterns = ((tuple(r.timing.runs), r.timing.outcomes, r.timing.uses) for r in rows)
     return {
         "name": name,
-        "test": [places.setdefault(row.test, len(places)) for row in rows],
         "seconds": [row.seconds for row in rows],
         "median": [round(row.median, 4) for row in rows],
         "p95": [round(row.p95, 4) for row in rows],
@@ -77,36 +92,6 @@ def _record(run: RunRecord, pace: float | None) -> Section:
 
 def _operators(names: Mapping[str, OpName]) -> Section | None:
     """One column for each part of the names, in the order of the first profile's tests."""
-    if all(name.operator == OTHER for name in names.values()):
+    if not names:
         return None
     return dict(zip(OpName._fields, zip(*names.values(), strict=True), strict=True))
-
-
-def _planning(
-    history: History,
-    shards: int | None,
-    regressions: list[Regression],
-    operators: Mapping[str, OpName],
-) -> Section | None:
-    if not operators:
-        return None
-    suite = suite_of_history(history)
-    current = shards or ASSUMED_SHARDS
-    model = Model(suite)
-    curve = model.curve(current)
-    now = next(point for point in curve if point.shards == current)
-    return {
-        "curve": curve,
-        "now": now,
-        "assumed": shards is None,
-        "best": sweet_spot(curve),
-        "overheads": bool(suite.startup or suite.costs),
-        "advice": advise(
-            model,
-            history.profile,
-            now=now,
-            curve=curve,
-            regressions=regressions,
-            operators=operators,
-        ),
-    }

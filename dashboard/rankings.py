@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 from ..durations.ids import file_of
 from ..durations.store import FAILED, FLAKY, PASSED, Profile, RunRecord, Store, Timing
@@ -63,7 +64,10 @@ def rank_tests(profile: Profile) -> list[RankedTest]:
     whole = math.fsum(row.seconds for row in rows) or 1.0
     for row in rows:
         row.share = row.seconds / whole
-    return sorted(rows, key=lambda row: (-row.seconds, row.test))
+    # Two stable sorts are quicker than one by a pair.
+    rows.sort(key=attrgetter("test"))
+    rows.sort(key=attrgetter("seconds"), reverse=True)
+    return rows
 
 
 def total_by(seconds: Mapping[str, float], key: Callable[[str], str]) -> list[Total]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..durations.errors import Warn
@@ -13,17 +12,24 @@ from ..durations.operators.following import Renames
 from ..durations.operators.shelf import load_profiles, profile_files
 from ..durations.store import Store
 from ..scheduler.digest import digest
-from ..scheduler.results.events import MAX_SHARDS
-from ..scheduler.results.runs import log_files
 from ..scheduler.results.save_timings import fold
-from ..scheduler.results.verdict import Verdict
 from .kernels import kernel_section
-from .lastruns import latest_runs
+from .lastruns import file_states
 from .payload import Section, history_sections
+from .planning_payload import PlanRequest
 from .run_payload import run_section
+from .run_source import RunSource, ShownRun
+from .todays_suite import sizes_by_selection
 
-_SILENCE = 3600
-"""A run whose logs have been still for this many seconds was killed, and is not going on."""
+
+@dataclass(frozen=True)
+class _History:
+    stamp: str = ""
+    sections: Section = field(default_factory=dict)
+    is_from_logs: bool = False
+    """The store is empty, so the timings are those of the runs that are shown."""
+    writers: frozenset[str] = frozenset()
+    """The logs whose samples it has."""
 
 
 @dataclass
@@ -32,70 +38,73 @@ class Report:
     timings: Path
     load: Callable[[], tuple[Store, Renames]]
     """Reads `timings`."""
-    logs: list[Path]
+    runs: RunSource
     warn: Warn
     profile: str | None = None
-    shards: int | None = None
-    live: bool = False
+    request: PlanRequest = field(default_factory=PlanRequest)
     store: Path | None = None
     """The kernel profiles lie beside it."""
-    _history: tuple[str, Section] = field(default=("", {}), init=False)
-    _verdicts: tuple[str, list[Verdict]] = field(default=("", []), init=False)
+    _history: _History = field(default=_History(), init=False)
 
-    def log_files(self) -> list[Path]:
-        return [file for path in self.logs for file in log_files(path)]
+    def sections(self, *, seen: Collection[str] = (), kept: Collection[str] = ()) -> Section:
+        """The page's data, less the parts whose stamps the reader has `seen`.
 
-    def sections(self, *, history_seen: str = "", runs_seen: str = "") -> Section:
-        """The page's data, less the parts that the reader has seen, by their stamps."""
-        files = self.log_files()
-        states = _states(files)
-        runs_stamp = digest(states)
-        if self._verdicts[0] != runs_stamp:
-            self._verdicts = runs_stamp, latest_runs(files, self.warn)
-        verdicts = self._verdicts[1]
-        history_stamp = self._refresh_history(verdicts, runs_stamp)
-        data: Section = {"title": self.title, "live": self.live, "written": time.time()}
-        if history_stamp != history_seen:
-            data |= {"historyStamp": history_stamp, **self._history[1]}
-        if runs_stamp != runs_seen:
-            last_write = max((changed for _, changed, _ in states), default=0.0)
-            now = time.time() if self.live and time.time() - last_write < _SILENCE else None
-            runs = [run_section(v, None if at else now) for at, v in enumerate(verdicts)]
-            # A test that is running grows longer without a word in its log.
-            going_on = bool(runs) and runs[0]["verdict"] == "running"
-            data |= {"runsStamp": "" if going_on else runs_stamp, "runs": runs}
+        `kept` names the runs that the reader has open.
+        """
+        warnings: list[str] = []
+        store_stamp = self._store_stamp()
+        runs, first_lines = self.runs.look(store_stamp, kept, warnings.append)
+        request = replace(self.request, sizes=sizes_by_selection(first_lines))
+        history = self._refresh_history(store_stamp, request, runs)
+        for warning in warnings:
+            self.warn(warning)
+        data: Section = {
+            "title": self.title,
+            "live": self.runs.liveness is not None,
+            "written": time.time(),
+            "warnings": warnings,
+            "runs": [_run(run, history, seen) for run in runs],
+        }
+        if history.stamp not in seen:
+            data |= {"historyStamp": history.stamp, **history.sections}
         return data
 
-    def _refresh_history(self, verdicts: list[Verdict], runs_stamp: str) -> str:
-        shards = self.shards or _workers(verdicts)
-        stored = _states([self.timings])
+    def _store_stamp(self) -> str:
+        """It differs once the timings or the kernel profiles have changed."""
         profiled = profile_files(self.store) if self.store else []
-        stamp = digest([stored or runs_stamp, shards, _states(profiled)])
-        if self._history[0] != stamp:
-            store, renames = self.load()
-            if not stored:  # Before the first merge, the logs are all that there is.
-                for verdict in reversed(verdicts):
-                    fold(store, verdict, renames)
-                renames.follow_checkout(store)
-            profile = self.profile or store.default_profile
-            kernels = kernel_section(load_profiles(profiled, self.warn))
-            sections = history_sections(store, profile, shards, renames.names)
-            self._history = stamp, sections | {"kernels": kernels}
-        return stamp
+        return digest(file_states([self.timings, *profiled]))
+
+    def _refresh_history(
+        self, store_stamp: str, request: PlanRequest, runs: list[ShownRun]
+    ) -> _History:
+        ended = [run for run in runs if not run.is_running]
+        of_store = digest(store_stamp, list(request.sizes.items()))
+        of_logs = digest(of_store, [run.stamp for run in ended])
+        if self._history.stamp == (of_logs if self._history.is_from_logs else of_store):
+            return self._history
+        store, renames = self.load()
+        # Where the store has timings, `plan` goes by those alone, and so must the page.
+        is_from_logs = not any(profile.tests for profile in store.profiles.values())
+        if is_from_logs:
+            for run in reversed(ended):
+                fold(store, run.verdict, renames)
+            renames.follow_checkout(store)
+        profile = self.profile or store.default_profile
+        sections = history_sections(store, profile, request, renames.names)
+        profiled = profile_files(self.store) if self.store else []
+        sections["kernels"] = kernel_section(load_profiles(profiled, self.warn))
+        stamp = of_logs if is_from_logs else of_store
+        self._history = _History(stamp, sections, is_from_logs, frozenset(store.folded()))
+        return self._history
 
 
-def _workers(verdicts: list[Verdict]) -> int | None:
-    if not verdicts:
-        return None
-    run = verdicts[0].run
-    seen = max(len({log.started.worker for log in each.logs} - {None}) for each in run.attempts)
-    return min(run.started.shards * max(run.started.workers, seen, 1), MAX_SHARDS)
-
-
-def _states(files: Iterable[Path]) -> list[tuple[int, float, int]]:
-    states = []
-    for file in files:
-        with contextlib.suppress(OSError):
-            stat = file.stat()
-            states.append((stat.st_ino, stat.st_mtime, stat.st_size))
-    return states
+def _run(run: ShownRun, history: _History, seen: Collection[str]) -> Section:
+    writers = {log.started.writer for log in run.verdict.run.logs}
+    section: Section = {
+        "stamp": run.stamp,
+        "isLatest": run.is_latest,
+        "isMerged": not writers.isdisjoint(history.writers),
+    }
+    if run.stamp not in seen:
+        section |= run_section(run.verdict, run.lives)
+    return section

@@ -1,83 +1,158 @@
-"""What the planner predicts for each number of shards."""
+"""The planner's forecast for each number of shards, and which number to use."""
 
 from __future__ import annotations
 
-from collections import Counter
+from bisect import bisect_left
 from dataclasses import dataclass
 
 from ..durations.suite import Suite
+from ..durations.units import show_count
 from ..scheduler.planning.bounds import lower_bound
-from ..scheduler.planning.packing import Bin, longest, pack
-from ..scheduler.planning.pieces import MICROSECONDS, Layout
-from ..scheduler.planning.planner import make_plan
+from ..scheduler.planning.pieces import MICROSECONDS
+from ..scheduler.planning.plan import Keep
+from ..scheduler.planning.planner import SLOW_SECONDS, Forecast, Planner
+from ..scheduler.results.events import Lane
+from .wording import show_time
 
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
-_FEW_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+_FEW_COUNTS = (1, 4, 8, 16, 32, 64)
 _LARGE_SUITE = 20_000
-_SEARCHED_UP_TO = 100
-"""Beyond this many tests the planner's search gains little, and takes long for dozens of plans."""
-_WORTH_WAITING = 1.1
+"""From here on each plan takes a good part of a second, so fewer are made."""
+
+_NO_GAIN = 1.01
+_NEARLY_AS_FAST = 1.05
 _LEAST_EFFICIENCY = 0.75
 
 
-@dataclass
-class Prediction:
+@dataclass(frozen=True)
+class PlanOptions:
+    """Those of ``shardctl plan``."""
+
+    keep: Keep | None = None
+    lane: Lane | None = None
+    slow_threshold: float = SLOW_SECONDS
+
+    def planner(self, suite: Suite) -> Planner:
+        return Planner(suite, self.keep, self.lane, self.slow_threshold)
+
+
+@dataclass(frozen=True)
+class Recommendation:
     shards: int
-    wall: float
-    machine: float
-    """All shards' time together: what CI bills."""
-    bound: float
-    limit: str
+    action: str
+    reason: str
 
 
-class Model:
-    """One suite, laid out once for many predictions."""
+class Curve:
+    """One suite's forecasts, each made once."""
 
-    def __init__(self, suite: Suite) -> None:
-        self.suite = suite
-        self._layout = Layout(suite, None)
-        self._bins: dict[int, list[Bin]] = {}
+    def __init__(self, suite: Suite, options: PlanOptions) -> None:
+        self.suite, self.options = suite, options
+        self.planner = options.planner(suite)
+        self.is_large = len(suite.seconds) > _LARGE_SUITE
+        self._forecasts: dict[int, Forecast] = {}
+        self._bound = lower_bound(self.planner.layout, _COUNTS[-1])
+        self.survey = self._survey()
+        """The same whatever number the suite runs on now, so that following the advice settles."""
 
-    def predict(self, shards: int) -> Prediction:
-        if len(self.suite.seconds) <= _SEARCHED_UP_TO:
-            plan = make_plan(self.suite, shards)
-            machine = sum(shard.seconds for shard in plan.shards)
-            return Prediction(shards, plan.makespan, machine, plan.lower_bound, plan.limit)
-        bound = lower_bound(self._layout, shards)
-        bins = self._bins[shards] = pack(self._layout, shards, bound.load)
-        startup = self.suite.startup
-        return Prediction(
-            shards,
-            wall=longest(bins) / MICROSECONDS + startup,
-            machine=sum(each.load for each in bins) / MICROSECONDS + startup * shards,
-            bound=bound.load / MICROSECONDS + startup,
-            limit=bound.reason,
-        )
+    def at(self, shards: int) -> Forecast:
+        if shards not in self._forecasts:
+            self._forecasts[shards] = self.planner.forecast(shards)
+        return self._forecasts[shards]
 
-    def saving(self, now: Prediction, changed: Suite) -> float:
-        """How much sooner than `now`, one of this model's predictions, a changed suite is done."""
-        if len(self.suite.seconds) <= _LARGE_SUITE:
-            return now.wall - Model(changed).predict(now.shards).wall
-        # Packing it again takes long, and its luck would outweigh a small saving. So go by the
-        # bound, which counts each cost once, and add the further shards that pay it now.
-        bound = lower_bound(Layout(changed, None), now.shards).load / MICROSECONDS
-        payers = Counter(key for each in self._bins[now.shards] for key in each.users)
-        repeats = sum((self.suite.costs[k] - changed.costs[k]) * (n - 1) for k, n in payers.items())
-        return now.bound - bound - changed.startup + repeats / now.shards
+    @property
+    def plateau(self) -> float:
+        """A wait up to this is as good as the shortest."""
+        fastest = min(point.makespan for point in self.survey)
+        # Where the planner says that more shards gain nothing, they may still pack a little better.
+        at_limit = [p.makespan for p in self.survey if p.shards == self._bound.enough]
+        close = [seconds for seconds in at_limit if seconds <= fastest * _NEARLY_AS_FAST]
+        return max([fastest * _NO_GAIN, *close])
 
-    def curve(self, current: int) -> list[Prediction]:
-        """Ends soon after more shards have stopped helping, but not before `current`."""
-        counts = _FEW_COUNTS if len(self.suite.seconds) > _LARGE_SUITE else _COUNTS
-        points: list[Prediction] = []
-        for count in sorted({*counts, current}):
-            if count > current and len(points) > 3 and points[-4].wall <= points[-1].wall * 1.01:
+    def fewest_within(self, seconds: float) -> Forecast | None:
+        found = next((point for point in self.survey if point.makespan <= seconds), None)
+        if found is None or self.is_large:
+            return found
+        before = [point.shards for point in self.survey if point.shards < found.shards]
+        between = range(max(before, default=0) + 1, found.shards)
+        passed = bisect_left(between, True, key=lambda count: self.at(count).makespan <= seconds)
+        return self.at(between.start + passed)
+
+    def _survey(self) -> list[Forecast]:
+        """It ends soon after more shards have stopped helping."""
+        counts = set(_FEW_COUNTS if self.is_large else _COUNTS)
+        bound = self._bound
+        floor = bound.load / MICROSECONDS + self.suite.startup
+        if bound.enough is not None and bound.enough < max(counts):
+            counts.add(bound.enough)
+        points: list[Forecast] = []
+        # A few points beyond the last gain show that the curve is flat, where they are cheap.
+        flat_points = 1 if self.is_large else 4
+        for count in sorted(counts):
+            points.append(self.at(count))
+            flat = sum(point.makespan <= floor * _NO_GAIN for point in points)
+            if flat >= flat_points and len(points) > 1:
                 break
-            points.append(self.predict(count))
         return points
 
 
-def sweet_spot(curve: list[Prediction]) -> Prediction:
-    """The fewest shards that are nearly as fast as any that still use their machines well."""
-    thrifty = [p for p in curve if p.wall * p.shards * _LEAST_EFFICIENCY <= curve[0].machine]
-    fastest = min(point.wall for point in thrifty)
-    return next(point for point in thrifty if point.wall <= fastest * _WORTH_WAITING)
+def recommend(curve: Curve, now: Forecast | None) -> Recommendation:
+    """The fewest shards that are nearly as fast as any that use their machines well.
+
+    Whoever runs on more than that today is told to use fewer only where those are as fast.
+    """
+    alone = curve.at(1).makespan
+    efficient = [p for p in curve.survey if p.makespan * p.shards * _LEAST_EFFICIENCY <= alone]
+    target = min(point.makespan for point in efficient) * _NEARLY_AS_FAST
+    fastest = min(curve.survey, key=lambda point: point.makespan)
+    if now is None:
+        best = curve.fewest_within(target) or fastest
+    else:
+        target = min(target, max(now.makespan, curve.plateau))
+        best = curve.fewest_within(target) or now
+        is_as_good = now.shards < best.shards and now.makespan <= target
+        is_beyond_survey = now.makespan * _NEARLY_AS_FAST < fastest.makespan
+        if is_as_good or is_beyond_survey:
+            best = now
+    reason = f"{_effect(best, now)} {_why_no_more(best, curve.survey)}"
+    return Recommendation(best.shards, _action(best, now), reason)
+
+
+def _action(best: Forecast, now: Forecast | None) -> str:
+    shards = show_count(best.shards, "shard")
+    if now is None:
+        return f"Use {shards}"
+    if best.shards == now.shards:
+        return f"Stay on {shards}"
+    direction = "more" if best.shards > now.shards else "fewer"
+    return f"Use {direction} shards: {best.shards:,}, not {now.shards:,}"
+
+
+def _effect(best: Forecast, now: Forecast | None) -> str:
+    wait = show_time(best.makespan)
+    if now is None or now.shards == best.shards:
+        return f"The wait is {wait}{', and fewer shards lengthen it' if best.shards > 1 else ''}."
+    before = show_time(now.makespan)
+    change = f"stays at {wait}" if wait == before else f"goes from {before} to {wait}"
+    extra = best.machine_seconds / now.machine_seconds - 1 if now.machine_seconds else 0.0
+    cost = "the same"
+    if round(extra, 2):
+        cost = f"{abs(extra):.0%} {'more' if extra > 0 else 'less'}"
+    return f"The wait {change}, for {cost} machine time."
+
+
+def _why_no_more(best: Forecast, survey: list[Forecast]) -> str:
+    last = survey[-1]
+    fastest = min(survey, key=lambda point: point.makespan)
+    if best.shards >= last.shards == _COUNTS[-1]:
+        return "More shards were not tried."
+    if best.makespan <= fastest.makespan * _NO_GAIN:
+        return "More shards gain nothing."
+    gain = 1 - fastest.makespan / best.makespan
+    if best.makespan <= fastest.makespan * _NEARLY_AS_FAST:
+        return f"More shards would save at most {gain:.0%}."
+    # Had the fastest used their machines well, the recommendation would be nearly as fast.
+    return (
+        f"{show_count(fastest.shards, 'shard')} would save {gain:.0%} more, "
+        "but spend over a quarter of their time idle or repeating work."
+    )

@@ -7,7 +7,7 @@ import re
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qs
 
 import msgspec
 
@@ -51,7 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.NOT_FOUND, "text/plain", b"not found\n")
         else:
             try:
-                self._send_report(path, dict(parse_qsl(query)))
+                self._send_report(path, parse_qs(query))
             except ShardctlError as error:
                 text = f"{error}\n".encode(errors="replace")
                 self._send(HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", text)
@@ -59,14 +59,13 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         """The page asks every other second, which is not worth a line."""
 
-    def _send_report(self, path: str, seen: dict[str, str]) -> None:
+    def _send_report(self, path: str, query: dict[str, list[str]]) -> None:
+        report = self.server.report
         with self.server.lock:
             if path == "/":
-                kind, body = "text/html", render(self.server.report.sections())
+                kind, body = "text/html", render(report.sections())
             else:
-                changes = self.server.report.sections(
-                    history_seen=seen.get("history", ""), runs_seen=seen.get("runs", "")
-                )
+                changes = report.sections(seen=query.get("seen", ()), kept=query.get("kept", ()))
                 kind, body = "application/json", msgspec.json.encode(changes)
         self._send(HTTPStatus.OK, kind, body)
 

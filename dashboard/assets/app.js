@@ -1,44 +1,63 @@
-// Navigation, theme, tooltips, and following a served report.
+// Navigation, theme and tooltips.
 
-const POLL_MILLISECONDS = 2000;
-const byId = (id) => document.getElementById(id);
+const UNKNOWN_VIEW = {
+  title: "Not found",
+  draw: () => empty("This report has no such view. Choose one above."),
+};
 
-/** Draws the view in the address, and keeps the focus, scrolling and disclosures of the last. */
-function draw() {
-  const { view: wanted, query } = route();
-  const name = Object.hasOwn(views, wanted) ? wanted : "overview";
-  const view = views[name];
-  const main = document.querySelector("main");
-  const focused = document.activeElement?.id;
-  const panned = byId("lanes")?.scrollLeft;
-  const opened = [...main.querySelectorAll("details[open]")].map((details) => details.id);
-  const heading = h("h1", { class: "unseen" }, view.title);
-  main.replaceChildren(heading, ...present([view.draw(query)]));
-  main.dataset.view = name;
-  for (const id of opened) byId(id)?.setAttribute("open", "");
-  if (panned) byId("lanes")?.scrollTo(panned, 0);
-  if (focused) byId(focused)?.focus({ preventScroll: true });
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash === href(view.under ?? name) ? "page" : null;
-  }
-  document.title = `${view.title} · ${printable(data.title)} · shardctl`;
-  byId("tip").hidden = true;
+let tipOwner = null;
+
+function wantedView() {
+  const { view } = route();
+  return Object.hasOwn(views, view) ? views[view] : UNKNOWN_VIEW;
 }
 
+/** Shows the view in the address, by changing only what differs from the screen. */
+function draw({ afresh = false } = {}) {
+  const [view, main] = [wantedView(), mainElement()];
+  const content = [
+    h("h1", { class: "unseen" }, view.title),
+    data.warnings.map((warning) => alertLine(badge("incomplete", "warning"), warning)),
+    view.draw(route().query),
+  ];
+  if (afresh) main.replaceChildren(...present(content));
+  else patchView(main, content);
+  main.dataset.view = route().view;
+  view.settle?.(route().query);
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === href(view.under ?? route().view) ? "page" : null;
+  }
+  document.title = `${view.title} · ${printable(data.title)} · shardctl`;
+  if (!tipOwner?.isConnected) byId("tip").hidden = true;
+}
+
+/** Shows another entry of the browser's history: a new one, or one that the reader has left. */
 function arrive() {
-  draw();
-  scrollTo(0, 0);
-  if (document.activeElement === document.body)
-    document.querySelector("main").focus({ preventScroll: true });
+  const staysInView = mainElement().dataset.view === route().view;
+  if (currentEntry !== null) savePlace();
+  const place = enterEntry();
+  const focusAfterZoom = staysInView && wantedView().focusAfterZoom;
+  const top = scrollY;
+  draw({ afresh: true });
+  if (place) {
+    restorePlace(place);
+  } else if (focusAfterZoom) {
+    scrollTo(0, top);
+    focusAfterZoom()?.focus({ preventScroll: true });
+  } else {
+    scrollTo(0, 0);
+    if (document.activeElement === document.body) mainElement().focus({ preventScroll: true });
+  }
 }
 
 function showTip(event) {
-  const [tip, owner] = [byId("tip"), event.target.closest?.("[data-tip]")];
-  tip.hidden = !owner;
-  if (!owner) return;
-  tip.textContent = owner.dataset.tip;
-  const box = owner.getBoundingClientRect();
-  const [x, y] = [event.clientX ?? box.left, event.clientY ?? box.top];
+  const tip = byId("tip");
+  tipOwner = event.target.closest?.("[data-tip]");
+  tip.hidden = !tipOwner;
+  if (!tipOwner) return;
+  tip.textContent = tipOwner.dataset.tip;
+  const box = tipOwner.getBoundingClientRect();
+  const [x, y] = [event.clientX ?? box.left, event.clientY ?? box.bottom - 12];
   tip.style.left = `${Math.max(Math.min(x + 12, innerWidth - tip.offsetWidth - 20), 0)}px`;
   tip.style.top = `${y + tip.offsetHeight + 30 > innerHeight ? y - tip.offsetHeight - 8 : y + 18}px`;
 }
@@ -47,44 +66,35 @@ function onKey(event) {
   if (event.key === "Escape") byId("tip").hidden = true;
   if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
   event.preventDefault();
-  if (route().view !== "tests") history.pushState(null, "", "#tests");
-  draw();
-  searchBox.focus();
+  if (route().view !== "tests") {
+    history.pushState(null, "", "#tests");
+    arrive();
+  }
+  byId("search")?.focus();
 }
 
 function switchTheme() {
   const { dataset } = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   dataset.theme = (dataset.theme ?? system) === "dark" ? "light" : "dark";
-}
-
-async function follow() {
-  try {
-    const seen = new URLSearchParams({ history: data.historyStamp, runs: data.runsStamp });
-    const response = await fetch(`changes?${seen}`);
-    if (!response.ok) throw new Error(await response.text());
-    const changes = await response.json();
-    accept(changes);
-    // A redraw would close an open menu. The next change, or the choice, draws it.
-    const choosing = CSS.supports("selector(:open)") && document.querySelector("select:open");
-    if ((changes.names || changes.runs) && !choosing) draw();
-    byId("status").textContent = "● Live";
-  } catch (error) {
-    byId("status").textContent = `Not updating: ${error.message}`;
-  }
-  setTimeout(follow, POLL_MILLISECONDS);
+  stored("localStorage", "theme", dataset.theme);
 }
 
 async function start() {
-  document.querySelector("main").replaceChildren(empty("Loading…"));
+  const theme = stored("localStorage", "theme");
+  if (theme) document.documentElement.dataset.theme = theme;
+  // The browser would scroll before the view is drawn.
+  history.scrollRestoration = "manual";
+  mainElement().replaceChildren(empty("Loading…"));
   accept(await readEmbedded());
   const tabs = Object.entries(views).filter(([, view]) => !view.under);
   const links = tabs.map(([name, view]) => h("a", { href: href(name) }, view.title));
   document.querySelector("nav").append(...links);
-  byId("status").textContent = data.live ? "● Live" : showTime(data.written);
+  showStatus(data.live ? "● Live" : showTime(data.written));
   byId("status").classList.toggle("written", !data.live);
   byId("theme").addEventListener("click", switchTheme);
-  addEventListener("hashchange", arrive);
+  addEventListener("popstate", arrive);
+  addEventListener("pagehide", savePlace);
   addEventListener("keydown", onKey);
   addEventListener("pointermove", showTip);
   addEventListener("focusin", showTip);
@@ -93,8 +103,8 @@ async function start() {
     if (width !== innerWidth) draw();
     width = innerWidth;
   });
-  draw();
-  if (data.live) setTimeout(follow, POLL_MILLISECONDS);
+  arrive();
+  if (data.live) follow();
 }
 
 start();

@@ -3,12 +3,13 @@
 views.changes = {
   title: "Slowed down and flaky",
   draw() {
-    if (!hasHistory()) {
+    const flaky = flakyTests();
+    if (!hasHistory() && !flaky.length) {
       const text =
         "Changes need a history, and no test has two samples. Add more runs to the store.";
       return empty(text, "shardctl run", "shardctl import OLD_FILE NEW_FILE");
     }
-    return [regressionsCard(), flakyCard(), paceCard()];
+    return [regressionsCard(), flakyCard(flaky), paceCard()];
   },
 };
 
@@ -40,29 +41,34 @@ function regressionsCard() {
   );
 }
 
-function flakyCard() {
+function flakyCard(flaky) {
   const columns = [
     changedTest,
     {
       title: "Flaked in",
       key: (row) => row.flakes,
-      cell: (row) => `${row.flakes} of ${row.runs} runs`,
+      cell: (row) => `${row.flakes} of ${showCount(row.runs, "run")}`,
     },
     timeColumn("Time lost", (row) => row.lost, true),
     itsHistory,
     {
       title: "Last in",
       minor: true,
-      key: (row) => row.last ?? 0,
-      cell: (row) => runLabel(row.last),
+      key: (row) => (row.unmergedRun ? Infinity : (row.last ?? 0)),
+      cell: (row) => (row.unmergedRun ? unmergedLabel(row.unmergedRun) : runLabel(row.last)),
     },
   ];
   const none = empty("None was seen. Retries bring them to light.", "shardctl run --retries 2");
   return card(
     "Flaky",
     "Passed on a retry, or both failed and passed on one commit.",
-    data.flaky.length ? table("flaky", columns, data.flaky, 15) : none,
+    flaky.length ? table("flaky", columns, flaky, 15) : none,
   );
+}
+
+function unmergedLabel(run) {
+  const name = h("bdi", {}, shorten(run.id, 60));
+  return h("a", { class: "link", href: runHref(run) }, name, h("small", {}, "not merged yet"));
 }
 
 function paceCard() {

@@ -2,7 +2,7 @@
 
 const NARROW = 860;
 const cardWidth = () =>
-  Math.max(document.querySelector("main").clientWidth - (innerWidth > 600 ? 90 : 50), 200);
+  Math.max(mainElement().clientWidth - (innerWidth > 600 ? 90 : 50), 200);
 const halfWidth = () => (innerWidth > NARROW ? (cardWidth() - 58) / 2 : cardWidth());
 
 /** Round times from 0 to at least `most`, about `count` of them. */
@@ -76,7 +76,7 @@ function lineChart(label, points, width) {
     { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
     ticks.map((seconds) => [
       svg("path", { class: "grid", d: `M${left} ${y(seconds)}H${width - right + 10}` }),
-      text(left - 8, y(seconds) + 4, "end", showTick(seconds)),
+      text(left - 8, y(seconds) + 4, "end", showTick(seconds, ticks[1])),
     ]),
     points.map((p) => [tick(p), p.flag ? flag(p) : null]),
     "floor" in points[0] && svg("polyline", { class: "floor", points: line("floor") }),

@@ -6,7 +6,7 @@ const OUTCOMES = { p: "passed", k: "flaky", f: "failed", s: "skipped" };
 let memos = new Map();
 
 async function readEmbedded() {
-  const { type, textContent } = document.getElementById("data");
+  const { type, textContent } = byId("data");
   if (type === "application/json") return JSON.parse(textContent);
   const binary = atob(textContent);
   const bytes = new Uint8Array(binary.length);
@@ -15,8 +15,11 @@ async function readEmbedded() {
   return new Response(stream).json();
 }
 
+/** A run whose stamp the page has seen comes without its content. */
 function accept(sections) {
-  Object.assign(data, sections);
+  const known = new Map(data.runs?.map((run) => [run.stamp, run]));
+  const runs = sections.runs.map((run) => ({ ...known.get(run.stamp), ...run }));
+  Object.assign(data, sections, { runs });
   if (sections.names) memos = new Map();
 }
 
@@ -31,7 +34,7 @@ class Test {
   constructor(profile, at) {
     this.profile = profile;
     this.at = at;
-    this.name = data.names[profile.test[at]];
+    this.name = data.names[profile.test?.[at] ?? at];
     this.seconds = profile.seconds[at];
     this.median = profile.median[at];
     this.p95 = profile.p95[at];
@@ -49,7 +52,7 @@ class Test {
 
 /** A profile's tests, slowest first. The first profile is the one that the report is about. */
 function testsOf(profile = data.profiles[0]) {
-  return memo(profile, () => profile.test.map((_, at) => new Test(profile, at)));
+  return memo(profile, () => profile.seconds.map((_, at) => new Test(profile, at)));
 }
 
 function testNamed(name, profile = data.profiles[0]) {
@@ -61,13 +64,15 @@ const totalSeconds = () => memo("total", () => sum(data.profiles[0].seconds));
 const hasHistory = () => data.profiles[0].patterns.some(([runs]) => runs.length > 1);
 const recordOf = (serial) => data.records.find((record) => record.serial === serial);
 
+const fileOf = (name) => name.split("::", 1)[0];
+
 function functionOf(name) {
   const start = name.indexOf("::");
   const bracket = start < 0 ? -1 : name.indexOf("[", start);
   return bracket < 0 ? name : name.slice(0, bracket);
 }
 
-/** Sums tests by a key, the dearest group first. */
+/** Sums tests by a key, the slowest group first. */
 function groupBy(tests, keyOf) {
   const groups = new Map();
   for (const test of tests) {
@@ -80,14 +85,56 @@ function groupBy(tests, keyOf) {
   return [...groups.values()].sort((a, b) => b.seconds - a.seconds);
 }
 
+/** The store's flaky tests, with those of the runs that have not been merged into it. */
+function flakyTests() {
+  const rows = new Map(data.flaky.map((row) => [row.test, { ...row }]));
+  for (const run of data.runs.filter((each) => !each.isMerged).reverse()) {
+    for (const [test, lost] of Object.entries(run.flaky)) {
+      const runs = new Set(testNamed(test)?.runs).size;
+      const row = rows.get(test) ?? { test, flakes: 0, runs, lost: 0 };
+      const more = { flakes: row.flakes + 1, runs: row.runs + 1, lost: row.lost + lost };
+      rows.set(test, { ...row, ...more, unmergedRun: run });
+    }
+  }
+  return [...rows.values()].sort((a, b) => b.flakes - a.flakes || b.lost - a.lost);
+}
+
+// Runs
+
+const VERDICTS_WORST_FIRST = ["running", "failed", "incomplete", "passed"];
+const derived = new WeakMap();
+
+/** Computes a value once for a part of the data. */
+function ofObject(part, compute) {
+  if (!derived.has(part)) derived.set(part, compute());
+  return derived.get(part);
+}
+
+/** Of the suites and lanes that `merge` judges together, the one that needs a look most. */
+function leadingRun() {
+  const rank = (run) => VERDICTS_WORST_FIRST.indexOf(run.verdict);
+  const latest = data.runs.filter((run) => run.isLatest);
+  return latest.sort((a, b) => rank(a) - rank(b))[0] ?? data.runs[0];
+}
+
+/** The same shards on the same code get the same id again, so an attempt tells such runs apart. */
+const runKey = (run, attempt = run.attemptIds[0]) => `${run.id}~${attempt}`;
+const runHref = (run) => href("timeline", { run: runKey(run) });
+
+function runWithKey(key) {
+  const matches = (run) => run.id === key || run.attemptIds.some((id) => runKey(run, id) === key);
+  return data.runs.find(matches);
+}
+
+const workerCount = (run) => run.tracks.filter((track) => track.isLatest).length;
+const hasKilledShard = (run) => run.shards.some((shard) => shard.state === "killed");
+const wasCutShort = (shard) => shard.state === "killed" || shard.state === "interrupted";
+
 function spansOf(track) {
-  return track.spans.map(([kind, name, start, seconds, outcome, own, predicted]) => ({
-    kind,
-    name,
-    start,
-    seconds,
-    outcome,
-    own,
-    predicted,
-  }));
+  return ofObject(track, () =>
+    track.spans.map((row) => {
+      const [kind, name, start, seconds, outcome, own, predicted, number, tries, status] = row;
+      return { kind, name, start, seconds, outcome, own, predicted, number, tries, status };
+    }),
+  );
 }

@@ -5,14 +5,15 @@ function showSeconds(seconds) {
   if (seconds < 0.0995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 0.995) return `${seconds.toFixed(2)} s`;
   if (seconds < 99.95) return `${seconds.toFixed(1)} s`;
-  if (seconds < 3599.5) return `${Math.round(seconds)} s`;
-  const minutes = Math.round(seconds / 60);
-  return `${Math.floor(minutes / 60)} h ${String(minutes % 60).padStart(2, "0")} min`;
+  const [whole, large, small] =
+    seconds < 3599.5 ? [Math.round(seconds), "min", "s"] : [Math.round(seconds / 60), "h", "min"];
+  return `${Math.floor(whole / 60)} ${large} ${String(whole % 60).padStart(2, "0")} ${small}`;
 }
 
-function showTick(seconds) {
-  const [size, unit] = seconds >= 7200 ? [3600, "h"] : seconds >= 120 ? [60, "min"] : [1, "s"];
-  return seconds ? `${Number((seconds / size).toPrecision(4))} ${unit}` : "0";
+/** A time on an axis whose ticks are `step` apart. */
+function showTick(seconds, step) {
+  const [size, unit] = step >= 3600 ? [3600, "h"] : step >= 60 ? [60, "min"] : [1, "s"];
+  return seconds ? `${Number((seconds / size).toPrecision(9))} ${unit}` : "0";
 }
 
 function showBytes(size) {

@@ -8,24 +8,30 @@ const PARTS = {
   retry: "Retries",
   other: "Between tests",
   idle: "Idle",
+  unknown: "After a kill",
 };
 
 views.overview = {
   title: "Overview",
   draw() {
-    const run = data.runs[0];
+    const run = leadingRun();
     if (!testsOf().length && !run) return noTimings();
-    return [headline(run), pair(adviceCard(), h("div", {}, wallTimeCard(run), slowestCard()))];
+    return [
+      headline(run),
+      data.runs.filter((each) => each.isLatest).map(troubleAlert),
+      pair(adviceCard(), h("div", {}, wallTimeCard(run), slowestCard())),
+    ];
   },
 };
 
 function headline(run) {
-  const { planning, regressions, flaky } = data;
+  const { planning, regressions } = data;
+  const flaky = flakyTests();
   const tests = `${showCount(testsOf().length, "test")} on ${data.profiles[0].name}`;
   const added = sum(regressions.map((each) => each.after - each.before));
   const lost = sum(flaky.map((each) => each.lost));
   const known = (count, remark) =>
-    hasHistory() ? [showNumber(count), remark] : ["–", "needs more runs"];
+    count || hasHistory() ? [showNumber(count), remark] : ["–", "needs more runs"];
   return figures(
     figure("Total test time", showSeconds(totalSeconds()), tests, "#tests"),
     run ? lastRunFigure(run) : predictedFigure(planning.now),
@@ -39,28 +45,37 @@ function headline(run) {
 }
 
 function lastRunFigure(run) {
-  const { wall, bound } = run.breakdown;
-  const remark = `${showRatio(wall / bound)} its lower bound of ${showSeconds(bound)}`;
-  return figure(["Last run ", badge(run.verdict)], showSeconds(wall), remark, "#timeline");
+  return figure(["Last run ", badge(run.verdict)], showWall(run), summaryOf(run), runHref(run));
 }
 
-function predictedFigure({ shards, wall, bound }) {
+/** Says why a run is not green where no failed test explains it. */
+function troubleAlert(run) {
+  const [first, ...others] = run.problems;
+  if (!first) return null;
+  const more = others.length ? `, and ${showCount(others.length, "other problem")}` : "";
+  const link = h("a", { class: "link", href: runHref(run) }, shorten(first, 300) + more);
+  return alertLine(badge(run.verdict), link);
+}
+
+function predictedFigure({ shards, makespan, lower_bound }) {
   const label = `Predicted on ${showCount(shards, "shard")}`;
-  return figure(label, showSeconds(wall), `lower bound ${showSeconds(bound)}`, "#shards");
+  const remark = `no plan can beat ${showSeconds(lower_bound)}`;
+  return figure(label, showSeconds(makespan), remark, "#shards");
 }
 
 function adviceCard() {
   const title = "What would shorten CI most";
   if (!data.planning) return card(title, null, noTimings());
-  const { advice, now, assumed } = data.planning;
+  const { advice, now, assumed, estimatedSavings } = data.planning;
   const basis = assumed
     ? `Assuming ${showCount(now.shards, "shard")}; give yours with --shards.`
-    : `On ${showCount(now.shards, "worker")}.`;
-  const remark = `${basis} Each alone, against a predicted ${showSeconds(now.wall)}.`;
+    : `On ${showCount(now.shards, "shard")}, counting each worker as one.`;
+  const remark = `${basis} Each saving is by itself, from a predicted ${showSeconds(now.makespan)}.`;
+  const sign = estimatedSavings ? "≈ −" : "−";
   const item = (each) =>
     h(
       "li",
-      {},
+      { "data-key": each.action },
       h(
         "a",
         { href: href(each.view, each.query) },
@@ -68,17 +83,22 @@ function adviceCard() {
         each.subject ? code(each.subject) : null,
         h("small", {}, each.reason),
       ),
-      meter(each.saves / advice[0].saves, `−${showSeconds(each.saves)}`),
+      meter(each.saves / advice[0].saves, sign + showSeconds(each.saves)),
     );
   const list = h("ol", { class: "advice" }, advice.map(item));
-  return card(title, remark, advice.length ? list : empty("No single change would save much."));
+  return card(
+    title,
+    remark,
+    h("a", { class: "shard-advice", href: href("shards") }, recommendationText()),
+    advice.length ? list : empty("No single change to the tests would save much."),
+  );
 }
 
 function wallTimeCard(run) {
   const title = "Where the last run went";
   if (!run) return card(title, null, noRuns());
   const { wall, parts } = run.breakdown;
-  const kinds = Object.keys(PARTS);
+  const kinds = Object.keys(PARTS).filter((kind) => kind !== "unknown" || parts.unknown > 0);
   const slice = (kind) =>
     h("i", { class: `fill ${kind}`, style: `flex:${parts[kind] / wall}`, "data-tip": PARTS[kind] });
   const entry = (kind) =>
@@ -92,7 +112,7 @@ function wallTimeCard(run) {
     );
   return card(
     title,
-    `The average of ${showCount(run.tracks.length, "worker")}, over ${showSeconds(wall)}.`,
+    `The average of ${showCount(workerCount(run), "worker")}, over ${showWall(run)}.`,
     h("div", { class: "stack", "aria-hidden": "true" }, kinds.filter((k) => parts[k]).map(slice)),
     h("ul", { class: "parts" }, kinds.map(entry)),
   );
@@ -102,7 +122,7 @@ function slowestCard() {
   const tests = testsOf();
   if (!tests.length) return null;
   let count = 0;
-  for (let left = totalSeconds() / 2; left > 0; count++) left -= tests[count].seconds;
+  for (let left = totalSeconds() / 2; left > 0 && count < tests.length; count++) left -= tests[count].seconds;
   const columns = [
     { title: "Test", text: true, cell: (test) => testLink(test.name) },
     hasHistory() && { title: "History", cell: sparkline, minor: true },

@@ -3,7 +3,7 @@
 views.profiles = {
   title: "Profiles",
   draw(query) {
-    const profiles = data.profiles.filter((profile) => profile.test.length);
+    const profiles = data.profiles.filter((profile) => profile.seconds.length);
     if (profiles.length < 2) {
       const text = "A comparison needs timings from a second kind of hardware in the same store.";
       return empty(text, "shardctl run --profile NAME", "shardctl import --profile NAME FILE");
@@ -14,9 +14,12 @@ views.profiles = {
     const second = chosen("b", others);
     const options = (list) => list.map(({ name }) => [name, name]);
     const total = (p) =>
-      figure(p.name, showSeconds(sum(p.seconds)), showCount(p.test.length, "test"));
+      figure(p.name, showSeconds(sum(p.seconds)), showCount(p.seconds.length, "test"));
     const pairs = pairUp(first, second);
+    const isUnknown = (name) => name && !profiles.some((profile) => profile.name === name);
+    const unknown = [query.get("a"), query.get("b")].filter(isUnknown);
     return [
+      unknown.map((name) => alertLine(`This report has no profile “${name}”, and shows another.`)),
       figures(profiles.map(total)),
       card(
         "Side by side",

@@ -1,7 +1,7 @@
 // One test's own page.
 
 // Each takes the test's name, and gives its cards or nothing.
-const TEST_SECTIONS = [testHeading, testProfiles, testKernels, testCosts, testFailures];
+const TEST_SECTIONS = [testHeading, testFailures, testProfiles, testTries, testKernels, testCosts];
 
 views.test = {
   title: "Test",
@@ -14,7 +14,7 @@ views.test = {
 function testHeading(name) {
   const test = testNamed(name);
   const slower = data.regressions.find((each) => each.test === name);
-  const flaky = data.flaky.find((each) => each.test === name);
+  const flaky = flakyTests().find((each) => each.test === name);
   const since = slower && `since ${recordOf(slower.run)?.id ?? "a forgotten run"}`;
   return [
     h(
@@ -41,7 +41,7 @@ function testProfiles(name) {
     const test = testNamed(name, profile);
     return test && samplesCard(profile, test);
   });
-  return cards.some(Boolean) ? cards : empty("The store has no sample of this test.");
+  return cards.some(Boolean) ? cards : empty("The store has no sample of this test, or the test no longer exists.");
 }
 
 function samplesCard(profile, test) {
@@ -72,15 +72,41 @@ function samplesCard(profile, test) {
 }
 
 function testCosts(name) {
-  const keys = [...(testNamed(name)?.uses ?? []), `import:${name.split("::")[0]}`];
+  const keys = [...(testNamed(name)?.uses ?? []), `import:${fileOf(name)}`];
   const costs = [...data.fixtures, ...data.imports].filter((cost) => keys.includes(cost.key));
   const remark = "Not part of its own time: a worker pays once for all tests that share them.";
   return costs.length > 0 && card("Its import and fixtures", remark, costTable("costs", costs));
 }
 
+/** Where each try of it ran, in the runs that the report has. */
+function testTries(name) {
+  const rows = data.runs.flatMap((run) => {
+    const tries = run.tracks.flatMap((track) => {
+      const own = spansOf(track).filter((span) => span.name === name && span.kind !== "import");
+      return own.map((span) => ({ ...span, run, track, key: `${track.key} ${span.start}` }));
+    });
+    return sortBy(tries, (each) => each.number ?? Infinity, false);
+  });
+  const title = (row) =>
+    h(
+      "a",
+      { class: "link", href: runHref(row.run) },
+      h("bdi", {}, shorten(row.run.id, 60)),
+      h("small", {}, [row.track.name, showTry(row)].filter(Boolean).join(" · ")),
+    );
+  const columns = [
+    { title: "Run, shard and worker", text: true, cell: title },
+    { title: "Outcome", cell: (row) => outcomeBadge(row.outcome ?? row.kind, row.status) },
+    timeColumn("Time", (row) => row.own),
+  ];
+  return rows.length > 0 && card("In the latest runs", null, table("tries", columns, rows, 10));
+}
+
 function testFailures(name) {
   return data.runs.map((run) => {
-    const incidents = run.incidents.filter((each) => each.test === name);
-    return incidents.length > 0 && card(`Failed tries in ${run.id}`, null, incidentList(incidents));
+    const incidents = run.incidents.filter((each) => each.name === name);
+    if (!incidents.length) return null;
+    const list = incidentList(run.attemptIds[0], incidents, 10);
+    return h("div", { "data-key": runKey(run) }, card(`Failed tries in ${run.id}`, null, list));
   });
 }

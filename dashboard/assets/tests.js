@@ -12,27 +12,51 @@ const FILTERS = {
   second: ["Over 1 s", () => (test) => test.seconds > 1],
   minute: ["Over 1 min", () => (test) => test.seconds > 60],
   slower: ["Slowed down", () => among(data.regressions)],
-  flaky: ["Flaky", () => among(data.flaky)],
+  flaky: ["Flaky", () => among(flakyTests())],
   failed: ["Failed last time", () => (test) => test.outcomes.endsWith("f")],
   gpu: ["Using GPU memory", () => (test) => test.gpu > 0],
 };
 
-// One element throughout, so that typing survives a redraw.
-const searchBox = h("input", {
-  id: "search",
-  type: "search",
-  placeholder: "Search tests  ( / )",
-  "aria-label": "Search tests",
-  spellcheck: "false",
-  oninput: (event) => event.isComposing || amend({ q: searchBox.value, rows: null }),
-  oncompositionend: () => amend({ q: searchBox.value, rows: null }),
-});
+/** The parameters that links narrow the list by, each with its label and its filter. */
+const NARROWINGS = {
+  file: [(name) => `file: ${name}`, (name) => (test) => fileOf(test.name) === name],
+  function: [(name) => `function: ${name}`, (name) => (test) => functionOf(test.name) === name],
+  least: [
+    (seconds) => `at least ${showSeconds(Number(seconds) || 0)}`,
+    (seconds) => (test) => test.seconds >= Number(seconds),
+  ],
+  planned: [() => "in the plan", plannedFilter],
+};
+for (const part of OPERATOR_PARTS) {
+  const filter = (name) => (test) => data.operators?.[part][test.at] === name;
+  NARROWINGS[part] = [(name) => `${part}: ${name}`, filter];
+}
+
+function plannedFilter() {
+  const unplanned = new Set(data.unplanned);
+  return (test) => !unplanned.has(test.at);
+}
+
+const narrowingsIn = (query) => Object.keys(NARROWINGS).filter((name) => query.has(name));
+
+function searchBox(query) {
+  const search = ({ target, isComposing }) => isComposing || amend({ q: target.value, rows: null });
+  return h("input", {
+    id: "search",
+    type: "search",
+    value: query.get("q") ?? "",
+    placeholder: "Search tests  ( / )",
+    "aria-label": "Search tests",
+    spellcheck: "false",
+    oninput: search,
+    oncompositionend: search,
+  });
+}
 
 views.tests = {
   title: "Slowest tests",
   draw(query) {
     if (!testsOf().length) return noTimings();
-    if (searchBox.value !== (query.get("q") ?? "")) searchBox.value = query.get("q") ?? "";
     const tests = matching(query);
     const seconds = sum(tests.map((test) => test.seconds));
     const summary = [showCount(tests.length, "test"), showSeconds(seconds)];
@@ -41,13 +65,13 @@ views.tests = {
       "Slowest tests",
       "Time is what the planner expects next: the median of the last three passes.",
       toolbar(
-        searchBox,
+        searchBox(query),
         menu("Show", "only", [["", "All tests"], ...filters]),
         menu("Parameters", "fold", [
           ["", "Open"],
           ["yes", "Folded"],
         ]),
-        ["function", ...OPERATOR_PARTS].filter((part) => query.has(part)).map(chip),
+        narrowingsIn(query).map(chip),
         h("output", {}, [...summary, showShare(seconds, totalSeconds())].join(" · ")),
       ),
       tests.length
@@ -57,13 +81,12 @@ views.tests = {
   },
 };
 
-function chip(part) {
-  const label = `${part}: ${shorten(route().query.get(part), 60)} ✕`;
-  return h(
-    "button",
-    { title: "Remove this filter", onclick: () => amend({ [part]: null }) },
-    label,
-  );
+function chip(name) {
+  if (name === "planned" && !data.unplanned.length) return null;
+  const [label] = NARROWINGS[name];
+  const onclick = () => amend({ [name]: null });
+  const attributes = { title: "Remove this filter", "data-key": name, onclick };
+  return h("button", attributes, `${shorten(label(route().query.get(name)), 70)} ✕`);
 }
 
 function matching(query) {
@@ -73,12 +96,11 @@ function matching(query) {
     const lower = memo("lower case", () => testsOf().map((test) => test.name.toLowerCase()));
     for (const word of words) tests = tests.filter((test) => lower[test.at].includes(word));
   }
-  for (const part of OPERATOR_PARTS.filter((each) => data.operators && query.has(each))) {
-    const wanted = query.get(part);
-    tests = tests.filter((test) => data.operators[part][test.at] === wanted);
+  for (const name of narrowingsIn(query)) {
+    const [, filter] = NARROWINGS[name];
+    tests = tests.filter(filter(query.get(name)));
   }
-  const [owner, only] = [query.get("function"), query.get("only")];
-  if (owner) tests = tests.filter((test) => functionOf(test.name) === owner);
+  const only = query.get("only");
   return Object.hasOwn(FILTERS, only) ? tests.filter(FILTERS[only][1]()) : tests;
 }
 
@@ -94,7 +116,7 @@ function folded(tests) {
 }
 
 function testTable(rows) {
-  const [slower, flaky] = [among(data.regressions), among(data.flaky)];
+  const [slower, flaky] = [among(data.regressions), among(flakyTests())];
   const title = (row) =>
     row.members
       ? testLink(`${row.name}[${row.members.length} cases]`, href("tests", { function: row.name }))
@@ -102,6 +124,7 @@ function testTable(rows) {
           slower(row) && badge("slower"),
           flaky(row) && badge("flaky"),
           row.outcomes.endsWith("f") && badge("failed"),
+          row.outcomes.endsWith("s") && badge("skipped"),
           testLink(row.name),
         ];
   const gpu = { title: "GPU memory", key: (row) => row.gpu, cell: (row) => showBytes(row.gpu) };

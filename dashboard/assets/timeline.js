@@ -1,172 +1,165 @@
-// One run: what each worker did, against what the plan predicted.
-
-const FAILURES = ["failed", "error", "crashed", "timeout"];
-const LEAST_BAR = 3; // Pixels. Narrower neighbours of one kind are drawn as one bar.
+// One run: what failed or did not run, and what each worker did.
 
 views.timeline = {
-  title: "Run timeline",
+  title: "Runs",
   draw(query) {
-    const run = data.runs.find((each) => each.id === query.get("run")) ?? data.runs[0];
-    if (!run) return noRuns();
-    const zoom = Math.min(Math.max(Number(query.get("zoom")) || 1, 1), 64);
-    const tracks = run.tracks.map((track) => ({ ...track, spans: spansOf(track) }));
-    const runs = data.runs.map((each) => [each.id, `${each.id} (${each.verdict})`]);
-    const zooms = [1, 2, 4, 8, 16, 64].map((factor) => [String(factor), `${factor}×`]);
-    return [
+    const run = query.has("run") ? runWithKey(query.get("run")) : leadingRun();
+    if (!run) return query.has("run") ? missingRun(query.get("run")) : noRuns();
+    // Without its name in the address, the next run to start would take its place.
+    if (data.live && query.get("run") !== runKey(run)) rewriteAddress({ run: runKey(run) });
+    const range = rangeOf(query, chartEnd(run));
+    const content = [
       runFigures(run),
-      run.problems.map((problem) => h("p", { class: "problem" }, badge("incomplete", problem))),
-      card(
-        "Run timeline",
-        [showTime(run.time), run.profile, run.commit?.slice(0, 12)].filter(Boolean).join(" · "),
-        toolbar(menu("Run", "run", runs), menu("Zoom", "zoom", zooms)),
-        lanes(tracks, run.breakdown.wall, zoom),
-        timelineLegend(),
-      ),
+      run.shards.filter(wasCutShort).map((shard) => cutShortAlert(shard, run)),
       run.incidents.length > 0 &&
-        card("Failures, crashes and retries", null, incidentList(run.incidents)),
-      pair(shardsCard(run), missesCard(tracks)),
+        card("What went wrong", null, incidentList("incidents", run.incidents, 10)),
+      notRunCard(run),
+      card(
+        "Timeline",
+        "One lane a worker. Tab reaches the bars, and the arrow keys move among them.",
+        toolbar(zoomButtons(range)),
+        lanes(run, range),
+        lanesLegend(run),
+      ),
+      pair(shardsCard(run), missesCard(run)),
     ];
+    return [runChooser(run), h("div", { "data-key": run.id }, content)];
   },
+  settle: settleLanes,
 };
 
+const describeRun = (run) => `${run.id} · ${showTime(run.time)} · ${run.verdict}`;
+
+function runChooser(run) {
+  const options = data.runs.map((each) => [runKey(each), describeRun(each)]);
+  const choose = (key) => (location.hash = href("timeline", { run: key }));
+  const leading = leadingRun();
+  return toolbar(
+    menu("Run", "run", options, { chosen: runKey(run), choose }),
+    h("small", {}, [run.profile, run.commit?.slice(0, 12)].filter(Boolean).join(" · ")),
+    leading.time > run.time &&
+      h("a", { class: "link", href: runHref(leading) }, "There is a newer run"),
+  );
+}
+
+function missingRun(key) {
+  const text =
+    `This report has no run “${key.split("~")[0]}”. ` +
+    "It holds only the latest runs whose logs it was given.";
+  const link = (run) => h("li", {}, h("a", { class: "link", href: runHref(run) }, describeRun(run)));
+  return [
+    empty(text, "shardctl dashboard FOLDER_OF_LOGS"),
+    data.runs.length > 0 && card("The runs that it has", null, h("ul", {}, data.runs.map(link))),
+  ];
+}
+
+/** As the last line of `shardctl merge` has it. */
+function summaryOf(run) {
+  const counts = {
+    ...run.counts,
+    flaky: Object.keys(run.flaky).length,
+    "not run": run.notRun.length,
+    "to go": run.toGo,
+  };
+  const parts = Object.entries(counts).filter(([, count]) => count > 0);
+  const words = parts.map(([kind, count]) => `${showNumber(count)} ${kind}`);
+  if (run.filesNotRun.length) words.push(`${showCount(run.filesNotRun.length, "file")} not run`);
+  return words.join(", ") || "no tests";
+}
+
+/** A killed shard went on for an unknown time after the last line of its logs. */
+function showWall(run) {
+  return `${hasKilledShard(run) ? "≥ " : ""}${showSeconds(run.breakdown.wall)}`;
+}
+
 function runFigures(run) {
-  const { wall, bound, parts } = run.breakdown;
+  const { wall, parts } = run.breakdown;
   const predicted = highest(run.shards.map((shard) => shard.predicted));
-  const counts = Object.entries(run.counts).map(([kind, count]) => `${showNumber(count)} ${kind}`);
-  if (run.notRun)
-    counts.push(`${showNumber(run.notRun)} ${run.verdict === "running" ? "to go" : "not run"}`);
-  const workers = showCount(run.tracks.length, "worker");
+  const results = showNumber(sum(Object.values(run.counts)));
+  const workers = showCount(workerCount(run), "worker");
   return figures(
-    figure(
-      ["Results ", badge(run.verdict)],
-      showNumber(sum(Object.values(run.counts))),
-      counts.join(", "),
-    ),
+    figure(["Results ", badge(run.verdict)], results, summaryOf(run)),
     figure(
       "Wall time",
-      showSeconds(wall),
+      showWall(run),
       predicted ? `predicted ${showSeconds(predicted)}` : "no prediction",
     ),
-    figure("Lower bound", showSeconds(bound), `the tests alone, on ${workers}`),
+    figure("In tests", showShare(parts.test, wall), `of the time of ${workers}`),
     figure("Idle", showShare(parts.idle, wall), `${showSeconds(parts.idle)} a worker`),
   );
 }
 
-function lanes(tracks, wall, zoom) {
-  // A wild prediction must not squeeze the run into a corner.
-  const near = tracks.map((track) => track.predicted).filter((seconds) => seconds <= wall * 2);
-  const end = Math.max(wall, highest(near)) * 1.02 || 1;
-  const width = (cardWidth() - 130) * zoom;
-  const left = (seconds) => `left:${(100 * Math.min(seconds, end)) / end}%`;
-
-  function bar(span) {
-    const test = span.outcome && span.count === 1;
-    return h(test ? "a" : "i", {
-      class: `bar fill ${FAILURES.includes(span.outcome) ? "failure" : span.kind}`,
-      style: `${left(span.start)};width:${(100 * span.seconds) / end}%`,
-      href: test && href("test", { id: span.name }),
-      tabindex: test && -1,
-      "data-tip": describeSpan(span),
-    });
-  }
-
-  function mark(span) {
-    const sign = MARKS[span.outcome] + (span.kind === "retry" ? MARKS.retried : "");
-    const style = left(span.start + span.seconds);
-    return h("b", { class: "mark", style, "data-tip": describeSpan(span) }, sign);
-  }
-
-  function lane(track) {
-    const bars = joinNarrow(track.spans, (LEAST_BAR * end) / width);
-    const tip = `predicted end: ${showSeconds(track.predicted)}`;
-    return h(
-      "div",
-      { class: "lane" },
-      bars.map(bar),
-      bars.filter((span) => FAILURES.includes(span.outcome)).map(mark),
-      track.predicted > 0 &&
-        track.predicted <= end &&
-        h("i", { class: "predicted", style: left(track.predicted), "data-tip": tip }),
-    );
-  }
-
-  const ticks = timeTicks(end, Math.max(width / 110, 4)).filter(
-    (seconds) => seconds < end * (1 - 45 / width),
-  );
-  const axis = h(
-    "div",
-    { class: "axis" },
-    ticks.map((s) => h("span", { style: left(s) }, showTick(s))),
-  );
-  const chart = h("div", { style: `width:${100 * zoom}%` }, axis, tracks.map(lane));
-  return h(
-    "div",
-    { class: "timeline" },
-    h(
-      "div",
-      { class: "workers" },
-      tracks.map(({ name }) => h("span", { title: name }, name)),
-    ),
-    h(
-      "div",
-      { id: "lanes", class: "scroll", tabindex: 0, role: "group", "aria-label": "Workers" },
-      chart,
-    ),
-  );
+function cutShortAlert({ index, state, underWay }, run) {
+  const who = run.shards.length + run.missingShards.length > 1 ? `Shard ${index}` : "The run";
+  const what = state === "killed" ? "did not finish" : "was interrupted";
+  const link = (name, at) => [
+    at ? ", " : " It was running ",
+    h("a", { class: "link", href: href("test", { id: name }) }, code(name)),
+  ];
+  return alertLine(badge("unfinished"), `${who} ${what}.`, underWay.map(link));
 }
 
-function joinNarrow(spans, least) {
-  const bars = [];
-  const styleOf = (span) => span.kind + FAILURES.includes(span.outcome);
-  for (const span of spans) {
-    const last = bars.at(-1);
-    const reach = last && span.start + span.seconds - last.start;
-    if (last && styleOf(last) === styleOf(span) && span.seconds < least && reach < 4 * least) {
-      Object.assign(last, { seconds: Math.max(reach, last.seconds), count: last.count + 1 });
-    } else bars.push({ ...span, count: 1 });
-  }
-  return bars;
-}
-
-function describeSpan({ kind, name, count, seconds, outcome, own, predicted }) {
-  if (count > 1) return `${shorten(name, 200)}\nand ${count - 1} more: ${showSeconds(seconds)}`;
-  const facts = [outcome ?? kind, kind === "retry" && "retried", showSeconds(own ?? seconds)];
-  if (typeof predicted === "number") facts.push(`predicted ${showSeconds(predicted)}`);
-  return `${shorten(name, 200)}\n${facts.filter(Boolean).join(", ")}`;
-}
-
-function timelineLegend() {
-  const swatch = (kind) => h("li", {}, h("i", { class: `fill ${kind}` }), PARTS[kind]);
-  return h(
-    "ul",
-    { class: "legend" },
-    ["startup", "import", "test", "fixture"].map(swatch),
-    ["failed", "crashed", "timeout", "retried"].map((kind) => h("li", {}, badge(kind))),
-    h("li", {}, h("i", { class: "dashes" }), "Predicted end"),
-  );
+function notRunCard(run) {
+  const rows = [
+    ...run.filesNotRun.map(([name, shard]) => ({ name, shard, isFile: true })),
+    ...run.notRun.map(([name, shard]) => ({ name, shard })),
+  ];
+  const underWay = new Set(run.shards.flatMap((shard) => shard.underWay));
+  const title = ({ name, isFile }) =>
+    isFile
+      ? [code(name), h("small", {}, "the whole file")]
+      : [underWay.has(name) && badge("unfinished"), testLink(name)];
+  const columns = [
+    nameColumn("Test", title),
+    { title: "Shard", key: (row) => row.shard ?? 0, cell: (row) => row.shard },
+  ];
+  const remark = "These have no result. Run their shard again, with --resume to skip what passed.";
+  return rows.length > 0 && card("Not run", remark, table("unrun", columns, rows, 10));
 }
 
 function shardsCard(run) {
-  const columns = [
-    { title: "Shard", text: true, cell: (s) => `${s.index}${s.finished ? "" : " (unfinished)"}` },
-    countColumn("Tests", (shard) => shard.tests),
-    countColumn("Attempts", (shard) => shard.attempts),
-    timeColumn("Predicted", (shard) => shard.predicted || undefined),
-    timeColumn("Actual", (shard) => shard.seconds),
+  const missing = run.missingShards.map((index) => ({ index, state: "missing", tests: 0 }));
+  const rows = sortBy([...run.shards, ...missing], (shard) => shard.state === "finished", true);
+  const notes = {
+    running: ["running"],
+    killed: ["unfinished", "did not finish"],
+    interrupted: ["unfinished", "interrupted"],
+    missing: ["incomplete", "no log"],
+  };
+  const title = ({ state, index, host }) => [
+    state in notes && badge(...notes[state]),
+    index,
+    h("small", {}, host),
   ];
-  return card("Shards", "Each one's latest attempt.", table("shards", columns, run.shards, 16));
+  const actual = timeColumn("Actual", (shard) => shard.seconds);
+  const columns = [
+    { title: "Shard", text: true, cell: title },
+    countColumn("Tests", (shard) => shard.tests),
+    countColumn("Attempts", (shard) => shard.attempts ?? 0),
+    timeColumn("Predicted", (shard) => shard.predicted || undefined),
+    {
+      ...actual,
+      // A killed shard may well have been the slowest.
+      key: (shard) => (shard.state === "killed" ? Infinity : actual.key(shard)),
+      cell: (shard) => [shard.state === "killed" && "≥ ", actual.cell(shard)],
+    },
+  ];
+  return card("Shards", "Each one's latest attempt.", table("shards", columns, rows, 16));
 }
 
-function missesCard(tracks) {
+function missesCard(run) {
   const planned = (span) => span.kind === "test" && typeof span.predicted === "number";
-  const tests = tracks.flatMap((track) => track.spans.filter(planned));
+  const tracks = run.tracks.filter((track) => track.isLatest);
+  const worst = ofObject(run.tracks, () => {
+    const tests = tracks.flatMap((track) => spansOf(track).filter(planned));
+    return sortBy(tests, (span) => Math.abs(span.own - span.predicted), false);
+  });
   const columns = [
     nameColumn("Test", (span) => testLink(span.name)),
     timeColumn("Predicted", (span) => span.predicted),
     timeColumn("Actual", (span) => span.own),
   ];
-  const worst = sortBy(tests, (span) => Math.abs(span.own - span.predicted), false);
-  const content = tests.length
+  const content = worst.length
     ? table("misses", columns, worst, 6)
     : empty("Nothing was predicted.");
   return card("Furthest from the prediction", null, content);

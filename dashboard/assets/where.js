@@ -1,4 +1,4 @@
-// Where the time goes: a treemap of the suite, and the dearest imports and fixtures.
+// Where the time goes: a treemap of the suite, and the slowest imports and fixtures.
 
 const SMALLEST_TILE = 500; // Square pixels. Smaller ones are drawn as one.
 
@@ -11,11 +11,12 @@ views.where = {
     return [
       treemapCard(query.getAll("in")),
       pair(
-        costs("imports", "Dearest imports", "Paid by every worker that needs the file."),
-        costs("fixtures", "Dearest fixtures", "Set-up and teardown of those that tests share."),
+        costs("imports", "Slowest imports", "Paid by every worker that needs the file."),
+        costs("fixtures", "Slowest fixtures", "Set-up and teardown of those that tests share."),
       ),
     ];
   },
+  focusAfterZoom: () => document.querySelector(".crumbs a:last-child"),
 };
 
 function noCosts(noun) {
@@ -129,5 +130,6 @@ function tile(node, { x, y, width, height }, rank) {
   const place = `left:${x}px;top:${y}px;width:${width}px;height:${height}px`;
   const hue = top ? `;--hue:var(--${node.members ? `hue${rank % 6}` : "faint"})` : "";
   const inside = opens && tiles(childrenOf(node), width - 8, height - 30, true);
-  return h("div", { class: "tile", style: place + hue }, label, inside && h("div", {}, inside));
+  const attributes = { class: "tile", style: place + hue, "data-key": node.name };
+  return h("div", attributes, label, inside && h("div", {}, inside));
 }

@@ -1,10 +1,8 @@
 // The parts that views are made of.
 
-const PAGE = 50;
-
 function card(title, remark, ...content) {
   const head = h("div", { class: "head" }, h("h2", {}, title), remark ? h("p", {}, remark) : null);
-  return h("section", { class: "card" }, head, content);
+  return h("section", { class: "card", tabindex: -1, "data-key": title }, head, content);
 }
 
 function figure(label, value, remark, target) {
@@ -15,6 +13,7 @@ function figure(label, value, remark, target) {
 const figures = (...each) => h("div", { class: "figures" }, each);
 const pair = (...each) => h("div", { class: "pair" }, each);
 const toolbar = (...each) => h("div", { class: "toolbar" }, each);
+const alertLine = (...each) => h("p", { class: "alert" }, each);
 
 /** Says that there is nothing to show, and which commands would change that. */
 function empty(text, ...commands) {
@@ -42,7 +41,11 @@ const MARKS = {
   skipped: "○",
   xfailed: "○",
   flaky: "↻",
-  retried: "↻",
+  earlier: "↷",
+  quarantined: "⊘",
+  withdrawn: "↩",
+  cleared: "↻",
+  unfinished: "?",
   running: "▸",
   failed: "✕",
   error: "✕",
@@ -53,7 +56,7 @@ const MARKS = {
 };
 
 const badge = (kind, text = kind) =>
-  h("span", { class: `badge ${kind}` }, `${MARKS[kind]} ${text}`);
+  h("span", { class: `badge ${kind}` }, `${MARKS[kind] ?? ""} ${text}`);
 const code = (text) => h("bdi", { class: "name" }, breakable(text));
 
 /** A name of bounded length, which wraps between its parts. */
@@ -87,101 +90,11 @@ function meter(fraction, text) {
 }
 
 /** A menu bound to a parameter. `options` are [value, label], the default first. */
-function menu(label, name, options) {
-  const chosen = route().query.get(name);
-  const onchange = ({ target }) => amend({ [name]: target.value });
+function menu(label, name, options, { chosen = route().query.get(name), choose } = {}) {
+  choose ??= (value) => amend({ [name]: value });
+  const onchange = ({ target }) => choose(target.value);
   const items = options.map(([value, text]) =>
-    h("option", { value, selected: value === chosen }, shorten(text, 70)),
+    h("option", { value, selected: value === chosen, "data-key": value }, shorten(text, 90)),
   );
   return h("label", {}, label, h("select", { id: `menu-${name}`, onchange }, items));
-}
-
-/**
- * A table whose order and length are in the address, under names that begin with `id`.
- * A column has a `title` and a `cell`; a `key` makes it sortable, `text` aligns it left, and
- * `minor` hides it in a narrow window.
- */
-function table(id, allColumns, rows, page = PAGE) {
-  const columns = allColumns.filter(Boolean);
-  const { query } = route();
-  const [, flipped, title] = (query.get(`${id}sort`) ?? "").match(/^(-?)(.*)$/s);
-  const active = columns.find((column) => column.key && column.title === title);
-  const rising = active && Boolean(active.text) !== Boolean(flipped);
-  const shown = Math.max(Number(query.get(`${id}rows`)) || 0, page);
-  const classOf = (column) => `${column.text ? "text" : "number"} ${column.minor ? "minor" : ""}`;
-
-  function heading(column, at) {
-    const sort = column === active && !flipped ? `-${column.title}` : column.title;
-    const onclick = () => amend({ [`${id}sort`]: sort });
-    const order = column === active ? (rising ? "ascending" : "descending") : null;
-    const label = column.key ? h("button", { id: `${id}sort-${at}`, onclick }, column.title) : null;
-    const attributes = { scope: "col", class: classOf(column), "aria-sort": order };
-    return h("th", attributes, label ?? column.title);
-  }
-
-  const line = (row) =>
-    h(
-      "tr",
-      {},
-      columns.map((c) => h("td", { class: classOf(c) }, c.cell(row))),
-    );
-  const ordered = active ? sortBy(rows, active.key, rising) : rows;
-  const head = h("thead", {}, h("tr", {}, columns.map(heading)));
-  const body = h("tbody", {}, ordered.slice(0, shown).map(line));
-  const onclick = () => amend({ [`${id}rows`]: shown * 3 });
-  const more = `Show more (${showNumber(shown)} of ${showNumber(rows.length)})`;
-  return [
-    h("div", { class: "scroll" }, h("table", {}, head, body)),
-    rows.length > shown && h("button", { id: `${id}more`, class: "more", onclick }, more),
-  ];
-}
-
-function sortBy(rows, key, rising) {
-  const sign = rising ? 1 : -1;
-  return rows
-    .map((row) => [key(row), row])
-    .sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0))
-    .map(([, row]) => row);
-}
-
-const nameColumn = (title, cell) => ({ title, cell, text: true, key: (row) => row.name });
-
-function timeColumn(title, key, minor = false) {
-  const cell = (row) => (key(row) === undefined ? "" : showSeconds(key(row)));
-  return { title, cell, minor, key: (row) => key(row) ?? 0 };
-}
-
-function countColumn(title, key, minor = true) {
-  return { title, key, minor, cell: (row) => showNumber(key(row)) };
-}
-
-function shareColumn(rows, minor = true) {
-  const most = highest(rows.map((row) => row.seconds));
-  const cell = (row) => meter(row.seconds / most, showShare(row.seconds, totalSeconds()));
-  return { title: "Share", cell, minor, key: (row) => row.seconds };
-}
-
-/** Failed tries, each with its output behind a disclosure. */
-function incidentList(incidents, page = PAGE) {
-  const item = (each, at) =>
-    h(
-      "details",
-      { class: "incident", id: `incident-${at}` },
-      h(
-        "summary",
-        {},
-        badge(each.outcome),
-        each.retried && badge("retried"),
-        code(each.test),
-        h("small", {}, h("bdi", {}, each.message)),
-      ),
-      h("pre", { tabindex: 0 }, each.output || each.message || "No output."),
-      h("a", { href: href("test", { id: each.test }) }, "This test's history"),
-    );
-  const shown = Math.max(Number(route().query.get("incidents")) || 0, page);
-  const onclick = () => amend({ incidents: shown * 3 });
-  return [
-    incidents.slice(0, shown).map(item),
-    incidents.length > shown && h("button", { class: "more", onclick }, "Show more"),
-  ];
 }

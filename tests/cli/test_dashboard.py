@@ -1,9 +1,4 @@
-import json
-import re
-
-
-def data_of(path):
-    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', path.read_text())[1])
+from support.browser import data_of
 
 
 def test_unmerged_logs_from_elsewhere_are_enough(project):
@@ -11,7 +6,7 @@ def test_unmerged_logs_from_elsewhere_are_enough(project):
     project.run_shards(2)
     (project.root / ".shardctl" / "runs").rename(project.root / "artifacts")
     project.shardctl("dashboard", "artifacts")
-    data = data_of(project.root / "shardctl-report.html")
+    data = data_of((project.root / "shardctl-report.html").read_text())
     assert sorted(data["names"]) == ["test_a.py::test_one", "test_a.py::test_two"]
     assert [len(run["tracks"]) for run in data["runs"]] == [2]
     assert data["planning"]["now"]["shards"] == 2

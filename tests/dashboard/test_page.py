@@ -3,11 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from shardctl.dashboard.page import render
-from shardctl.dashboard.report import Report
-from shardctl.durations.operators.following import Renames
 from shardctl.durations.store import Store
-from support.browser import VIEWS
 from support.operator_files import NSYS_CSV, PADDLE
 from support.stores import store_with
 
@@ -30,16 +26,6 @@ HOSTILE = [
 
 
 @pytest.fixture
-def show(tab, tmp_path):
-    def show(store, fragment=""):
-        report = Report("<b>suite</b>", tmp_path, lambda: (store, Renames()), [], pytest.fail)
-        (tmp_path / "report.html").write_bytes(render(report.sections()))
-        return tab.open((tmp_path / "report.html").as_uri() + fragment)
-
-    return show
-
-
-@pytest.fixture
 def rich():
     store = store_with(SAMPLES, {"web/test_ui.py::test_click": "ppkp"})
     twin = SVD.replace("cpu", "cuda").replace("CPU", "CUDA")
@@ -55,7 +41,7 @@ def names(page):
 def walk(tab):
     """Each view's text, after checking that it fits the window and fetched nothing."""
     texts = {}
-    for view in VIEWS:
+    for view in tab.views():
         texts[view] = tab.visit(view).inner_text()
         assert not any(word in texts[view] for word in ("NaN", "undefined", "Infinity", "[object"))
         assert tab.page.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
@@ -67,12 +53,12 @@ def test_every_view_shows_a_real_run(tab, eventful):
     eventful.shardctl("dashboard", "--out", "report.html")
     page = tab.open((eventful.root / "report.html").as_uri())
     texts = walk(tab)
-    assert "its lower bound" in texts["overview"]
+    assert "1 crashed, 1 flaky" in texts["overview"]
     assert "database" in texts["where"]
     assert "test_flaky" in texts["changes"]
     tab.visit("timeline")
     expect(page.locator(".lane")).to_have_count(2)
-    assert sorted(page.locator(".mark").all_inner_texts()) == ["‼", "‼↻", "✕↻"]
+    assert sorted(page.locator(".mark").all_inner_texts()) == ["‼", "↷", "↻"]
     page.click("summary:has-text('test_flaky')")
     expect(page.locator("details[open] pre")).to_contain_text("</script><img src=x")
 
@@ -145,13 +131,16 @@ def test_changes_profiles_and_operators_show_their_figures(tab, show, rich):
     expect(names(page)).to_have_text(["test_comprehensive_svd_cpu_float64"])
 
 
-def test_the_theme_follows_the_system_until_it_is_switched(show, rich):
+def test_the_theme_follows_the_system_until_it_is_switched_and_a_reload_keeps_that(show, rich):
     page = show(rich)
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
     page.emulate_media(color_scheme="dark")
     assert page.evaluate(background) != light
     page.click("#theme")
+    assert page.evaluate(background) == light
+    page.reload()
+    page.wait_for_selector("main[data-view]")
     assert page.evaluate(background) == light
 
 
@@ -169,8 +158,8 @@ def test_a_plain_durations_file_is_enough(tab, project, data):
     project.shardctl("dashboard", "--durations", sample, "--out", "report.html")
     tab.open((project.root / "report.html").as_uri())
     texts = walk(tab)
-    assert "2490 s" in texts["overview"]
-    assert "Good value\n7 shards" in texts["shards"]
+    assert "41 min 30 s" in texts["overview"]
+    assert "Recommended\n7 shards" in texts["shards"]
     assert "nn_functional_conv2d" in texts["operators"]
 
 

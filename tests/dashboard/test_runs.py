@@ -20,7 +20,6 @@ def test_the_parts_of_a_run_add_up_to_its_wall_time(verdict):
     breakdown = break_down(tracks)
     assert sum(breakdown.parts.values()) == pytest.approx(breakdown.wall, rel=0.02)
     assert breakdown.parts["fixture"] >= 0.2 / len(tracks)
-    assert 0 < breakdown.bound < breakdown.wall
 
 
 def test_a_log_that_cannot_be_read_costs_only_itself(eventful, tmp_path):

@@ -1,26 +1,7 @@
 import http.client
-import signal
 from urllib.parse import urlsplit
 
 import psutil
-import pytest
-from playwright.sync_api import expect
-
-_WAITS = """
-    import os, time
-
-    def test_waits():
-        while not os.path.exists("go"):
-            time.sleep(0.05)
-"""
-
-
-@pytest.fixture
-def server(project):
-    with project.start("shardctl", "dashboard", "--serve") as process:
-        process.url = process.stdout.readline().strip()
-        yield process
-        process.send_signal(signal.SIGTERM)
 
 
 def get(server, path, host=None):
@@ -46,18 +27,3 @@ def test_a_damaged_store_is_reported_until_it_is_mended(server, project):
     assert (status, "cut off" in text) == (503, True)
     project.seed({"a.py::mended": 1})
     assert "a.py::mended" in get(server, "/changes")[1]
-
-
-def test_the_page_follows_a_run_from_before_its_start_to_its_end(server, tab, project):
-    project.write("test_a.py", _WAITS)
-    page = tab.open(f"{server.url}#timeline")
-    expect(page.locator("main")).to_contain_text("There is no run log")
-    with project.start("shardctl", "run") as run:
-        try:
-            expect(page.locator(".bar.running")).to_have_count(1)
-        finally:
-            project.write("go", "")
-            run.communicate()
-    expect(page.locator(".figure .badge")).to_contain_text("passed")
-    expect(tab.visit("tests")).to_contain_text("test_waits")
-    assert all(url.startswith(server.url) for url in tab.requests)

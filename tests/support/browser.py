@@ -1,18 +1,23 @@
 """Headless Chromium from the PATH, and a tab that notes errors and requests."""
 
 import contextlib
+import json
 import os
+import re
 import shutil
 
 import pytest
-
-VIEWS = ("overview", "tests", "where", "timeline", "changes", "shards", "profiles", "operators")
 
 _FLAGS = (
     "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
     "--disable-component-update", "--disable-sync",
 )  # fmt: skip
 _PATIENCE = 60_000
+
+
+def data_of(page):
+    """The data in a written page, which must be small enough to be plain JSON."""
+    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page)[1])
 
 
 def find_chromium():
@@ -51,6 +56,10 @@ class Tab:
         self.page.goto(url)
         self.page.wait_for_selector("main[data-view]")
         return self.page
+
+    def views(self):
+        """Those in the navigation."""
+        return self.page.locator("nav a").evaluate_all("all => all.map(a => a.hash.slice(1))")
 
     def visit(self, view):
         """Go to a view as a user would, by its link."""

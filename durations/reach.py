@@ -12,8 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from .errors import ShardctlError
-from .files import exists, read_utf8, write_atomic
-from .ids import file_of
+from .files import read_utf8, write_atomic
 from .storage import FOLDER, make_folder
 
 OUTSIDE_FUNCTIONS: Final = ""
@@ -66,11 +65,6 @@ class ReachMap(Struct):
             for function in trace.functions:
                 reached[function].append(places[test])
         self._rewrite(self._bits(outdated), reached)
-
-    def tests_of_missing_files(self, root: Path) -> set[str]:
-        files = {file_of(test) for test in self.tests if test}
-        missing = {file for file in files if not exists(root / file)}
-        return {test for test in self.tests if file_of(test) in missing}
 
     def _places_for(self, tests: Iterable[str]) -> dict[str, int]:
         places = {test: place for place, test in enumerate(self.tests) if test}

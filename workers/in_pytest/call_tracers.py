@@ -6,7 +6,7 @@ need. They hear only of calls, not of lines.
 
 from __future__ import annotations
 
-import cProfile
+import _lsprof  # cProfile would import `profile`, and many projects have a module of that name.
 import os
 import signal
 import sys
@@ -14,6 +14,10 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+
+# By name, so that a test which patches these in their modules does not see the tracer use them.
+from signal import getsignal, setitimer
+from sys import getprofile
 from types import CodeType
 from typing import Any, Protocol
 
@@ -74,7 +78,6 @@ class _MonitoringTracer:
         self._monitoring, self._is_wanted = monitoring, is_wanted
         self._finder, self._watcher = _FREE_TOOL_IDS
         self._called: list[CodeType] = []
-        self._seconds = 0.0
         start = monitoring.events.PY_START
         for tool, callback in ((self._finder, self._on_found), (self._watcher, self._on_call)):
             monitoring.use_tool_id(tool, "shardctl")
@@ -83,7 +86,7 @@ class _MonitoringTracer:
 
     def begin_test(self) -> bool:
         called, self._called = self._called, []
-        for code in called:
+        for code in filter(self._is_wanted, called):
             self._monitoring.set_local_events(self._watcher, code, self._monitoring.events.PY_START)
         return True
 
@@ -106,7 +109,7 @@ class _MonitoringTracer:
         self._monitoring.set_local_events(self._watcher, code, 0)
 
 
-class _Profiler(cProfile.Profile):
+class _Profiler(_lsprof.Profiler):
     def __call__(self, *event: object) -> None:
         """Code that saves ``sys.getprofile()`` and sets it again takes it for a function."""
         sys.setprofile(None)
@@ -138,19 +141,19 @@ class _ProfilingTracer:
         self._is_cut_off |= self._seconds >= _TRACED_SECONDS or not self._has_hooks()
         if not self._is_cut_off:
             self._resumed_at = self._cpu_time()
-            signal.setitimer(signal.ITIMER_VIRTUAL, _TRACED_SECONDS - self._seconds)
+            setitimer(signal.ITIMER_VIRTUAL, _TRACED_SECONDS - self._seconds)
             self._profiler.enable(subcalls=False, builtins=False)
 
     def pause(self) -> None:
-        resumed_at, self._resumed_at = self._resumed_at, None
-        if resumed_at is None:
-            return
-        if isinstance(sys.getprofile(), _Profiler):
+        if isinstance(getprofile(), _Profiler):
             self._profiler.disable()
-        else:  # The test has started a profiler of its own.
+        elif self._resumed_at is not None:  # The test has started a profiler of its own.
             self._is_cut_off = True
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        self._seconds += self._cpu_time() - resumed_at
+        # In one step, since the timer's handler may call this meanwhile.
+        resumed_at, self._resumed_at = self._resumed_at, None
+        if resumed_at is not None:
+            setitimer(signal.ITIMER_VIRTUAL, 0)
+            self._seconds += self._cpu_time() - resumed_at
 
     def end_test(self) -> Calls:
         start = now()
@@ -162,7 +165,7 @@ class _ProfilingTracer:
         return Calls(code, slowdown + now() - start, self._is_cut_off)
 
     def _has_hooks(self) -> bool:
-        return sys.getprofile() is None and signal.getsignal(signal.SIGVTALRM) is self._handler
+        return getprofile() is None and getsignal(signal.SIGVTALRM) is self._handler
 
     def _cut_off(self, *signal_and_frame: object) -> None:
         self._is_cut_off = True

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Generator, Mapping
-from pathlib import Path
 from types import CodeType
 
 import psutil
@@ -13,8 +11,7 @@ import pytest
 from ...durations.reach import OUTSIDE_FUNCTIONS
 from ...scheduler.results.events import Reached
 from ..clock import now
-from ..installed import INSTALL_FOLDERS, is_installed
-from ..runs.checkout import top_of_checkout
+from ..risk.project_files import ProjectFiles
 from ..text import clean
 from .call_tracers import Calls, make_tracer
 
@@ -35,8 +32,8 @@ class Learner:
         self.shares: Mapping[str, float] = {}
         """The tests to trace. See `Risks.to_trace`."""
         self._running, self._emit = running, emit
-        self._files = _ProjectFiles(top_of_checkout(config.rootpath))
-        self._tracer = make_tracer(lambda code: bool(self._files.name(code.co_filename)))
+        self._files = ProjectFiles(config.rootpath)
+        self._tracer = make_tracer(lambda code: self._files.may_be_own(code.co_filename))
         # The time before the first test counts too, since it is part of the run.
         times = psutil.Process().cpu_times()
         self._since = now() - max(times.user + times.system, _LEAST_START_SECONDS)
@@ -114,33 +111,3 @@ class Learner:
             self._numbers[function] = len(self._numbers)
             event.new_functions.append(function)
         return self._numbers[function]
-
-
-class _ProjectFiles:
-    """Names code by its path in the checkout, also where it runs from an installed copy."""
-
-    def __init__(self, top: Path) -> None:
-        self._top = os.path.join(top, "")
-        # As in ``package/`` and ``src/package/``. Tests may patch the file system, so look now.
-        folders = (path for pattern in ("*/*/", "*/") for path in top.glob(pattern))
-        self._packages = {
-            folder.name: folder.relative_to(top).as_posix()
-            for folder in folders
-            if os.path.isfile(folder / "__init__.py")
-        }
-        self._names: dict[str, str | None] = {}
-
-    def name(self, file: str) -> str | None:
-        if file not in self._names:
-            self._names[file] = self._find(file)
-        return self._names[file]
-
-    def _find(self, file: str) -> str | None:
-        """It may run inside any call of a test, so it uses only strings."""
-        for folder in INSTALL_FOLDERS:
-            package, _, rest = file.partition(f"/{folder}/")[2].partition("/")
-            if package in self._packages:
-                return clean(f"{self._packages[package]}/{rest}")
-        if is_installed(file) or not file.startswith(self._top):
-            return None
-        return clean(file.removeprefix(self._top))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -21,7 +22,8 @@ def save_traces(logs: Sequence[Log], root: Path, logs_folder: Path | None, warn:
     try:
         with locked(path.with_name(f".{path.name}.lock")):
             reach = load_reach(path)
-            gone = reach.tests_of_missing_files(root) | _no_longer_collected(reach.tests, logs)
+            gone = _in_deleted_files(reach.tests, logs, root)
+            gone |= _no_longer_collected(reach.tests, logs)
             reach.update(traces, forget=gone - traces.keys())
             save_reach(path, reach)
     except ShardctlError as error:
@@ -40,6 +42,14 @@ def _traces(logs: Iterable[Log]) -> dict[str, Trace]:
             trace.functions.update(numbered[at] for at in event.functions if at < len(numbered))
             trace.is_partial |= event.is_partial
     return traces
+
+
+def _in_deleted_files(tests: Sequence[str], logs: Iterable[Log], root: Path) -> set[str]:
+    """An installed test file does not lie under the root, so only its log shows that it exists."""
+    collected = {each.file for log in logs for each in log.all(Collected)}
+    unseen = set(map(file_of, tests)) - collected
+    deleted = {file for file in unseen if not os.path.exists(root / file)}
+    return {test for test in tests if file_of(test) in deleted}
 
 
 def _no_longer_collected(tests: Iterable[str], logs: Iterable[Log]) -> set[str]:

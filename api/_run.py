@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..durations.errors import ShardctlError
 from ..durations.settings import Settings
-from ..durations.storage import project_root, store_path
+from ..durations.storage import project_root
 from ..scheduler.results.verdict import Verdict, worst
 from ..workers.runs.judging import Question, judge_run
 from ._store import StrPath, warn
@@ -64,7 +64,7 @@ def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = No
         )
     question = Question(
         root=root,
-        store=settings.path("store") or store_path(root),
+        store=settings.store(),
         logs=settings.path("logs"),
         paths=log_paths,
         run_id=run_id or settings.text("run-id"),

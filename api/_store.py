@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ..durations import storage, store
+from ..durations.backends import open_store
 from ..durations.history import History
 from ..durations.loading import load_timings
+from ..durations.location import parse_location
 from ..durations.maintenance import check_profile
 from ..durations.operators.names import OperatorNames
 from ..durations.settings import Settings
@@ -37,15 +38,18 @@ class Store:
 
 
 def load_store(*, path: StrPath | None = None) -> Store:
-    """Read a store, by default the one that ``shardctl plan`` would. No file is an empty store."""
+    """Read a store, by default the one that ``shardctl plan`` would. `path` may be a URL.
+
+    No file is an empty store.
+    """
     root = storage.project_root()
     settings = Settings(root, "plan")
-    file = Path(path) if path is not None else settings.path("store") or storage.store_path(root)
+    location = settings.store() if path is None else parse_location(os.fspath(path))
     durations = settings.path("durations") if path is None else None
     timings, renames = load_timings(
-        file, durations, select=settings.text("select"), root=root, warn=warn
+        open_store(location), durations, select=settings.text("select"), root=root, warn=warn
     )
-    content = storage.as_store(timings, durations or file)
+    content = storage.as_store(timings, durations or location)
     return Store(
         profiles=tuple(sorted(content.profiles)),
         default_profile=settings.text("profile") or content.default_profile,

@@ -18,8 +18,10 @@ from ..dashboard.planning_payload import PlanRequest
 from ..dashboard.report import Report
 from ..dashboard.run_source import AskMerge, RunSource
 from ..dashboard.scaling import PlanOptions
+from ..durations.backends import open_store
 from ..durations.errors import ShardctlError, Warn
 from ..durations.files import as_unicode, write_atomic
+from ..durations.location import StoreLocation
 from ..durations.settings import Settings
 from ..durations.storage import FOLDER, project_root
 from ..durations.units import show_bytes
@@ -69,7 +71,7 @@ def command(
     profile: str | None,
     durations: Path | None,
     select: str | None,
-    store: Path,
+    store: StoreLocation,
 ) -> None:
     """Show why CI is slow, what got slower, and what to fix first.
 
@@ -81,7 +83,7 @@ def command(
       shardctl dashboard --durations .test_durations --open
       shardctl dashboard --serve --open
     """
-    root = store.resolve().parents[1] if store.resolve().parent.name == FOLDER else project_root()
+    root = _project_of(store)
     warn_once = functools.cache(warn)  # A server reads the logs again and again.
     runs = RunSource(
         paths=list(paths) or ([] if durations else [runs_folder(root, logs)]),
@@ -104,6 +106,13 @@ def command(
             _open(target.resolve().as_uri())
     if serve:
         _serve(report, port, browse)
+
+
+def _project_of(store: StoreLocation) -> Path:
+    """A store in another project's ``.shardctl`` has that project's logs beside it."""
+    if isinstance(store, Path) and store.resolve().parent.name == FOLDER:
+        return store.resolve().parents[1]
+    return project_root()
 
 
 def _merge(question: Question, warn: Warn) -> AskMerge:
@@ -132,7 +141,8 @@ def _plan_options(root: Path) -> PlanOptions:
 
 
 def _write(report: Report, out: Path, *, own_logs: bool) -> Path:
-    if out.resolve() in (file.resolve() for file in (report.timings, *report.runs.files())):
+    sources = open_store(report.timings).local_files()
+    if out.resolve() in (file.resolve() for file in (*sources, *report.runs.files())):
         raise ShardctlError(f"{out}: is a file to report on", hint="give --out another path")
     gc.disable()  # A large store is many objects and no cycles.
     sections = report.sections()

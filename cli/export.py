@@ -7,11 +7,13 @@ from pathlib import Path
 
 import click
 
+from ..durations.backends import open_store
 from ..durations.errors import ShardctlError
 from ..durations.exporting import FORMATS, export
 from ..durations.files import write_atomic
 from ..durations.history import History
 from ..durations.loading import load_timings
+from ..durations.location import StoreLocation
 from ..durations.maintenance import check_profile
 from ..durations.storage import project_root
 from ..durations.store import Store
@@ -47,7 +49,7 @@ def command(
     profile: str | None,
     durations: Path | None,
     select: str | None,
-    store: Path,
+    store: StoreLocation,
 ) -> None:
     """Print the current estimate of each test.
 
@@ -59,9 +61,10 @@ def command(
     """
     if durations is None:
         require_store(store)
-    if out is not None and out.resolve() == store.resolve():
+    backend = open_store(store)
+    if out is not None and out.resolve() in map(Path.resolve, backend.local_files()):
         raise ShardctlError(f"{out}: is the store itself", hint="give --out another path")
-    content, _ = load_timings(store, durations, select=select, root=project_root(), warn=warn)
+    content, _ = load_timings(backend, durations, select=select, root=project_root(), warn=warn)
     if isinstance(content, Store):
         check_profile(content, profile)
     text = export(History.of(content, profile).seconds, output, threshold=threshold, warn=warn)

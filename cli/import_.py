@@ -11,20 +11,23 @@ from pathlib import Path
 
 import click
 
+from ..durations.backends import open_store
+from ..durations.changes import Import
 from ..durations.files import as_unicode, read_utf8
 from ..durations.formats import Source, is_own_file, read_timings
 from ..durations.importing import Imported, Importer, known_files
+from ..durations.location import StoreLocation
 from ..durations.operators.namemap import read_name_map
 from ..durations.operators.names import load_names, names_path, save_names
 from ..durations.operators.nsys import is_nsys
 from ..durations.operators.opperf import read_opperf
 from ..durations.operators.shelf import save_benchmark
-from ..durations.storage import editing, load_store, project_root
+from ..durations.storage import as_store, project_root
 from ..durations.units import show_count, show_seconds
 from .options import EXISTING_FILE, format_option, select_option, store_option
 from .terminal import print_json, printable, warn
 
-Apply = Callable[[Importer, Path], tuple[object, str]]
+Apply = Callable[[Importer, StoreLocation], tuple[object, str]]
 """Saves what was read from one file, in or beside the store, and reports it as JSON and text."""
 
 
@@ -41,7 +44,7 @@ def _timings(source: Source) -> Apply:
         )
     reading = read_timings(source)
 
-    def apply(importer: Importer, store: Path) -> tuple[Imported, str]:
+    def apply(importer: Importer, store: StoreLocation) -> tuple[Imported, str]:
         imported = importer.add(source, reading)
         return imported, _describe(imported)
 
@@ -53,7 +56,7 @@ def _benchmark(source: Source) -> Apply | None:
     if benchmark is None:
         return None
 
-    def apply(importer: Importer, store: Path) -> tuple[object, str]:
+    def apply(importer: Importer, store: StoreLocation) -> tuple[object, str]:
         benchmark.time = time.time()
         save_benchmark(store, benchmark)
         file, rows = as_unicode(source.path), len(benchmark.rows)
@@ -74,7 +77,7 @@ def _name_map(source: Source) -> Apply | None:
         return None
     load_names(source.root)  # A damaged one is refused before any file is saved.
 
-    def apply(importer: Importer, store: Path) -> tuple[object, str]:
+    def apply(importer: Importer, store: StoreLocation) -> tuple[object, str]:
         save_names(source.root, load_names(source.root).updated(found.names))
         file, renames, gradients = (
             as_unicode(source.path),
@@ -113,7 +116,11 @@ Timings stay last, since they refuse whatever is left.
 @store_option
 @format_option("text", "json")
 def command(
-    files: tuple[Path, ...], select: str | None, profile: str | None, store: Path, output: str
+    files: tuple[Path, ...],
+    select: str | None,
+    profile: str | None,
+    store: StoreLocation,
+    output: str,
 ) -> None:
     """Add the timings that you already have to the store.
 
@@ -130,14 +137,18 @@ def command(
       shardctl import test-times.json --select default/default
       shardctl import op_compat.yaml
     """
-    known = functools.cache(lambda: known_files(load_store(store)))
+    backend = open_store(store)
+    known = functools.cache(lambda: known_files(as_store(backend.read(), store)))
     root = project_root()
     pending = [_read(Source(path, read_utf8(path), warn, select, root, known)) for path in files]
-    with editing(store) as content:
-        importer = Importer(content, profile and as_unicode(profile), time.time())
+    with backend.editing(warn) as edit:
+        now = time.time()
+        importer = Importer(edit.store, profile and as_unicode(profile), now)
         reports = [apply(importer, store) for apply in pending]
+        if importer.files:
+            edit.changes.append(Import(importer.profile, now, importer.files))
     if output == "json":
-        print_json({"store": as_unicode(store), "files": [fields for fields, _ in reports]})
+        print_json({"store": as_unicode(str(store)), "files": [fields for fields, _ in reports]})
     else:
         click.echo(printable("\n".join(text for _, text in reports)))
 

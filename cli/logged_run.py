@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from ..durations.errors import ShardctlError
+from ..durations.location import StoreLocation
 from ..durations.storage import project_root
 from ..scheduler.results.events import Started
 from ..scheduler.results.merging import judge_logs
@@ -63,7 +64,7 @@ class LoggedRun:
     run_id: str | None
     suite: str | None
     logs: Path | None
-    store: Path
+    store: StoreLocation
     logged_arguments: str
     arguments: tuple[str, ...]
     """The user's own, for pytest."""
@@ -71,6 +72,8 @@ class LoggedRun:
     @cached_property
     def checkout(self) -> Checkout:
         folders = [path if path.is_dir() else path.parent for path in self.paths]
+        if self.logs is not None:
+            folders.append(self.logs)
         return Checkout(project_root(), [folder.absolute() for folder in folders])
 
     def judge(self) -> list[Verdict]:

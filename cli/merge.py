@@ -7,15 +7,18 @@ from pathlib import Path
 
 import click
 
-from ..durations.storage import editing, project_root
+from ..durations.backends import open_store
+from ..durations.location import StoreLocation, StoreUnavailable
+from ..durations.storage import project_root
 from ..durations.units import show_count
 from ..scheduler.results.builds import close_build
 from ..scheduler.results.runlog import runs_folder
-from ..scheduler.results.verdict import ExitCode, worst
+from ..scheduler.results.save_timings import measure
+from ..scheduler.results.verdict import ExitCode, Verdict, worst
 from ..workers.clock import now
 from ..workers.risk.saving import save_traces
 from ..workers.runs.judging import Question, judge_run, remember_suites
-from ..workers.runs.timings import fold_runs
+from ..workers.runs.timings import add_runs
 from . import fleet, options
 from .reporting import report
 from .terminal import note, warn
@@ -46,7 +49,7 @@ def command(
     expect_suite: tuple[str, ...],
     both_lanes: bool,
     logs: Path | None,
-    store: Path,
+    store: StoreLocation,
     no_update: bool,
     junit: Path | None,
     output: str,
@@ -84,10 +87,7 @@ def command(
     verdicts = judge_run(question, warn)
     try:
         if not no_update:
-            with editing(store) as content:
-                samples = fold_runs(content, verdicts)
-                remember_suites(content, verdicts, question)
-            note(f"{show_count(samples, 'new sample')} in the store")
+            _save_timings(verdicts, question)
             save_traces([log for each in verdicts for log in each.run.logs], root, logs, warn)
     finally:
         report(verdicts, output=output, junit=junit, shards=True, store=store, publish=True)
@@ -95,3 +95,15 @@ def command(
         for verdict in verdicts:
             close_build(verdict.run, now())
     return worst(verdicts)
+
+
+def _save_timings(verdicts: list[Verdict], question: Question) -> None:
+    backend = open_store(question.store)
+    try:
+        with backend.editing(warn) as edit:
+            samples = add_runs(edit, list(map(measure, verdicts)))
+            remember_suites(edit, verdicts, question)
+    except StoreUnavailable as error:  # A bucket's trouble must not fail a build.
+        backend.warn_of(error, "the timings were not saved", warn)
+    else:
+        note(f"{show_count(samples, 'new sample')} in the store")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 import msgspec
 
 from ..durations.errors import ShardctlError
+from ..durations.location import StoreLocation
 from ..durations.operators.names import load_names
 from ..durations.operators.records import Benchmark
 from ..durations.operators.totals import FIGURES, Row, by_model, by_operator, side_by_side
@@ -40,7 +39,7 @@ def command(
     top: int | None,
     output: str,
     profile: str | None,
-    store: Path,
+    store: StoreLocation,
 ) -> None:
     """List each operator's forward time, backward time and memory.
 

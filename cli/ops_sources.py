@@ -9,9 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from ..durations.backends import open_store
 from ..durations.errors import ShardctlError, quote
 from ..durations.files import as_unicode, read_utf8
 from ..durations.formats import Source, is_own_file
+from ..durations.location import StoreLocation
 from ..durations.operators.nsys import is_nsys
 from ..durations.operators.opperf import HINT, read_opperf
 from ..durations.operators.records import PROPERTY, Benchmark, OpRow
@@ -37,16 +39,16 @@ def measured_in(runs: Iterable[Run]) -> list[Benchmark]:
     return found
 
 
-def keep_measurements(store: Path, runs: Iterable[Run]) -> None:
+def keep_measurements(store: StoreLocation, runs: Iterable[Run]) -> None:
     """Logs get pruned, or lie in a folder of artifacts that does not last."""
     try:
         for benchmark in measured_in(runs):
             save_benchmark(store, benchmark)
     except ShardctlError as error:
-        warn(f"the operators' measurements were not saved: {error}")
+        open_store(store).warn_of(error, "the operators' measurements were not saved", warn)
 
 
-def find_benchmark(name: str | None, store: Path, profile: str | None) -> Benchmark:
+def find_benchmark(name: str | None, store: StoreLocation, profile: str | None) -> Benchmark:
     """Without a name: the profile that was last measured on, or else the last import."""
     if name is not None and (name == "-" or os.path.isfile(name)):
         return _read(Path(name), profile)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from ..durations.errors import quote
+from ..durations.location import StoreUrl, parse_location
 from ..durations.storage import project_root, store_path
 from ..durations.units import DURATION_HINT, SIZE_HINT, parse_bytes, parse_seconds
 
@@ -40,9 +41,22 @@ class Size(click.ParamType[int]):
         return size
 
 
+class Location(click.Path):
+    """A store's file or URL."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if isinstance(value, str):
+            value = parse_location(value)
+        return value if isinstance(value, StoreUrl) else super().convert(value, param, ctx)
+
+
 store_option = click.option(
     "--store",
-    type=FILE,
+    type=Location(),
+    metavar="FILE|URL",
     default=lambda: store_path(project_root()),
     help="The durations store.  [default: .shardctl/durations.json in the project]",
 )

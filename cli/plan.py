@@ -16,6 +16,7 @@ from ..durations.files import read_text
 from ..durations.history import History
 from ..durations.ids import file_of
 from ..durations.loading import load_timings
+from ..durations.location import StoreLocation
 from ..durations.operators.following import Renames
 from ..durations.runner_settings import read_runners
 from ..durations.runners import Runner
@@ -32,6 +33,7 @@ from ..scheduler.results.events import MAX_SHARDS, Collected, Lane
 from ..workers.bundled import arguments_for
 from ..workers.gpu.devices import any_devices, local_profile
 from . import options
+from .sources import store_to_plan_from
 from .terminal import note, warn
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ class _Asked:
     tests: Path | None
     shard: str | None
     profile: str | None
-    store: Path
+    store: StoreLocation
     durations: Path | None
     select: str | None
     keep: Keep | None
@@ -192,9 +194,8 @@ def _listed_shard(text: str | None, shards: int | None) -> tuple[int, int | None
 
 
 def _timings(asked: _Asked) -> tuple[Store | dict[str, float], Renames]:
-    return load_timings(
-        asked.store, asked.durations, select=asked.select, root=project_root(), warn=warn
-    )
+    store = store_to_plan_from(asked.store, asked.durations, asked.lane, asked.output == "list")
+    return load_timings(store, asked.durations, select=asked.select, root=project_root(), warn=warn)
 
 
 def _arguments(asked: _Asked) -> list[str]:

@@ -14,6 +14,7 @@ from ..durations.errors import ShardctlError, quote
 from ..durations.files import as_unicode, read_utf8
 from ..durations.formats import Source
 from ..durations.ids import file_of
+from ..durations.location import StoreLocation
 from ..durations.matching import find_test
 from ..durations.operators.nsys import read_nsys
 from ..durations.operators.records import Profiled
@@ -59,7 +60,7 @@ def command(
     timeout: float | None,
     output: str,
     profile: str | None,
-    store: Path,
+    store: StoreLocation,
     kernels: bool,
     op_traces: tuple[Path, ...],
     arguments: tuple[str, ...],
@@ -95,7 +96,7 @@ def command(
     return ExitCode.FAILED if failed else ExitCode.PASSED
 
 
-def _attach(report: Path, test: str | None, store: Path) -> Profiled:
+def _attach(report: Path, test: str | None, store: StoreLocation) -> Profiled:
     found = read_nsys(Source(report, read_utf8(report), warn))
     if not test:
         return Profiled("", [found])
@@ -107,7 +108,7 @@ def _attach(report: Path, test: str | None, store: Path) -> Profiled:
     return add_profile(store, known or test, found)
 
 
-def _slowest(store: Path, profile: str | None, kernels: bool) -> list[str]:
+def _slowest(store: StoreLocation, profile: str | None, kernels: bool) -> list[str]:
     """Of the suite that is to run, if the store holds both. A bare name may be of either."""
     content, _ = read_source(store, None, None, profile)
     if ranked := rank_tests(content.profile(profile or content.default_profile)):
@@ -120,7 +121,7 @@ def _slowest(store: Path, profile: str | None, kernels: bool) -> list[str]:
 
 
 def _run_all(
-    tests: list[str], arguments: Sequence[str], timeout: float | None, store: Path
+    tests: list[str], arguments: Sequence[str], timeout: float | None, store: StoreLocation
 ) -> tuple[list[Profiled], bool]:
     """The profiles, and whether a test failed."""
     from ..workers.profiling.running import profile_test, require_torch

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..durations.backends import open_store
 from ..durations.errors import ShardctlError
-from ..durations.storage import load_store
+from ..durations.location import StoreLocation
+from ..durations.storage import as_store
 from ..scheduler.results.events import Result
 from ..scheduler.results.verdict import Verdict, worst
-from ..workers.runs.timings import fold_runs
+from ..workers.runs.timings import add_runs
 from . import github
 from .rerun_command import rerun_command
 from .terminal import print_json
@@ -29,7 +31,7 @@ def report(
     junit: Path | None,
     seen: bool = False,
     shards: bool = False,
-    store: Path | None = None,
+    store: StoreLocation | None = None,
     publish: bool = False,
 ) -> None:
     """`store` tells which tests have slowed down, and operators' measurements are kept beside it.
@@ -64,15 +66,17 @@ def report(
         write_junit(junit, verdicts)
 
 
-def slowed_down(path: Path, verdicts: list[Verdict]) -> list[Regression]:
+def slowed_down(location: StoreLocation, verdicts: list[Verdict]) -> list[Regression]:
     """The slow-downs among these runs' tests, whether or not the store has saved the runs."""
     from ..dashboard.regressions import find_regressions
+    from ..durations.changes import Edit
+    from ..scheduler.results.save_timings import measure
 
     try:
-        store = load_store(path)
+        store = as_store(open_store(location).read(), location)
     except ShardctlError:  # Whoever needs the store has said so, and the verdict does not.
         return []
-    fold_runs(store, verdicts)
+    add_runs(Edit(store), list(map(measure, verdicts)))
     ran: dict[str, set[str]] = defaultdict(set)
     for verdict in verdicts:
         for log in verdict.run.logs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +25,7 @@ from ..workers.pool.machines import machine_for
 from ..workers.pool.supervisor import Caller, Ending, supervise
 from ..workers.reproducing.origin import Origin
 from ..workers.runs.journal import Identity
-from ..workers.runs.timings import history_or_none
+from ..workers.runs.timings import fetch_timings, history_or_none
 from ..workers.runs.workspace import Workspace
 from .logged_run import LoggedRun, LoggedStart
 from .reporting import verdicts_json
@@ -110,11 +111,16 @@ def _job(asked: RerunOptions) -> Job:
         jobs = "1"
     machine = machine_for(jobs, asked.gpus, asked.workers_per_gpu, warn=warn)
     profile = local_profile(machine.devices)
+    root = asked.checkout.root
+    fetched = fetch_timings(asked.store, Sharding(), root, run_id=None, has_durations=False)
+    for warning in fetched.warnings:
+        warn(warning)
     return Job(
         machine=replace(machine, memory=asked.memory or 0),
-        load_history=partial(history_or_none, asked.store, None, profile, root=asked.checkout.root),
+        load_history=partial(history_or_none, fetched.store, None, profile, root=root),
         timeout=asked.timeout or None,
         adopt_xdist=jobs is None and asked.gpus is None,
+        cwd_first=Path(sys.argv[0]).name == "__main__.py",
         debug=asked.debug,
     )
 
@@ -172,7 +178,9 @@ def _described(wanted: Wanted) -> str:
         return "all tests, for a failure outside any test,"
     words = [show_count(len(wanted.tests), "test")] if wanted.tests else []
     if wanted.whole:
-        words.append(f"all of {len(wanted.whole):,} of the files and functions")
+        first, *others = sorted(wanted.whole)
+        more = f" (and of {len(others):,} more)" if others else ""
+        words.append(f"every test of {first}{more}")
     if wanted.unlisted:
         words.append("the tests that the logs do not list")
     return " and ".join(words)

@@ -8,16 +8,14 @@ from ..scheduler.results.runs import Run, prune_local_runs
 from ..scheduler.results.verdict import ExitCode, Verdict, judge
 from ..workers.pool.supervisor import Ending
 from ..workers.runs.journal import Identity
-from ..workers.runs.timings import record_or_warn
 from .reporting import report
 from .run_options import RunOptions
-from .terminal import warn
 
 
 def conclude_run(asked: RunOptions, identity: Identity, run: Run, ending: Ending) -> int:
     verdict = judge(run, whole_run=False)
     if asked.shard is None:
-        record_or_warn(asked.store, verdict, warn)
+        asked.save_timings(verdict)
     asked.save_traces(identity, ending.attempt.logs)
     if identity.logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(identity.runs)

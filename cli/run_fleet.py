@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ..durations.backends import open_store
 from ..durations.errors import ShardctlError, quote
 from ..durations.files import read_text
 from ..durations.quarantine import Quarantine
@@ -29,7 +30,7 @@ from ..workers.fleet.submitting import Request, Submission
 from ..workers.fleet.worker_threads import WorkerThreads
 from ..workers.pool.job import Machine
 from ..workers.runs.journal import Identity
-from ..workers.runs.timings import history_or_none, record_or_warn
+from ..workers.runs.timings import history_or_none
 from ..workers.runs.workspace import Code
 from ..workers.system import catching_signals, locked
 from ..workers.text import clean
@@ -68,7 +69,7 @@ def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
         save(attempt)
     verdict = judge(run)
     if not asked.join:
-        record_or_warn(asked.store, verdict, warn)
+        asked.save_timings(verdict)
     asked.save_traces(request.identity, run.logs)
     if logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(runs)
@@ -96,6 +97,7 @@ def _check(asked: RunOptions) -> None:
 
 
 def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link, code: Code) -> Request:
+    store_files = open_store(asked.store).local_files()
     order = Order(
         arguments=[_portable(argument, root) for argument in asked.arguments],
         kernels=asked.kernels,
@@ -112,7 +114,7 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link, code:
         profile=asked.profile,
         needs_gpu=asked.gpus is not None,
         cwd_first=Path(sys.argv[0]).name == "__main__.py",
-        store=clean(os.path.relpath(asked.store, root)),
+        store=clean(os.path.relpath(store_files[0], root)) if store_files else "",
     )
     identity = Identity(
         root,
@@ -123,8 +125,9 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link, code:
         logs=logs,
         code=code,
     )
+    fetched = asked.fetch_timings(asked.whole(), identity)
     history = partial(
-        history_or_none, asked.store, asked.durations, asked.profile, select=asked.select
+        history_or_none, fetched.store, asked.durations, asked.profile, select=asked.select
     )
     request = Request(order, identity, asked.whole(), history, asked.join, asked.resume)
     return replace(request, weigh_risks=asked.risk_weigher(identity))

@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from ..durations.history import History
+from ..durations.location import is_local
 from ..durations.storage import project_root
 from ..durations.units import show_bytes
 from ..scheduler.engine.host_memory import workers_that_fit
@@ -43,6 +44,7 @@ def run_locally(asked: RunOptions, logs: Path | None) -> int:
         profile=job.machine.profile or local_profile(job.machine.devices),
         arguments=asked.pytest_arguments(),
         logs=logs,
+        store_is_local=is_local(asked.store),
     )
     if asked.replay is not None:
         return _replay(asked, job, identity, asked.replay)
@@ -107,17 +109,17 @@ def _supervise(asked: RunOptions, job: Job, identity: Identity) -> Ending:
     # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
     is_part = job.sharding.count > 1 or job.sharding.lane
     profile = job.machine.profile if is_part else identity.profile
+    fetched = asked.fetch_timings(job.sharding, identity)
     history = partial(
         history_or_none,
-        asked.store,
+        fetched.store,
         asked.durations,
         profile,
         select=asked.select,
         root=identity.root,
     )
-    job = replace(
-        job, arguments=[*identity.arguments, *asked.stop_arguments()], load_history=history
-    )
+    arguments = [*identity.arguments, *asked.stop_arguments()]
+    job = replace(job, arguments=arguments, sharding=fetched.sharding, load_history=history)
     if asked.jobs == "auto" and asked.gpus is None and job.machine.workers > 1:
         job = replace(job, machine=_within_memory(job.machine, history(lambda warning: None)))
     caller = Caller(

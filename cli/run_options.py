@@ -8,7 +8,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ..durations.location import StoreLocation
 from ..durations.quarantine import Quarantine
 from ..durations.runners import Runner
 from ..scheduler.engine.catalog import Isolate
@@ -23,8 +25,12 @@ from ..workers.pool.job import Job, Machine, WeighRisks
 from ..workers.pool.machines import machine_for
 from ..workers.runs.ci import describe_shard, find_shard
 from ..workers.runs.journal import Identity
+from ..workers.runs.timings import Fetched, fetch_timings, record
 from ..workers.runs.workspace import Code, running_tests
 from .terminal import note, warn
+
+if TYPE_CHECKING:
+    from ..scheduler.results.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class RunOptions:
     run_id: str | None
     suite: str | None
     profile: str | None
-    store: Path
+    store: StoreLocation
     durations: Path | None
     select: str | None
     keep: Keep | None
@@ -78,6 +84,24 @@ class RunOptions:
     def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[Code]:
         is_bundled = self.kernels or bool(self.op_traces)
         return running_tests(root, logs, self.store, is_bundled=is_bundled)
+
+    def fetch_timings(self, sharding: Sharding, identity: Identity) -> Fetched:
+        fetched = fetch_timings(
+            self.store,
+            sharding,
+            identity.root,
+            run_id=identity.run_id,
+            has_durations=self.durations is not None,
+        )
+        for warning in fetched.warnings:
+            warn(warning)
+        return fetched
+
+    def save_timings(self, verdict: Verdict) -> None:
+        from ..scheduler.results.save_timings import measure  # A shard only reads timings.
+
+        for warning in record(self.store, measure(verdict)):
+            warn(warning)
 
     def risk_weigher(self, identity: Identity) -> WeighRisks | None:
         if not self.failures_first:

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
+from statistics import median
 
 import click
 
 from ..dashboard.rankings import find_flaky
-from ..dashboard.regressions import SLOW_MACHINE, Regression, find_regressions, measure_pace
+from ..dashboard.regressions import SLOW_MACHINE, Pace, Regression, find_regressions, measure_pace
+from ..dashboard.suite_slowdown import WHOLE_SUITE, find_suite_slowdown, runs_to_confirm
+from ..durations.backends import open_store
+from ..durations.errors import ShardctlError
 from ..durations.history import History
+from ..durations.location import StoreLocation
 from ..durations.store import Store
 from ..durations.units import show_count, show_seconds
 from ..scheduler.results.verdict import ExitCode
 from .options import format_option
-from .slow_tables import GROUPINGS, flaky_table, regressions_table, slowest_table
+from .slow_tables import (
+    GROUPINGS,
+    earlier_slowdowns_table,
+    flaky_table,
+    regressions_table,
+    slowest_table,
+)
 from .sources import read_source, require_store, source_options
-from .tables import FORMATS, print_tables
+from .tables import FORMATS, Table, print_tables
 from .terminal import note, warn
 
 _USUAL_TOP = 20
@@ -52,7 +63,7 @@ def command(
     profile: str | None,
     durations: Path | None,
     select: str | None,
-    store: Path,
+    store: StoreLocation,
 ) -> None:
     """List the slowest, slowed-down or flaky tests.
 
@@ -73,6 +84,11 @@ def command(
     if regressions:
         slowed = _slowed(content, history, within)
         tables.append(regressions_table(slowed))
+    # A gate is about recent runs, and CSV holds one table.
+    if regressions and not (gate or within or durations) and output != "csv":
+        earlier = _earlier_slowdowns(store, history.profile_name, slowed)
+        if earlier.rows or output == "json":
+            tables.append(earlier)
     if flaky:
         tables.append(flaky_table(find_flaky(content, history.profile_name)))
     if not tables:
@@ -88,7 +104,8 @@ def command(
         tests = show_count(len(history.seconds), "test")
         note(f"{tests} take {show_seconds(total)} on {history.profile_name}")
     if gate and slowed:
-        note(f"{show_count(len(slowed), 'test')} slowed down")
+        is_suite = slowed[0].test == WHOLE_SUITE
+        note(f"{WHOLE_SUITE if is_suite else show_count(len(slowed), 'test')} slowed down")
         raise click.exceptions.Exit(ExitCode.FAILED)
 
 
@@ -96,8 +113,41 @@ def _slowed(store: Store, history: History, within: int | None) -> list[Regressi
     """The slow-downs, with a word on what might make their absence misleading."""
     if not any(len(timing.seconds) > 1 for timing in history.profile.tests.values()):
         warn("no test has two samples to compare; merge or import more runs")
-    pace = measure_pace(history.profile)
-    if pace.runs and (latest := pace.runs[max(pace.runs)]) > SLOW_MACHINE:
-        note(f"the last run was {latest:.1f}x slower throughout, which is put down to its machine")
-    found = find_regressions(store, history.profile_name, pace=pace)
-    return [each for each in found if within is None or each.samples <= within]
+    profile, pace = history.profile_name, measure_pace(history.profile)
+    found = find_regressions(store, profile, pace=pace)
+    found = [each for each in found if within is None or each.samples <= within]
+    suite = find_suite_slowdown(store, profile)
+    if suite is None:
+        _note_slow_machine(store, profile, pace)
+    elif within is None or suite.samples < within + runs_to_confirm(store, profile):
+        found.insert(0, suite)
+    return found
+
+
+def _note_slow_machine(store: Store, profile: str, pace: Pace) -> None:
+    latest = max(pace.runs, default=None)
+    if latest is None or pace.runs[latest] <= SLOW_MACHINE:
+        return
+    text = f"the last run was {pace.runs[latest]:.1f}x slower throughout"
+    machines = {run.serial: run.machine for run in store.runs if run.serial in pace.runs}
+    newest = machines.pop(latest, None)
+    earlier = [machine.usual for machine in machines.values() if machine and machine.usual]
+    if newest is None or not earlier:
+        note(f"{text}, which is put down to its machine: there is no measure of that to compare")
+        return
+    text += f", and its machine took {newest.usual / median(earlier):.1f}x its usual time"
+    if runs_to_confirm(store, profile) > 1:
+        text += "; on a GPU, only a second slow run counts"
+    note(text)
+
+
+def _earlier_slowdowns(store: StoreLocation, profile: str, recent: list[Regression]) -> Table:
+    from ..dashboard.trend import find_slowdowns  # It loads numpy.
+
+    try:
+        found = find_slowdowns(*open_store(store).read_with_trend(), profile)
+    except ShardctlError as error:
+        warn(f"earlier slow-downs are unknown: {error}")
+        found = []
+    listed = {each.test for each in recent}
+    return earlier_slowdowns_table([each for each in found if each.test not in listed])

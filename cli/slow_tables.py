@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from ..dashboard.operators import total_by_part
 from ..dashboard.rankings import Flaky, Total, rank_fixtures, rank_imports, rank_tests, total_by
 from ..dashboard.regressions import Regression
+from ..dashboard.suite_slowdown import WHOLE_SUITE
 from ..durations.history import History
 from ..durations.ids import file_of, function_of
 from ..durations.store import RunRecord
 from ..durations.units import show_bytes, show_seconds
 from .tables import Column, Table
+
+if TYPE_CHECKING:
+    from ..dashboard.trend import Slowdown
 
 GROUPINGS = ("test", "function", "file", "fixture", "import", "op", "dtype", "family", "device")
 
@@ -19,6 +25,17 @@ _NOT_MEASURED = "none recorded; `shardctl run` measures them"
 _TIME = Column("seconds", "Time", show_seconds)
 _SHARE = Column("share", "Share", "{:.1%}".format)
 _TESTS = Column("tests", "Tests", "{:,}".format)
+_CHANGE = (
+    Column("name", "Test"),
+    Column("before", "Before", show_seconds),
+    Column("after", "After", show_seconds),
+    Column("ratio", "Change", "{:,.1f}x".format),
+)
+_COMMITS = (
+    Column("commits", "Began in"),
+    Column("last_fast_commit", None),
+    Column("first_slow_commit", None),
+)
 
 
 def slowest_table(history: History, by: str) -> Table:
@@ -73,20 +90,43 @@ def _tests(history: History) -> Table:
 
 def regressions_table(regressions: list[Regression]) -> Table:
     columns = [
-        Column("name", "Test"),
-        Column("before", "Before", show_seconds),
-        Column("after", "After", show_seconds),
-        Column("ratio", "Change", "{:,.1f}x".format),
+        *_CHANGE,
         Column("samples", "Slow runs", str),
         Column("run", "Since"),
-        Column("commit", "Commit"),
+        Column("commit", None),
+        *_COMMITS,
+        Column("kind", None),
     ]
-    rows = [
-        {**vars(each), **_run(each.run), "name": each.test}
-        | {"ratio": each.after / each.before if each.before else None}
-        for each in regressions
-    ]
+    rows = []
+    for each in regressions:
+        row: dict[str, object] = {**vars(each), **_run(each.run), **_change(each)}
+        row |= _commits(each.last_fast_commit, each.run.commit if each.run else None)
+        row["kind"] = "suite" if each.test == WHOLE_SUITE else "test"
+        rows.append(row)
     return Table("regressions", "Slowed down", columns, rows)
+
+
+def earlier_slowdowns_table(slowdowns: list[Slowdown]) -> Table:
+    columns = [*_CHANGE, Column("week", "Week of"), *_COMMITS]
+    rows = []
+    for each in slowdowns:
+        week = datetime.fromtimestamp(each.monday, UTC).date().isoformat()
+        commits = _commits(each.last_fast_commit, each.first_slow_commit)
+        rows.append({**_change(each), "week": week, **commits})
+    return Table("earlier", "Slowed down earlier in the year", columns, rows)
+
+
+def _change(slowed: Regression | Slowdown) -> dict[str, object]:
+    ratio = slowed.after / slowed.before if slowed.before else None
+    return {"name": slowed.test, "before": slowed.before, "after": slowed.after, "ratio": ratio}
+
+
+def _commits(last_fast: str | None, first_slow: str | None) -> dict[str, object]:
+    """`commits` is in the form that ``git log`` takes."""
+    shown = first_slow and first_slow[:12]
+    if last_fast and first_slow and last_fast != first_slow:
+        shown = f"{last_fast[:12]}..{shown}"
+    return {"commits": shown, "last_fast_commit": last_fast, "first_slow_commit": first_slow}
 
 
 def flaky_table(flaky: list[Flaky]) -> Table:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..durations.backends import open_store
+from ..durations.backends.base import Readable
 from ..durations.errors import ShardctlError
-from ..durations.files import exists
 from ..durations.loading import load_timings
+from ..durations.location import StoreLocation, StoreUnavailable, is_local
 from ..durations.maintenance import check_profile
 from ..durations.operators.following import Renames
+from ..durations.settings import Settings
 from ..durations.storage import as_store, project_root
 from ..durations.store import Store
 from . import options
@@ -20,19 +23,40 @@ source_options = options.combined(
 
 
 def read_source(
-    store: Path, durations: Path | None, select: str | None, profile: str | None
+    store: StoreLocation, durations: Path | None, select: str | None, profile: str | None
 ) -> tuple[Store, Renames]:
     """The store, or any timing file as a store of one run."""
-    found, renames = load_timings(store, durations, select=select, root=project_root(), warn=warn)
+    root = project_root()
+    found, renames = load_timings(open_store(store), durations, select=select, root=root, warn=warn)
     content = as_store(found, durations or store)
     if content.profiles:
         check_profile(content, profile)
     return content, renames
 
 
-def require_store(path: Path) -> None:
-    if not exists(path):
+def store_to_plan_from(
+    store: StoreLocation, durations: Path | None, lane: str | None, lists_shard: bool
+) -> Readable:
+    """A lane and a listed shard are planned in several jobs, which must have one snapshot."""
+    from ..workers.runs.timings import NoTimings, shared_run
+
+    backend = open_store(store)
+    if durations is not None or is_local(store):
+        return backend
+    root = project_root()
+    run = shared_run(root, Settings(root, "run").text("run-id")) if lane or lists_shard else None
+    try:
+        return backend.fetch(run, warn)
+    except StoreUnavailable as error:
+        if lists_shard:  # Another runner has no verdict to notice the tests that nobody ran.
+            raise
+        backend.warn_of(error, "PLANNING WITHOUT THE STORE", warn)
+        return NoTimings()
+
+
+def require_store(store: StoreLocation) -> None:
+    if not open_store(store).exists():
         raise ShardctlError(
-            f"{path}: there is no store yet",
+            f"{store}: there is no store yet",
             hint="record timings with `shardctl run`, or bring yours with `shardctl import FILE`",
         )

@@ -11,15 +11,20 @@ from typing import TYPE_CHECKING
 import click
 
 from ..durations import joining, maintenance
+from ..durations.backends import open_store
+from ..durations.changes import DropProfile, DropTests, Edit, Join, Rename
 from ..durations.errors import ShardctlError
 from ..durations.files import as_unicode, exists, read_utf8, write_atomic
 from ..durations.ids import file_of
+from ..durations.location import StoreLocation
+from ..durations.operators.shelf import copy_measurements
 from ..durations.overview import ProfileOverview, overview
-from ..durations.storage import dump_store, editing, load_store, project_root
+from ..durations.storage import as_store, dump_store, project_root
 from ..durations.store import Store
+from ..durations.trend.records import Trend
 from ..durations.units import show_bytes, show_count, show_seconds
 from ..workers.bundled import is_bundled
-from .options import EXISTING_FILE, FILE, format_option, store_option
+from .options import EXISTING_FILE, FILE, Location, format_option, store_option
 from .sources import read_source, require_store
 from .terminal import console, note, print_json, printable, warn
 
@@ -38,7 +43,7 @@ _pytest_args = click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
 @format_option("text", "json")
 @click.pass_context
 def command(context: click.Context, /, **options: object) -> None:
-    """Show the store's profiles, age and coverage; prune, rename or join it.
+    """Show the store's profiles, age and coverage; prune, rename, join or copy it.
 
     \b
     Example:
@@ -46,6 +51,7 @@ def command(context: click.Context, /, **options: object) -> None:
       shardctl store prune                       drop tests that no longer exist
       shardctl store rename tests/old tests/new  after a move
       shardctl store join                        after a git conflict
+      shardctl store copy s3://bucket/timings    to share it
     """
     name = context.invoked_subcommand
     if name is None:
@@ -59,7 +65,9 @@ def command(context: click.Context, /, **options: object) -> None:
 @_collect_option
 @format_option("text", "json")
 @_pytest_args
-def show(store: Path, collect: bool, output: str, pytest_args: tuple[str, ...] = ()) -> None:
+def show(
+    store: StoreLocation, collect: bool, output: str, pytest_args: tuple[str, ...] = ()
+) -> None:
     """Show profiles, age and coverage (the default). Arguments after -- go to pytest.
 
     \b
@@ -75,9 +83,10 @@ def show(store: Path, collect: bool, output: str, pytest_args: tuple[str, ...] =
         except ShardctlError as error:
             warn(f"the coverage is unknown: {error.message}")
     profiles = overview(content, tests)
-    size, runs = store.stat().st_size, len(content.runs)
+    size, runs = open_store(store).size(), len(content.runs)
     if output == "json":
-        print_json({"store": as_unicode(store), "bytes": size, "runs": runs, "profiles": profiles})
+        name = as_unicode(str(store))
+        print_json({"store": name, "bytes": size, "runs": runs, "profiles": profiles})
     else:
         click.echo(printable(f"{store}: {show_bytes(size)}, {show_count(runs, 'run')}"))
         _print_profiles(profiles)
@@ -92,7 +101,9 @@ def show(store: Path, collect: bool, output: str, pytest_args: tuple[str, ...] =
 @click.option("--dry-run", is_flag=True, help="List what would be dropped, and change nothing.")
 @store_option
 @_pytest_args
-def prune(profile: str | None, dry_run: bool, store: Path, pytest_args: tuple[str, ...]) -> None:
+def prune(
+    profile: str | None, dry_run: bool, store: StoreLocation, pytest_args: tuple[str, ...]
+) -> None:
     """Drop the tests that no longer exist. Arguments after -- go to pytest.
 
     \b
@@ -100,7 +111,8 @@ def prune(profile: str | None, dry_run: bool, store: Path, pytest_args: tuple[st
       shardctl store prune --dry-run
     """
     require_store(store)
-    content = load_store(store)
+    backend = open_store(store)
+    content = as_store(backend.read(), store)
     maintenance.check_profile(content, profile)
     if any("::" in argument or argument.startswith("--deselect") for argument in pytest_args):
         raise ShardctlError("prune must see all tests of a file", hint="give folders or files")
@@ -108,11 +120,12 @@ def prune(profile: str | None, dry_run: bool, store: Path, pytest_args: tuple[st
     found = _survey(*pytest_args, "-k", "", "-m", "")
     broken = {file_of(error.name) for error in found.errors}  # These may hold more than was found.
     today = [test for test in found.tests if file_of(test) not in broken]
-    with contextlib.nullcontext(content) if dry_run else editing(store) as content:
-        name = profile or content.default_profile
-        dropped = maintenance.prune(
-            content, name, today, found.files, project_root(), spare=is_bundled
+    with contextlib.nullcontext(Edit(content)) if dry_run else backend.editing(warn) as edit:
+        name = profile or edit.store.default_profile
+        dropped = maintenance.find_gone(
+            edit.store, name, today, found.files, project_root(), spare=is_bundled
         )
+        edit.apply(DropTests(dropped))
     for name, tests in dropped.items():
         verb = "would drop" if dry_run else "dropped"
         lines = [f"{verb} {show_count(len(tests), 'test')} from profile {name}"]
@@ -124,7 +137,7 @@ def prune(profile: str | None, dry_run: bool, store: Path, pytest_args: tuple[st
 @command.command()
 @click.argument("profile")
 @store_option
-def drop(profile: str, store: Path) -> None:
+def drop(profile: str, store: StoreLocation) -> None:
     """Drop all timings of a profile, such as hardware that you no longer use.
 
     \b
@@ -132,8 +145,10 @@ def drop(profile: str, store: Path) -> None:
       shardctl store drop "cuda:Tesla T4"
     """
     require_store(store)
-    with editing(store) as content:
-        count = maintenance.drop_profile(content, profile)
+    with open_store(store).editing(warn) as edit:
+        maintenance.check_profile(edit.store, profile)
+        count = len(edit.store.profiles[profile].tests)
+        edit.apply(DropProfile(profile))
     click.echo(printable(f"dropped profile {profile} with {show_count(count, 'test')}"))
 
 
@@ -141,7 +156,7 @@ def drop(profile: str, store: Path) -> None:
 @click.argument("old")
 @click.argument("new")
 @store_option
-def rename(old: str, new: str, store: Path) -> None:
+def rename(old: str, new: str, store: StoreLocation) -> None:
     """Carry timings over to a moved folder, file or class. `.` is the root.
 
     \b
@@ -149,8 +164,10 @@ def rename(old: str, new: str, store: Path) -> None:
       shardctl store rename tests/unit tests/core
     """
     require_store(store)
-    with editing(store) as content:
-        count = maintenance.rename(content, as_unicode(old), as_unicode(new))
+    old, new = as_unicode(old), as_unicode(new)
+    with open_store(store).editing(warn) as edit:
+        count = maintenance.count_renamed(edit.store, old, new)
+        edit.apply(Rename(old, new))
     click.echo(f"renamed {show_count(count, 'test')}")
 
 
@@ -158,7 +175,7 @@ def rename(old: str, new: str, store: Path) -> None:
 @click.argument("files", nargs=-1, type=EXISTING_FILE)
 @click.option("--out", type=FILE, help="Write the join of FILES here, and leave the store alone.")
 @store_option
-def join(files: tuple[Path, ...], out: Path | None, store: Path) -> None:
+def join(files: tuple[Path, ...], out: Path | None, store: StoreLocation) -> None:
     """Join other stores into this one, or both sides of a git conflict in it.
 
     \b
@@ -170,28 +187,64 @@ def join(files: tuple[Path, ...], out: Path | None, store: Path) -> None:
         require_store(store)
     sides = [joining.read_joined(path) for path in files]
     if out is not None:
-        joined = functools.reduce(joining.join, sides or [joining.read_joined(store)])
+        joined = functools.reduce(joining.join, sides or [_read_resolved(store)])
         write_atomic(out, dump_store(joined))
-    elif exists(store) and joining.has_conflict(read_utf8(store)):
+    elif conflicted := _conflicted_file(store):
         # No lock is needed: every other writer stops at the conflict markers.
-        joined = functools.reduce(joining.join, sides, joining.read_joined(store))
-        write_atomic(store, dump_store(joined))
+        joined = functools.reduce(joining.join, sides, joining.read_joined(conflicted))
+        write_atomic(conflicted, dump_store(joined))
         note("the conflict is resolved; `git add` the store")
     elif sides:
-        joined = _join_into(store, sides)
+        with open_store(store).editing(warn) as edit:
+            edit.apply(Join(functools.reduce(joining.join, sides), Trend()))
+        joined = edit.store
     else:
         click.echo(printable(f"{store}: holds no conflict; name the stores to join into it"))
         return
-    counts = f"{show_count(len(joined.tests()), 'test')} from {show_count(len(joined.runs), 'run')}"
-    click.echo(printable(f"{out or store}: {counts}"))
+    click.echo(printable(f"{out or store}: {_counts(joined)}"))
 
 
-def _join_into(path: Path, sides: list[Store]) -> Store:
-    with editing(path) as content:
-        joined = functools.reduce(joining.join, sides, content)
-        for name in content.__struct_fields__:
-            setattr(content, name, getattr(joined, name))
-    return joined
+@command.command()
+@click.argument("target", metavar="FILE|URL", type=Location())
+@store_option
+def copy(target: StoreLocation, store: StoreLocation) -> None:
+    """Copy the store, with its trend and its operators' measurements, to a file or a URL.
+
+    A store that is there already is joined with it.
+
+    \b
+    Example:
+      shardctl store copy s3://bucket/timings
+      shardctl store copy --store s3://bucket/timings .shardctl/durations.json
+    """
+    require_store(store)
+    source, destination = open_store(store), open_store(target)
+    content, trend = source.read_with_trend()
+    with destination.editing(_refuse_partial_copy) as edit:
+        edit.apply(Join(content, trend))
+    copy_measurements(source, destination)
+    click.echo(printable(f"{target}: {_counts(edit.store)}"))
+
+
+def _refuse_partial_copy(warning: str) -> None:
+    message, _, hint = warning.partition("\nhint: ")
+    raise ShardctlError(message, hint=f"{hint}; then copy again")
+
+
+def _counts(store: Store) -> str:
+    return f"{show_count(len(store.tests()), 'test')} from {show_count(len(store.runs), 'run')}"
+
+
+def _conflicted_file(store: StoreLocation) -> Path | None:
+    if isinstance(store, Path) and exists(store) and joining.has_conflict(read_utf8(store)):
+        return store
+    return None
+
+
+def _read_resolved(store: StoreLocation) -> Store:
+    if conflicted := _conflicted_file(store):
+        return joining.read_joined(conflicted)
+    return as_store(open_store(store).read(), store)
 
 
 def _survey(*pytest_args: str) -> Survey:

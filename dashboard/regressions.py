@@ -9,21 +9,19 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from ..durations.ids import file_of
-from ..durations.store import FLAKY, PASSED, Profile, RunRecord, Store, Timing
+from ..durations.store import Profile, RunRecord, Store, Timing
+from ..durations.trend.updating import LEAST_RATIO, LEAST_SECONDS
 
 SLOW_MACHINE = 1.25
-LEAST_RATIO = 1.5
-LEAST_SECONDS = 0.2
-"""A smaller rise is one hiccup of the operating system, and not worth anybody's time."""
 
 _LEAST_RATIO_FROM_ONE = 1.8
 _DEVIATIONS = 4
-_BASELINE = 6
+BASELINE = 6
 _CLEAR_OF_EARLIER = 1.1
 
-_WITNESS_SECONDS = 0.005
-_LEAST_WITNESSES = 8
-_MOST_WITNESSES = 20_000
+WITNESS_SECONDS = 0.005
+LEAST_WITNESSES = 8
+MOST_WITNESSES = 20_000
 _LEAST_SLOW_FILES = 3
 
 
@@ -36,6 +34,8 @@ class Regression:
     """The first slow run, unless the store has forgotten it."""
     samples: int
     """How many slow samples there have been since. One alone may yet be an outlier."""
+    last_fast_commit: str | None = None
+    """The cause lies after it, and at the latest in the commit of `run`."""
 
 
 @dataclass
@@ -53,30 +53,31 @@ class Pace:
 def find_regressions(store: Store, profile: str, *, pace: Pace | None = None) -> list[Regression]:
     """The slow-downs that last until the newest sample, the dearest first."""
     measured = store.profiles.get(profile, Profile())
-    pace = pace or measure_pace(measured)
+    pace = _checked_against_machines(pace or measure_pace(measured), measured, store.runs)
     records = {run.serial: run for run in store.runs}
     found = []
     for test, timing in measured.tests.items():
         if timing.missed or not _has_risen(timing.usual()):
             continue
-        passes, file = _passes(timing), file_of(test)
+        passes, file = timing.passes(), file_of(test)
         seconds = [sample for _, sample in passes]
-        at = _onset(seconds, [sample / pace.of(run, file) for run, sample in passes])
+        at = find_onset(seconds, [sample / pace.of(run, file) for run, sample in passes])
         if at is not None:
-            before, after = median(seconds[:at][-_BASELINE:]), median(seconds[at:])
-            first = records.get(passes[at][0])
-            found.append(Regression(test, before, after, first, len(passes) - at))
+            before, after = median(seconds[:at][-BASELINE:]), median(seconds[at:])
+            last_fast, first = records.get(passes[at - 1][0]), records.get(passes[at][0])
+            commit = last_fast.commit if last_fast else None
+            found.append(Regression(test, before, after, first, len(passes) - at, commit))
     return sorted(found, key=lambda each: (each.before - each.after, each.test))
 
 
 def measure_pace(profile: Profile) -> Pace:
     """What most tests of a run have in common is put down to the machine."""
-    stride = len(profile.tests) // _MOST_WITNESSES + 1
+    stride = len(profile.tests) // MOST_WITNESSES + 1
     tests = _ratios(dict(list(profile.tests.items())[::stride]))
     by_run: dict[int, list[float]] = defaultdict(list)
     for (run, _), ratios in tests.items():
         by_run[run] += ratios
-    pace = Pace({run: median(r) for run, r in by_run.items() if len(r) >= _LEAST_WITNESSES})
+    pace = Pace({run: median(r) for run, r in by_run.items() if len(r) >= LEAST_WITNESSES})
     # The store does not say which shard gave a sample. A slow one shows as several files whose
     # imports and tests slowed down together, which a change to the code seldom does.
     slow: dict[int, dict[str, float]] = defaultdict(dict)
@@ -90,23 +91,34 @@ def measure_pace(profile: Profile) -> Pace:
     return pace
 
 
+def _checked_against_machines(pace: Pace, profile: Profile, runs: list[RunRecord]) -> Pace:
+    """Where runs have measured their machines, that settles what the tests can only suggest."""
+    serials = {serial for timing in profile.files.values() for serial in timing.runs}
+    machines = {run.serial: run.machine for run in runs if run.machine and run.serial in serials}
+    usual = median(machine.usual for machine in machines.values()) if machines else 0.0
+    if not usual:
+        return pace
+    checked = Pace(dict(pace.runs))
+    for run, machine in machines.items():
+        if run not in pace.runs and machine.usual > usual * SLOW_MACHINE:  # Too few tests to ask.
+            checked.runs[run] = machine.usual / usual
+    for (run, file), ratio in pace.files.items():
+        if run not in machines or machines[run].slowest > usual * SLOW_MACHINE:
+            checked.files[run, file] = ratio
+    return checked
+
+
 def _ratios(timings: Mapping[str, Timing]) -> dict[tuple[int, str], list[float]]:
     """Each sample over the median of its own history, by run and file."""
     ratios = defaultdict(list)
     for name, timing in timings.items():
-        passes = _passes(timing)
+        passes = timing.passes()
         seconds = [sample for _, sample in passes]
-        if len(seconds) > 1 and min(seconds) >= _WITNESS_SECONDS:
+        if len(seconds) > 1 and min(seconds) >= WITNESS_SECONDS:
             usual, file = median(seconds), file_of(name)
             for run, sample in passes:
                 ratios[run, file].append(sample / usual)
     return ratios
-
-
-def _passes(timing: Timing) -> list[tuple[int, float]]:
-    """A failure or a skip stops early or late, and says nothing about speed."""
-    samples = zip(timing.runs, timing.seconds, timing.outcomes, strict=True)
-    return [(run, seconds) for run, seconds, outcome in samples if outcome in (PASSED, FLAKY)]
 
 
 def _has_risen(seconds: list[float]) -> bool:
@@ -115,7 +127,7 @@ def _has_risen(seconds: list[float]) -> bool:
     return bool(seconds) and seconds[-1] >= max(least * LEAST_RATIO, least + LEAST_SECONDS)
 
 
-def _onset(seconds: list[float], levelled: list[float]) -> int | None:
+def find_onset(seconds: list[float], levelled: list[float]) -> int | None:
     """Where the slow samples begin. They must stand out as measured too: on a faster machine,
     a test that sleeps has not slowed down."""
     steps = [at for at in range(1, len(seconds)) if _is_step(seconds, at)]
@@ -126,7 +138,7 @@ def _onset(seconds: list[float], levelled: list[float]) -> int | None:
 
 
 def _is_step(seconds: list[float], at: int) -> bool:
-    before, after = seconds[:at][-_BASELINE:], seconds[at:]
+    before, after = seconds[:at][-BASELINE:], seconds[at:]
     usual, least = median(before), min(after)
     ratio = LEAST_RATIO if len(before) > 1 else _LEAST_RATIO_FROM_ONE
     noise = median(abs(sample - usual) for sample in before)

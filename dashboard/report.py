@@ -5,16 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
+from ..durations.backends import open_store
 from ..durations.errors import Warn
+from ..durations.location import StoreLocation
 from ..durations.operators.following import Renames
 from ..durations.operators.shelf import load_profiles, profile_files
 from ..durations.store import Store
 from ..scheduler.digest import digest
 from ..scheduler.results.save_timings import fold
 from .kernels import kernel_section
-from .lastruns import file_states
 from .payload import Section, history_sections
 from .planning_payload import PlanRequest
 from .run_payload import run_section
@@ -35,14 +35,14 @@ class _History:
 @dataclass
 class Report:
     title: str
-    timings: Path
+    timings: StoreLocation
     load: Callable[[], tuple[Store, Renames]]
     """Reads `timings`."""
     runs: RunSource
     warn: Warn
     profile: str | None = None
     request: PlanRequest = field(default_factory=PlanRequest)
-    store: Path | None = None
+    store: StoreLocation | None = None
     """The kernel profiles lie beside it."""
     _history: _History = field(default=_History(), init=False)
 
@@ -72,7 +72,7 @@ class Report:
     def _store_stamp(self) -> str:
         """It differs once the timings or the kernel profiles have changed."""
         profiled = profile_files(self.store) if self.store else []
-        return digest(file_states([self.timings, *profiled]))
+        return digest(open_store(self.timings).stamp(), profiled)
 
     def _refresh_history(
         self, store_stamp: str, request: PlanRequest, runs: list[ShownRun]
@@ -91,8 +91,8 @@ class Report:
             renames.follow_checkout(store)
         profile = self.profile or store.default_profile
         sections = history_sections(store, profile, request, renames.names)
-        profiled = profile_files(self.store) if self.store else []
-        sections["kernels"] = kernel_section(load_profiles(profiled, self.warn))
+        profiles = load_profiles(self.store, self.warn) if self.store else []
+        sections["kernels"] = kernel_section(profiles)
         stamp = of_logs if is_from_logs else of_store
         self._history = _History(stamp, sections, is_from_logs, frozenset(store.folded()))
         return self._history

@@ -2,8 +2,18 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
 from .secrets import Secrets
 from .store import FileSelection, Selection, Store
+
+if TYPE_CHECKING:
+    from .trend.records import Trend
+
+T = TypeVar("T")
 
 
 def mask_secrets(store: Store, secrets: Secrets) -> None:
@@ -20,6 +30,28 @@ def mask_secrets(store: Store, secrets: Secrets) -> None:
             profile.tests = {secrets.in_test_id(test): each for test, each in profile.tests.items()}
             for chosen in profile.selections.values():
                 _mask_names(chosen, secrets)
+
+
+def mask_trend(trend: Trend, secrets: Secrets) -> None:
+    """The weeks need nothing: they have only the tests of a store, which was masked when saved."""
+    trend.rises = [replace(rise, test=secrets.in_test_id(rise.test)) for rise in trend.rises]
+
+
+def masked_copy(content: T, secrets: Secrets) -> T:
+    """Any record, with the secrets in its test ids masked. Without any, it is not copied."""
+    if not secrets.has_distinct or not secrets.are_in_any([msgspec.json.encode(content).decode()]):
+        return content
+    return msgspec.convert(_masked(msgspec.to_builtins(content), secrets), type(content))
+
+
+def _masked(value: object, secrets: Secrets) -> object:
+    if isinstance(value, str):
+        return secrets.in_test_id(value)
+    if isinstance(value, list | tuple):
+        return [_masked(each, secrets) for each in value]
+    if isinstance(value, dict):
+        return {_masked(key, secrets): _masked(each, secrets) for key, each in value.items()}
+    return value
 
 
 def _mask_names(selection: Selection, secrets: Secrets) -> None:

@@ -78,6 +78,19 @@ def decode_text(data: bytes, path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def inflate(data: bytes) -> bytes:
+    """Unpack what shardctl itself has packed with zlib or gzip. Damage raises `ValueError`."""
+    either_header = zlib.MAX_WBITS | 32
+    unpacker = zlib.decompressobj(either_header)
+    try:
+        content = unpacker.decompress(data, MAX_BYTES)
+    except zlib.error as error:
+        raise ValueError("the archive is damaged") from error
+    if not unpacker.eof:
+        raise ValueError("the archive is cut off, or too large")
+    return content
+
+
 def as_unicode(argument: str | Path) -> str:
     """A path or command-line argument in a form that JSON can hold, whatever the locale."""
     return os.fsencode(argument).decode(errors="backslashreplace")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from .files import as_unicode
 from .formats import Reading, Source
 from .ids import file_of
+from .imported import ImportedFile, ImportedRuns
 from .matching import NameIndex
-from .store import Profile, RunRecord, Store, Timing
+from .store import Store
 
 
 @dataclass
@@ -37,17 +38,15 @@ class Imported:
 
 
 class Importer:
-    """Adds the files of one command, in order, to one profile. It scans the store only once."""
+    """Adds the files of one command to one profile, and reports on each."""
 
     def __init__(self, store: Store, profile: str | None, time: float) -> None:
         self.store = store
         self.profile = profile or store.default_profile
-        self._time = time
-        self._run: RunRecord | None = None
-        self._in_run: set[str] = set()
+        self.files: list[ImportedFile] = []
+        """Those that were added."""
         self._known = NameIndex(store.tests())
-        self._digests = set(store.folded())
-        self._divided = _with_class_totals(store.profiles.get(self.profile, Profile()).tests)
+        self._runs = ImportedRuns(store, self.profile, time)
 
     def add(self, source: Source, reading: Reading) -> Imported:
         digest = self._digest(source, reading)
@@ -62,7 +61,7 @@ class Importer:
             known=self._count_known(reading),
             in_checkout=_count_present(source.root, reading.seconds),
             profile=self.profile,
-            repeated=digest in self._digests,
+            repeated=self._runs.holds(digest),
         )
         if reading.seconds and not report.repeated:
             report.added = self._add_samples(source, reading, digest)
@@ -81,46 +80,16 @@ class Importer:
         return f"import:{digest.hexdigest()[:16]}"
 
     def _add_samples(self, source: Source, reading: Reading, digest: str) -> int:
-        if not any(profile.tests for profile in self.store.profiles.values()):
-            self.store.default_profile = self.profile
-        tests = self.store.profile(self.profile).tests
-        run = self._run_for(source, reading)
-        run.writers[digest] = len(reading.seconds)
-        for name, seconds in reading.seconds.items():
-            if name not in tests:
-                tests[name] = Timing()
-            tests[name].add(seconds, run.serial, reading.outcome(name))
+        file = ImportedFile(as_unicode(source.path.name), digest, reading.seconds, reading.outcomes)
+        self.files.append(file)
         self._known.add(reading.seconds)
-        self._digests.add(digest)
-        self._divided |= _with_class_totals(reading.seconds)
-        for file in self._divided.intersection(map(file_of, reading.seconds)):
-            tests.pop(file, None)  # It would count a second time beside its parts.
-        return sum(name in tests for name in reading.seconds)
-
-    def _run_for(self, source: Source, reading: Reading) -> RunRecord:
-        """Files without a test in common are one run, or a report a class would flush `runs`."""
-        if self._run is None or not self._in_run.isdisjoint(reading.seconds):
-            name = as_unicode(source.path.name)
-            self._run = self.store.add_run(name, self._time, {}, source=name)
-            self._in_run = set()
-        self._in_run.update(reading.seconds)
-        return self._run
+        return self._runs.add(file)
 
 
 def known_files(store: Store) -> frozenset[str]:
     """The files of pytest's that the store has tests of."""
     files = {file for file in map(file_of, store.tests()) if file.endswith(".py")}
     return frozenset(files.union(*(profile.files for profile in store.profiles.values())))
-
-
-def _with_class_totals(names: Iterable[str]) -> set[str]:
-    return {file_of(name) for name in names if _is_class_total(name)}
-
-
-def _is_class_total(name: str) -> bool:
-    file, _, rest = name.partition("::")
-    own_name = rest and "::" not in rest and "[" not in rest and "." not in rest
-    return bool(own_name) and file.endswith(".py") and not rest.startswith("test")
 
 
 def _count_present(root: Path, names: Collection[str]) -> int:

@@ -32,7 +32,7 @@ def own_format(data: bytes) -> str | None:
     return match[1].decode() if match else None
 
 
-def decode(data: bytes, path: Path) -> Any:
+def decode(data: bytes, path: Path | str) -> Any:
     """Any JSON value. NaN and Infinity come through, for the caller to refuse by name."""
     try:
         try:
@@ -50,7 +50,7 @@ def decode(data: bytes, path: Path) -> Any:
 
 
 def decode_versioned(
-    data: bytes, path: Path, kind: type[T], *, name: str, version: int, remedy: str
+    data: bytes, path: Path | str, kind: type[T], *, name: str, version: int, remedy: str
 ) -> T:
     """A file in one of shardctl's own formats, of this version or an older one."""
     try:
@@ -64,7 +64,7 @@ def decode_versioned(
         raise ShardctlError(f"{path}: is damaged: {error}", hint=remedy) from error
 
 
-def _check_version(found: object, newest: int, path: Path) -> None:
+def _check_version(found: object, newest: int, path: Path | str) -> None:
     if type(found) is not int or found < 1:
         raise ShardctlError(f"{path}: has no valid format version", hint="restore a good copy")
     if found > newest:
@@ -75,7 +75,7 @@ def _check_version(found: object, newest: int, path: Path) -> None:
         )
 
 
-def _check_depth(value: object, path: Path) -> None:
+def _check_depth(value: object, path: Path | str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         nested = [item for item in level if isinstance(item, dict | list)]
@@ -85,14 +85,14 @@ def _check_depth(value: object, path: Path) -> None:
     raise _too_deep(path)
 
 
-def _too_deep(path: Path) -> ShardctlError:
+def _too_deep(path: Path | str) -> ShardctlError:
     return ShardctlError(
         f"{path}: is nested more than {MAX_DEPTH} levels deep",
         hint="check that this is the right file",
     )
 
 
-def _malformed(path: Path, data: bytes, error: json.JSONDecodeError) -> ShardctlError:
+def _malformed(path: Path | str, data: bytes, error: json.JSONDecodeError) -> ShardctlError:
     if not data.strip():
         return ShardctlError(f"{path}: is empty", hint="restore a good copy, or delete it")
     place = f"{path}: line {error.lineno}, column {error.colno}"

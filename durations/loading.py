@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from .backends.base import Readable
 from .errors import Warn
 from .operators.following import Renames
-from .storage import load_durations
 from .store import Store
 
 
 def load_timings(
-    store: Path, durations: Path | None, *, select: str | None, root: Path, warn: Warn
+    store: Readable, durations: Path | None, *, select: str | None, root: Path, warn: Warn
 ) -> tuple[Store | dict[str, float], Renames]:
     """From `durations`, which may be any timing file, or else from the store."""
     if durations is None:
-        content = load_durations(store)
+        content = store.read()
     else:
         from .formats import read_durations  # Every shard comes here, mostly for the store.
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from .errors import ShardctlError, quote
-from .ids import file_of, scopes_of, variant_of
+from .ids import file_of, function_of, scopes_of, variant_of
 from .matching import match_files, match_tests, move
 from .store import Profile, Store, Timing
 from .upkeep import drop_unused
@@ -22,16 +22,13 @@ def check_profile(store: Store, name: str | None) -> None:
         )
 
 
-def drop_profile(store: Store, name: str) -> int:
-    """Returns how many tests it held."""
-    check_profile(store, name)
-    dropped = store.profiles.pop(name)
+def drop_profile(store: Store, name: str) -> None:
+    del store.profiles[name]
     if name == store.default_profile and store.profiles:
         store.default_profile = max(store.profiles, key=lambda p: len(store.profiles[p].tests))
-    return len(dropped.tests)
 
 
-def prune(
+def find_gone(
     store: Store,
     profile_name: str,
     tests: Collection[str],
@@ -40,7 +37,7 @@ def prune(
     *,
     spare: Callable[[str], bool] = lambda _: False,
 ) -> dict[str, list[str]]:
-    """Drop what no longer exists, given what pytest collects here. Returns it, by profile.
+    """The tests that no longer exist by profile, given what pytest collects here.
 
     Other profiles lose only the tests of deleted files: their hardware may collect other ids.
     `spare` tells the tests of another suite, which are not expected here.
@@ -65,12 +62,16 @@ def prune(
             "pytest finds none of the store's files here, so nothing was pruned",
             hint="run this in the store's project; after a move, use `shardctl store rename`",
         )
-    for name, names in dropped.items():
-        _drop(store.profiles[name], names)
+    return dropped
+
+
+def drop_tests(store: Store, dropped: Mapping[str, list[str]]) -> None:
+    """`dropped` is by profile. What the store does not have is passed over."""
+    for name in dropped.keys() & store.profiles.keys():
+        _drop(store.profiles[name], dropped[name])
     held = {scope for test in store.tests() for scope in scopes_of(test)}
     lost = {scope for names in dropped.values() for test in names for scope in scopes_of(test)}
     store.whole = {key: why for key, why in store.whole.items() if key in held or key not in lost}
-    return dropped
 
 
 def _uncollected(profile: Profile, tests: Collection[str], paths: dict[str, str]) -> set[str]:
@@ -90,16 +91,16 @@ def _uncollected(profile: Profile, tests: Collection[str], paths: dict[str, str]
 def _drop(profile: Profile, tests: list[str]) -> None:
     emptied = set(map(file_of, tests))
     for test in tests:
-        del profile.tests[test]
+        profile.tests.pop(test, None)
     emptied -= set(map(file_of, profile.tests))
     for selection in profile.selections.values():
         selection.files = {f: entry for f, entry in selection.files.items() if f not in emptied}
     drop_unused(profile, keep=profile.files.keys() - emptied)
 
 
-def rename(store: Store, old: str, new: str) -> int:
-    """Move a folder, file or class; ``.`` is the root. Returns how many tests were renamed."""
-    moved = _mover(_prefix(old), _prefix(new))
+def count_renamed(store: Store, old: str, new: str) -> int:
+    """How many tests a move would rename. A move that renames none is a mistake."""
+    moved = mover(old, new)
     renamed = {test for test in store.tests() if moved(test) != test}
     if not renamed:
         tops = Counter(file_of(t).split("/")[0] for p in store.profiles.values() for t in p.tests)
@@ -108,11 +109,14 @@ def rename(store: Store, old: str, new: str) -> int:
             hint="give whole folder or file names; the store's paths begin with "
             + (", ".join(quote(top, 60) for top, _ in tops.most_common(3)) or "nothing yet"),
         )
+    return len(renamed)
+
+
+def rename(store: Store, moved: Callable[[str], str]) -> None:
     store.whole = {moved(key): why for key, why in store.whole.items()}
     store.entangled = sorted(set(map(moved, store.entangled)))
     for profile in store.profiles.values():
-        rename_in(profile, moved)
-    return len(renamed)
+        _rename_in(profile, moved)
 
 
 def _prefix(text: str) -> str:
@@ -122,7 +126,10 @@ def _prefix(text: str) -> str:
     return (lead + "/".join(parts) + separator + rest).removesuffix("::")
 
 
-def _mover(old: str, new: str) -> Callable[[str], str]:
+def mover(old: str, new: str) -> Callable[[str], str]:
+    """What becomes of a name when a folder, file or class moves; ``.`` is the root."""
+    old, new = _prefix(old), _prefix(new)
+
     def moved(name: str) -> str:
         if not old:
             is_path = "::" in name or name.endswith(".py")
@@ -135,7 +142,33 @@ def _mover(old: str, new: str) -> Callable[[str], str]:
     return moved
 
 
-def rename_in(profile: Profile, moved: Callable[[str], str]) -> None:
+def move_tests(store: Store, moves: Mapping[str, str]) -> None:
+    """Give single tests new ids. Their files follow where no other test stays."""
+    if not moves:
+        return
+    staying = set(map(file_of, store.tests() - moves.keys()))
+    files = {
+        file_of(old): file_of(new) for old, new in moves.items() if file_of(old) not in staying
+    }
+    functions = {function_of(old): function_of(new) for old, new in moves.items()}
+
+    def moved(name: str) -> str:
+        return moves.get(name) or move(name, files)
+
+    def moved_in(file: str, listed: frozenset[str]) -> frozenset[str]:
+        return frozenset(moved(f"{file}::{name}").partition("::")[2] for name in listed)
+
+    store.whole = {functions.get(key) or moved(key): why for key, why in store.whole.items()}
+    for profile in store.profiles.values():
+        for selection in profile.selections.values():
+            for file, entry in selection.files.items():
+                entry.only = entry.only and moved_in(file, entry.only)
+                entry.without = moved_in(file, entry.without)
+                entry.skipped = moved_in(file, entry.skipped)
+        _rename_in(profile, moved)
+
+
+def _rename_in(profile: Profile, moved: Callable[[str], str]) -> None:
     def moved_key(key: str) -> str:
         scope, _, place = key.partition(":")
         # Libraries and the fixtures of plugins have no place in the checkout.

@@ -17,7 +17,7 @@ SHAPE_HINT = 'write it as {"tests/test_io.py::test_read": 12.5, ...}'
 _NUMBERS = msgspec.json.Decoder(dict[str, Seconds])
 
 
-def read_plain(data: bytes, path: Path) -> dict[str, float]:
+def read_plain(data: bytes, path: Path | str) -> dict[str, float]:
     seconds = read_numbers(data)
     return convert(jsonio.decode(data, path), path) if seconds is None else seconds
 
@@ -35,7 +35,7 @@ def read_numbers(data: bytes) -> dict[str, float] | None:
     return seconds
 
 
-def convert(content: object, path: Path) -> dict[str, float]:
+def convert(content: object, path: Path | str) -> dict[str, float]:
     """Check decoded JSON entry by entry, to read units and to name what is wrong."""
     if not isinstance(content, dict):
         raise ShardctlError(

@@ -66,6 +66,11 @@ class Secrets:
         """As they are now: a conftest.py may have set further variables."""
         return cls(os.environ, [*sys.argv[1:], *arguments, *_OF_CHILDREN])
 
+    @property
+    def has_distinct(self) -> bool:
+        """Whether any is searched for in test ids."""
+        return bool(self._distinct)
+
     def in_text(self, text: str) -> str:
         """For a traceback or captured output."""
         text = _replace(_without_url_secrets(text), self._values)

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 from .errors import ShardctlError, quote
 from .files import exists, read_text
+from .location import StoreLocation, is_url, parse_location
 from .setting_names import KEYS_BY_COMMAND
+from .storage import store_path
 from .units import DURATION_HINT, SIZE_HINT, parse_bytes, parse_seconds
 
 T = TypeVar("T")
@@ -72,7 +74,7 @@ class Settings:
                 hint="remove it",
             )
         if is_path:
-            words = [str(self._file.parent / word) for word in words]
+            words = [word if is_url(word) else str(self._file.parent / word) for word in words]
         origin = f"{self._file}: [tool.shardctl] {key}"
         return Setting(words if multiple else ",".join(words), origin)
 
@@ -89,6 +91,12 @@ class Settings:
     def path(self, key: str) -> Path | None:
         setting = self.find(key, is_path=True)
         return self._here / str(setting.value) if setting and setting.value else None
+
+    def store(self) -> StoreLocation:
+        setting = self.find("store", is_path=True)
+        if setting is None or not setting.value:
+            return store_path(self._file.parent)
+        return parse_location(str(setting.value), self._here)
 
     def choice(self, key: str, choices: Sequence[T]) -> T | None:
         by_name = {str(choice): choice for choice in choices}

@@ -1,10 +1,10 @@
-"""Reading the durations store, and changing it under a lock."""
+"""Reading a store's file, and changing it under a lock."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -77,7 +77,7 @@ def load_durations(path: Path) -> Store | dict[str, float]:
     return parse_durations(read_utf8(path), path) if exists(path) else Store()
 
 
-def parse_durations(data: bytes, path: Path) -> Store | dict[str, float]:
+def parse_durations(data: bytes, path: Path | str) -> Store | dict[str, float]:
     """A store, or plain durations left as they are, which is much cheaper for a large suite."""
     if jsonio.own_format(data) is None:
         return read_plain(data, path)
@@ -85,13 +85,13 @@ def parse_durations(data: bytes, path: Path) -> Store | dict[str, float]:
     return jsonio.decode_versioned(data, path, Store, name=FORMAT, version=VERSION, remedy=remedy)
 
 
-def as_store(content: Store | dict[str, float], path: Path) -> Store:
+def as_store(content: Store | dict[str, float], path: object) -> Store:
     """Plain durations become one run, named after their file."""
     if isinstance(content, Store):
         return content
     store = Store()
     if content:
-        source = as_unicode(path.name)
+        source = as_unicode(os.path.basename(str(path)))
         run = store.add_run(source, 0.0, {}, source=source)
         store.profile(store.default_profile).tests = {
             name: Timing([value], [run.serial], PASSED) for name, value in content.items()
@@ -100,8 +100,11 @@ def as_store(content: Store | dict[str, float], path: Path) -> Store:
 
 
 @contextlib.contextmanager
-def editing(path: Path) -> Iterator[Store]:
-    """Load, change and save a store while no other process can. An error saves nothing."""
+def editing(path: Path, afterwards: Callable[[], None] = lambda: None) -> Iterator[Store]:
+    """Load, change and save a store while no other process can. An error saves nothing.
+
+    `afterwards` is called once the store is saved, still under its lock.
+    """
     with _locked(path):
         store = load_store(path)
         yield store
@@ -114,6 +117,7 @@ def editing(path: Path) -> Iterator[Store]:
             )
         if not path.is_file() or path.read_bytes() != data:
             write_atomic(path, data)
+        afterwards()
 
 
 @contextlib.contextmanager

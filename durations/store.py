@@ -1,4 +1,4 @@
-"""What the durations store holds. `storage` reads and writes it."""
+"""What the durations store holds. `backends` reads and writes it."""
 
 from __future__ import annotations
 
@@ -62,6 +62,11 @@ class Timing(Struct, omit_defaults=True, gc=False):
         self.missed = 0
         while len(self.seconds) > MAX_SAMPLES:
             self._drop_oldest()
+
+    def passes(self) -> list[tuple[int, float]]:
+        """Each with its run. A failure or a skip stops early or late, and says nothing of speed."""
+        samples = zip(self.runs, self.seconds, self.outcomes, strict=True)
+        return [(run, seconds) for run, seconds, outcome in samples if outcome in _USUAL]
 
     def usual(self) -> list[float]:
         """The samples that say how long it takes: the passes, else the failures, else the skips."""
@@ -134,6 +139,16 @@ class Profile(Struct, omit_defaults=True):
         return max(matching, key=lambda key: self.selections[key].run, default=None)
 
 
+class MachineSpeed(Struct, frozen=True):
+    """The seconds that a run's machines took for a fixed piece of work which is shardctl's own."""
+
+    usual: Seconds
+    """The median over the shards."""
+    slowest: Seconds
+    workers: Count
+    """On one machine. Their tests slow each other down, which the fixed work does not show."""
+
+
 class RunRecord(Struct, omit_defaults=True):
     """One merge or import that added samples."""
 
@@ -145,6 +160,7 @@ class RunRecord(Struct, omit_defaults=True):
     """The name of the imported file; None for a run that shardctl measured."""
     writers: dict[str, Count] = {}
     """How many events of each run log (or of each imported file, by digest) are folded in."""
+    machine: MachineSpeed | None = None
 
 
 class Unserved(Struct, omit_defaults=True):

@@ -19,9 +19,22 @@ use_venv() {
     export PATH="$VENV/bin:$PATH"
 }
 
-# The tests drive a real Redis and a real browser. Install those that are missing, where we can.
+# Debian has no S3 server, so MinIO comes from conda-forge, into a folder of the checkout.
+use_minio() {
+    local folder=$ROOT/.venv-minio
+    command -v minio >/dev/null || [ -x "$folder/bin/minio" ] && return 0
+    echo "Installing minio-server into $folder" >&2
+    if ! micromamba create --quiet --yes --prefix "$folder" \
+        --override-channels --channel conda-forge minio-server >/dev/null; then
+        echo "Install micromamba, or put minio on the PATH." >&2
+        echo "The tests of a store in S3 are skipped until then." >&2
+    fi
+}
+
+# The tests drive a real Redis, S3 server and browser. Install those that are missing, where we can.
 use_programs() {
     local missing=() sudo=()
+    use_minio
     command -v redis-server >/dev/null || command -v valkey-server >/dev/null ||
         missing+=(redis-server)
     command -v chromium >/dev/null || command -v chromium-browser >/dev/null ||

@@ -14,7 +14,7 @@ _VARIABLES_AT_START = dict(os.environ)
 _OPTIONS = {
     "shard": ("I/N", "Run only this shard, counted from 1; 'auto' asks the CI system."),
     "plan": ("FILE", "Follow this plan instead of deriving one from the store."),
-    "store": ("FILE", "The durations store."),
+    "store": ("FILE|URL", "The durations store."),
     "durations": ("FILE", "Read timings from this file instead of the store."),
     "logs": ("DIR", "Keep the run logs here instead of in .shardctl/runs."),
     "profile": ("NAME", "The profile to plan by and record under."),

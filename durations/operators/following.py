@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..ids import file_of, function_of
-from ..maintenance import rename_in
+from ..ids import file_of
+from ..maintenance import move_tests
 from ..matching import match_tests, move
 from ..store import Store
 from ..upkeep import Seen
@@ -43,7 +43,7 @@ class Renames:
 
     def follow_checkout(self, store: Store) -> None:
         if self.names.renames:
-            _apply_moves(store, self.moves_in_checkout(store.tests()))
+            move_tests(store, self.moves_in_checkout(store.tests()))
 
     def moves_in_checkout(self, tests: Iterable[str]) -> Moves:
         """What the files' names and text show, since a shard plans before it imports any."""
@@ -67,13 +67,13 @@ class Renames:
                     moves[test] = new
         return dict(sorted(moves.items()))
 
-    def follow_run(self, store: Store, recorded: Collection[str], seen: Mapping[str, Seen]) -> None:
+    def moves_in_run(self, recorded: Collection[str], seen: Mapping[str, Seen]) -> Moves:
         """By what a run has shown, also of tests whose names are generated."""
         if not self.names.renames:
-            return
+            return {}
         new = [test for file in seen.values() for test in file.selected if test not in recorded]
         if not new:
-            return
+            return {}
         unseen = set(map(file_of, recorded)) - seen.keys()
         deleted = {f for f in unseen if f.endswith(".py") and not os.path.exists(self.root / f)}
         gone = (
@@ -83,29 +83,4 @@ class Renames:
         )
         respell = Respeller(self.names).test
         pairs = pair_renamed(gone, new, self.names).items()
-        _apply_moves(store, {old: test for old, test in pairs if respell(old) == respell(test)})
-
-
-def _apply_moves(store: Store, moves: Moves) -> None:
-    if not moves:
-        return
-    staying = set(map(file_of, store.tests() - moves.keys()))
-    files = {
-        file_of(old): file_of(new) for old, new in moves.items() if file_of(old) not in staying
-    }
-    functions = {function_of(old): function_of(new) for old, new in moves.items()}
-
-    def moved(name: str) -> str:
-        return moves.get(name) or move(name, files)
-
-    def moved_in(file: str, listed: frozenset[str]) -> frozenset[str]:
-        return frozenset(moved(f"{file}::{name}").partition("::")[2] for name in listed)
-
-    store.whole = {functions.get(key) or moved(key): why for key, why in store.whole.items()}
-    for profile in store.profiles.values():
-        for selection in profile.selections.values():
-            for file, entry in selection.files.items():
-                entry.only = entry.only and moved_in(file, entry.only)
-                entry.without = moved_in(file, entry.without)
-                entry.skipped = moved_in(file, entry.skipped)
-        rename_in(profile, moved)
+        return {old: test for old, test in pairs if respell(old) == respell(test)}

@@ -33,6 +33,8 @@ class Sharding:
     collect_all: bool = False
     awaits_merge: bool = False
     """A shard was named, so ``merge`` gives the verdict on the whole."""
+    stands_in_for: tuple[int, int] | None = None
+    """The index and count of a shard that could not learn its share, and so runs every test."""
 
     def __post_init__(self) -> None:
         if self.plan is None:
@@ -54,6 +56,11 @@ class Sharding:
                 )
 
     @property
+    def place(self) -> tuple[int, int]:
+        """The index and count that the run knows this shard by."""
+        return self.stands_in_for or (self.index, self.count)
+
+    @property
     def own_lane(self) -> Lane | None:
         return self.plan.rules.lane if self.plan else self.lane
 
@@ -71,7 +78,8 @@ class Sharding:
 
     @property
     def leaves_gates_to_merge(self) -> bool:
-        return self.awaits_merge and (self.count > 1 or self.own_lane is not None)
+        _, count = self.place
+        return self.awaits_merge and (count > 1 or self.own_lane is not None)
 
     def entangled(self, history: History) -> list[str]:
         return history.entangled or (self.plan.entangled if self.plan else [])

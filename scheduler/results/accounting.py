@@ -50,6 +50,8 @@ def account_for(logs: list[Log], answered: Collection[str], *, whole_run: bool) 
     for log in logs:
         for collected in log.all(Collected):
             holders[collected.file, log.started.runner].append(collected)
+            if log.started.runs_all:  # It holds every group whole, and splits none.
+                continue
             for test in collected.tests if collected.needs else ():
                 if test in collected.needs and (group := collected.needs[test].group) is not None:
                     groups[group].add(log.started.shard)

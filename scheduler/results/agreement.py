@@ -15,9 +15,15 @@ _SAME_PLAN = "re-run every shard with one store, or hand them all one --plan"
 
 def disagreements_of(attempts: list[Started]) -> list[Problem]:
     shards = [started for started in attempts if started.plan]
+    # A shard that runs every test fits in with any plan.
+    plan = next((started.plan for started in shards if not started.runs_all), "any plan")
+
+    def plan_of(started: Started) -> str:
+        return f"{plan if started.runs_all else started.plan} for {started.shards} shards"
+
     checks: list[tuple[str, Callable[[Started], str], str]] = [
         ("the shards selected different tests", lambda s: s.selection, NAME_THE_SUITES),
-        ("the shards' plans differ", lambda s: f"{s.plan} for {s.shards} shards", _SAME_PLAN),
+        ("the shards' plans differ", plan_of, _SAME_PLAN),
     ]
     problems = []
     for message, value_of, remedy in checks:

@@ -112,7 +112,9 @@ class Started(_Event, kw_only=True):
     other_lane: int = 0
     """How many tests the plan knows in the other lane."""
     untimed: bool = False
-    """The slow lane holds tests for want of timings, and the fast lane runs them too."""
+    """The lane holds tests for want of timings, and the other lane may run them too."""
+    runs_all: bool = False
+    """The shard could not read the store that the others plan from, and so runs every test."""
     ci_attempt: int = 1
     resumed: bool = False
     """Whether the results of the shard's earlier attempts still count."""
@@ -375,6 +377,8 @@ class Finished(_Event, kw_only=True):
     interrupted: bool = False
     awaits_exit: bool = False
     """Nobody watches this process. It adds a further `Finished` if it exits in good order."""
+    reference_seconds: Seconds = 0.0
+    """What this machine then took for a fixed piece of work. 0 if that was not measured."""
 
 
 Event = (

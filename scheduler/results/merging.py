@@ -283,7 +283,8 @@ def check_lanes(verdicts: list[Verdict]) -> None:
             t for chain in slow.run.standing() for c in chain[-1].all(Collected) for t in c.tests
         }
         neither = fast.other_lane - held if slow.complete else set()
-        both = set() if theirs.untimed else fast.results.keys() & slow.results.keys()
+        is_untimed = any(each.started.untimed for each in (*fast.run.attempts, *slow.run.attempts))
+        both = set() if is_untimed else fast.results.keys() & slow.results.keys()
         fast.not_run += sorted(neither)
         if neither or both:
             fast.add_gap(

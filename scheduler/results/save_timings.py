@@ -1,137 +1,151 @@
-"""Folding a run's timings into the store. Doing it twice changes nothing."""
+"""Taking a run's timings from its logs, and into a store. Doing it twice changes nothing."""
 
 from __future__ import annotations
 
+import math
 import statistics
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
 
-from ...durations.ids import file_of, has_volatile_id
-from ...durations.operators.following import Renames
-from ...durations.store import (
-    FAILED,
-    FLAKY,
-    MAX_SELECTIONS,
-    PASSED,
-    SKIPPED,
-    Profile,
-    Store,
-    Timing,
-    Unserved,
+from ...durations.adding import count_new_samples, logs_with_news
+from ...durations.changes import AddRun, Edit, MoveTests
+from ...durations.ids import has_volatile_id
+from ...durations.measured import (
+    Completion,
+    ImportSample,
+    MeasuredLog,
+    MeasuredRun,
+    SharedSample,
+    TestSample,
 )
-from ...durations.upkeep import Seen, age, forget_replaced, forget_totals, remember_selection
-from .events import Collected, Event, Finished, Problem, Result, Shared, Walked
+from ...durations.operators.following import Renames
+from ...durations.secrets import Secrets
+from ...durations.store import FAILED, FLAKY, PASSED, SKIPPED, MachineSpeed, Profile, Store
+from ...durations.trend.records import RunSummary
+from ...durations.upkeep import Seen
+from ..digest import digest
+from .events import Collected, Finished, Problem, Result, Shared, Walked
 from .runlog import Log
-from .runs import valid_results
+from .runs import Attempt, valid_results
 from .verdict import Verdict
 
-DISPUTED = "processes saw different tests"
-UNORDERED = "it is parametrized over a set"
-JUDGED_WHOLE = "a plugin judges the file as a whole"
-
-_MEMORY_DECAY = 0.9
-
-
-@dataclass
-class _News:
-    """What one profile has not heard yet."""
-
-    events: list[Event] = field(default_factory=list)
-    startups: list[float] = field(default_factory=list)
+_LONGEST_SELECTION = 120
+"""In a summary, of which the trend holds thousands."""
 
 
 def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
+    """Add a run to a store that is only in memory."""
+    return add_run(Edit(store), measure(verdict), renames)
+
+
+def add_run(edit: Edit, run: MeasuredRun, renames: Renames | None) -> int:
     """Add the samples that the store lacks, and say how many tests' samples those were."""
+    logs = logs_with_news(edit.store, run)
+    samples = count_new_samples(edit.store, logs)
+    if renames is not None:
+        for name in dict.fromkeys(log.profile for log in logs if log.tests or log.imports):
+            recorded = edit.store.profiles.get(name, Profile()).tests
+            edit.apply(MoveTests(renames.moves_in_run(recorded, run.seen)))
+    edit.apply(AddRun(run))
+    return samples
+
+
+def measure(verdict: Verdict) -> MeasuredRun:
     started = verdict.run.started
-    news, writers = _news(store, verdict.run.logs)
-    if not writers:
-        return 0
-    measured = {name for name, profile in store.profiles.items() if profile.startup}
-    serial = store.add_run(started.run, started.time, writers, commit=started.commit).serial
     latest = [chain[-1] for chain in verdict.run.standing()]
-    seen = _seen([collected for attempt in latest for collected in attempt.all(Collected)])
-    for name, new in news.items():
-        profile = store.profile(name)
-        if renames is not None:
-            renames.follow_run(store, profile.tests, seen)
-        if any(isinstance(event, Result) for event in new.events):
-            forget_replaced(store, profile, seen)
-        _add_costs(profile, new, serial)
-        _add_tests(profile, new.events, serial, verdict)
-        forget_totals(profile, seen)
-    _renew_whole(store, [collected for attempt in latest for collected in attempt.all(Collected)])
-    store.whole.update(dict.fromkeys(verdict.disputed, DISPUTED))
-    store.entangled = sorted(verdict.entangled.union(store.entangled))
-    if verdict.unserved:
-        _renew_unserved(store, started.selection, verdict.unserved, seen)
-    if news and store.default_profile not in measured | news.keys():
-        store.default_profile = max(news, key=lambda name: len(news[name].events))
+    collections = [collected for attempt in latest for collected in attempt.all(Collected)]
+    # This process may know of secrets that the shards did not.
+    secrets = Secrets.of_process()
+    selection = secrets.in_selection(started.selection)
+    completion = None
     if verdict.complete and not verdict.errors and started.lane != "slow":
         roots = [root for attempt in latest for walk in attempt.all(Walked) for root in walk.roots]
-        for name in news:
-            skipped = _skipped(verdict, name)
-            remember_selection(
-                store, name, started.selection, started.arguments, seen, skipped, serial
-            )
-            age(store.profile(name), seen, roots)
-        searched = tuple(f"{root}/" if root else "" for root in roots)
-        store.entangled = [f for f in store.entangled if f in seen or not f.startswith(searched)]
-    return sum(isinstance(event, Result) for new in news.values() for event in new.events)
+        completion = Completion(secrets.in_arguments(started.arguments), roots, _skipped(verdict))
+    return MeasuredRun(
+        id=started.run,
+        time=started.time,
+        commit=started.commit,
+        selection=selection,
+        machine=_machine_speed(latest),
+        summary=_summary(verdict, selection),
+        logs=[_measure_log(log, verdict) for log in verdict.run.logs],
+        seen=_seen(collections),
+        unordered=[function for collected in collections for function in collected.unordered],
+        judged_whole=[collected.file for collected in collections if collected.one_shard],
+        disputed=sorted(verdict.disputed),
+        entangled=sorted(verdict.entangled),
+        unserved=verdict.unserved,
+        completion=completion,
+    )
 
 
-def _renew_whole(store: Store, collections: list[Collected]) -> None:
-    """Replace what importing these files showed before about what must not be cut."""
-    files = {collected.file for collected in collections}
-    store.whole = {
-        name: reason
-        for name, reason in store.whole.items()
-        if reason not in (UNORDERED, JUDGED_WHOLE) or file_of(name) not in files
-    }
-    for collected in collections:
-        store.whole.update(dict.fromkeys(collected.unordered, UNORDERED))
-        if collected.one_shard:
-            store.whole.setdefault(collected.file, JUDGED_WHOLE)
+def _measure_log(log: Log, verdict: Verdict) -> MeasuredLog:
+    started = log.started
+    measured = MeasuredLog(
+        started.writer, started.time, started.profile, started.startup, len(log.events), 0
+    )
+    valid = set(map(id, valid_results(log)))
+    for index, event in enumerate(log.events):
+        if not isinstance(event, Finished | Problem):
+            measured.events_with_news = index + 1
+        if isinstance(event, Result) and id(event) in valid:
+            measured.tests.append(_test_sample(index, event, verdict))
+        elif isinstance(event, Collected):
+            measured.imports.append(_import_sample(index, event))
+        elif isinstance(event, Shared):
+            measured.shared.append(SharedSample(index, event.key, event.seconds, event.teardown))
+    return measured
 
 
-def _renew_unserved(
-    store: Store, selection: str, found: dict[str, Unserved], seen: dict[str, Seen]
-) -> None:
-    records = store.unserved.pop(selection, {})
-    for runner, record in found.items():
-        # No plan gives the runner these tests again, so no later run could show the skip anew.
-        earlier = records[runner].skips if runner in records else []
-        kept = {t for t in earlier if file_of(t) in seen and t in seen[file_of(t)].selected}
-        records[runner] = Unserved(record.lacks, sorted(kept.union(record.skips)))
-    # The profiles forget old selections, and these records go with them.
-    if len(store.unserved) >= MAX_SELECTIONS:
-        known = {key for profile in store.profiles.values() for key in profile.selections}
-        store.unserved = {key: each for key, each in store.unserved.items() if key in known}
-    store.unserved[selection] = records
+def _test_sample(index: int, result: Result, verdict: Verdict) -> TestSample:
+    return TestSample(
+        index,
+        result.test,
+        result.seconds,
+        _outcome(result, verdict),
+        result.compile_seconds,
+        result.uses,
+        result.gpu_memory,
+        result.memory,
+    )
 
 
-def _news(store: Store, logs: list[Log]) -> tuple[dict[str, _News], dict[str, int]]:
-    folded = store.folded()
-    news: dict[str, _News] = defaultdict(_News)
-    writers = {}
-    for log in logs:
-        started = log.started
-        known = folded.get(started.writer, 0)
-        if len(log.events) <= known or started.time <= store.horizon + 1e-3:
-            continue
-        if known and all(isinstance(event, Finished | Problem) for event in log.events[known:]):
-            continue  # A process has only added how it ended.
-        writers[started.writer] = len(log.events)
-        valid = set(map(id, valid_results(log)))
-        events = [
-            event
-            for event in log.events[known:]
-            if isinstance(event, Collected | Shared) or id(event) in valid
-        ]
-        if events:
-            news[started.profile].events += events
-            if started.startup and not known:
-                news[started.profile].startups.append(started.startup)
-    return news, writers
+def _import_sample(index: int, collected: Collected) -> ImportSample:
+    groups = {test: each.group for test, each in collected.needs.items() if each.group is not None}
+    tests = collected.tests + collected.elsewhere
+    return ImportSample(
+        index, collected.file, collected.seconds, collected.libraries, tests, groups
+    )
+
+
+def _summary(verdict: Verdict, selection: str) -> RunSummary:
+    started = verdict.run.started
+    if len(selection) > _LONGEST_SELECTION:
+        selection = f"{selection[:_LONGEST_SELECTION]}... {digest(selection)[:8]}"
+    profiles = Counter(log.started.profile for log in verdict.run.logs for _ in log.all(Result))
+    return RunSummary(
+        id=started.run,
+        time=round(verdict.run.attempts[0].started.time, 3),
+        commit=started.commit,
+        profile=max(profiles, key=profiles.__getitem__, default=started.profile),
+        suite=started.suite,
+        lane=started.lane,
+        selection=selection,
+        tests=len(verdict.results),
+        seconds=round(math.fsum(result.seconds for result in verdict.results.values()), 3),
+        wait=round(max([0.0, *(shard.seconds for shard in verdict.shards)]), 3),
+        failed=len(verdict.failures),
+        flaky=len(verdict.flaky),
+        complete=verdict.complete,
+    )
+
+
+def _machine_speed(attempts: list[Attempt]) -> MachineSpeed | None:
+    endings = [attempt.finished for attempt in attempts]
+    measures = [ending.reference_seconds if ending else 0.0 for ending in endings]
+    if not all(measures):  # The shard without one may have been the slow one.
+        return None
+    workers = max(attempt.started.workers for attempt in attempts)
+    return MachineSpeed(round(statistics.median(measures), 7), max(measures), workers)
 
 
 def _seen(collections: list[Collected]) -> dict[str, Seen]:
@@ -150,61 +164,6 @@ def _seen(collections: list[Collected]) -> dict[str, Seen]:
     return dict(seen)
 
 
-def _add_costs(profile: Profile, news: _News, serial: int) -> None:
-    """One sample a run for each import and fixture, however many processes paid for it."""
-    imports = defaultdict(list)
-    libraries = defaultdict(set)
-    shared: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for event in news.events:
-        if isinstance(event, Collected):
-            imports[event.file].append(event.seconds)
-            libraries[event.file].update(event.libraries)
-        elif isinstance(event, Shared):
-            shared[event.key][event.teardown].append(event.seconds)
-    for key, phases in shared.items():
-        seconds = sum(statistics.median(phase) for phase in phases if phase)
-        profile.shared.setdefault(key, Timing()).add(seconds, serial)
-    for file, samples in imports.items():
-        timing = profile.files.setdefault(file, Timing())
-        timing.add(statistics.median(samples), serial)
-        # A file that needs a library only through others shows it just when it is the first.
-        timing.uses = tuple(sorted(libraries[file].union(timing.uses)))
-    if news.startups:
-        profile.startup = profile.startup or Timing()
-        profile.startup.add(statistics.median(news.startups), serial)
-
-
-def _add_tests(profile: Profile, events: list[Event], serial: int, verdict: Verdict) -> None:
-    for result in (event for event in events if isinstance(event, Result)):
-        timing = profile.tests.setdefault(result.test, Timing())
-        outcome = _outcome(result, verdict)
-        timing.add(_sample(result, timing), serial, outcome)
-        if outcome in (PASSED, FLAKY):
-            timing.compile_seconds = round(result.compile_seconds, 4)
-            timing.uses = tuple(sorted(key for key in result.uses if key in profile.shared))
-            timing.gpu_memory = int(timing.gpu_memory * _MEMORY_DECAY)
-            timing.memory = int(timing.memory * _MEMORY_DECAY)
-        timing.gpu_memory = max(timing.gpu_memory, result.gpu_memory)
-        timing.memory = round(max(timing.memory, result.memory), -6)
-    for collected in (event for event in events if isinstance(event, Collected)):
-        for test in (*collected.tests, *collected.elsewhere):
-            group = collected.needs[test].group if test in collected.needs else None
-            if test in profile.tests:
-                profile.tests[test].group = group
-
-
-def _sample(result: Result, timing: Timing) -> float:
-    """The test's time, with no more compiling than its previous pass had.
-
-    Compiling cannot be left out: warm caches only shorten it, and some pipelines are always cold.
-    But a rise usually means a lost cache, which this very run has filled again.
-    """
-    if not timing.compile_seconds:  # Nothing says yet that it can be quicker.
-        return result.seconds
-    rise = max(result.compile_seconds - timing.compile_seconds, 0.0)
-    return max(result.seconds - rise, 0.0)
-
-
 def _outcome(result: Result, verdict: Verdict) -> str:
     if result.failed:
         return FAILED
@@ -213,7 +172,9 @@ def _outcome(result: Result, verdict: Verdict) -> str:
     return FLAKY if result.test in verdict.flaky else PASSED
 
 
-def _skipped(verdict: Verdict, profile: str) -> set[str]:
-    logs = [log for log in verdict.run.logs if log.started.profile == profile]
-    ran = {result.test for log in logs for result in log.all(Result)}
-    return {t for t, result in verdict.results.items() if result.outcome == "skipped" and t in ran}
+def _skipped(verdict: Verdict) -> dict[str, set[str]]:
+    skipped = {test for test, result in verdict.results.items() if result.outcome == "skipped"}
+    by_profile: dict[str, set[str]] = defaultdict(set)
+    for log in verdict.run.logs:
+        by_profile[log.started.profile] |= skipped.intersection(r.test for r in log.all(Result))
+    return dict(by_profile)

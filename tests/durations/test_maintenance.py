@@ -4,9 +4,10 @@ import subprocess
 import pytest
 
 from shardctl.durations import store as store_module
+from shardctl.durations.changes import DropTests, Rename
 from shardctl.durations.errors import ShardctlError
 from shardctl.durations.joining import join, read_joined
-from shardctl.durations.maintenance import drop_profile, prune, rename
+from shardctl.durations.maintenance import count_renamed, drop_profile, find_gone
 from shardctl.durations.storage import dump_store
 from shardctl.durations.store import FileSelection, Selection, Store, Timing
 
@@ -91,7 +92,8 @@ class TestPrune:
         profile.shared = {"module:b.py::db": Timing()}
         profile.tests["b.py::test_gone"].uses = ("module:b.py::db",)
         store.whole = {"a.py": "why", "b.py::test_gone": "why"}
-        dropped = prune(store, "cpu", ["a.py::test_kept"], ["a.py"], tmp_path)
+        dropped = find_gone(store, "cpu", ["a.py::test_kept"], ["a.py"], tmp_path)
+        DropTests(dropped).apply(store, None)
         assert dropped == {"cpu": ["a.py::test_gone", "b.py::test_gone"]}
         assert [*profile.tests, *profile.files, *profile.shared] == ["a.py::test_kept", "a.py"]
         assert list(store.whole) == ["a.py"]
@@ -111,17 +113,17 @@ class TestPrune:
     def test_what_may_exist_elsewhere_stays(self, tmp_path, name):
         (tmp_path / "skipped_here.py").touch()
         today = ["a.py::TestOpsCPU::test_add_cpu_float32"]
-        assert prune(holding(name), "cpu", today, ["a.py"], tmp_path) == {}
+        assert find_gone(holding(name), "cpu", today, ["a.py"], tmp_path) == {}
 
     def test_another_profile_loses_only_deleted_files(self, tmp_path):
         store = ran(Store(), 1, {"a.py::test_x[cuda]": 1, "b.py::test_y": 1}, profile="gpu")
-        dropped = prune(store, "cpu", ["a.py::test_x[cpu]"], ["a.py"], tmp_path)
+        dropped = find_gone(store, "cpu", ["a.py::test_x[cpu]"], ["a.py"], tmp_path)
         assert dropped == {"gpu": ["b.py::test_y"]}
 
     def test_another_projects_folder_prunes_nothing(self, tmp_path):
         store = holding("a.py::test_x", "bare_name")
         with pytest.raises(ShardctlError, match="nothing was pruned"):
-            prune(store, "cpu", ["other.py::test_y"], ["other.py"], tmp_path)
+            find_gone(store, "cpu", ["other.py::test_y"], ["other.py"], tmp_path)
         assert store == holding("a.py::test_x", "bare_name")
 
     def test_dropping_the_default_profile_picks_another(self):
@@ -142,7 +144,7 @@ class TestRename:
     )
     def test_only_whole_leading_parts_are_renamed(self, old, new, names):
         store = holding("t/a.py::C::f[t/1]", "tt/b.py::g", "bare")
-        rename(store, old, new)
+        Rename(old, new).apply(store, None)
         assert store.profile("cpu").tests.keys() == {*names, "bare"}
 
     def test_everything_that_names_the_path_follows(self):
@@ -158,10 +160,11 @@ class TestRename:
             return store
 
         store = store_at("old")
-        assert rename(store, "old", "new") == 1
+        assert count_renamed(store, "old", "new") == 1
+        Rename("old", "new").apply(store, None)
         assert store == store_at("new")
 
     def test_samples_under_both_names_are_joined(self):
         store = ran(holding("old.py::f"), 2, {"new.py::f": 2})
-        rename(store, "old.py", "new.py")
+        Rename("old.py", "new.py").apply(store, None)
         assert samples(store) == {"new.py::f": [(1, 1), (2, 2)]}

@@ -16,7 +16,6 @@ from ...scheduler.results.runs import Run
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
 from ..clock import now
 from ..runs.journal import Journal
-from ..runs.timings import record_or_warn
 from ..runs.workspace import Code, Workspace
 from ..system import watch_os_exit
 from .exit_status import ExitWatch
@@ -98,7 +97,7 @@ class Lead:
         verdict = judge(Run([self.journal.attempt]), whole_run=False)
         self.journal.amend(Finished(time=now(), awaits_exit=True))
         if not self.options.sharding.awaits_merge:
-            record_or_warn(self.options.store, verdict, self.options.warnings.append)
+            self.options.save_timings(verdict)
         if status in _QUIET_ENDS:
             session.exitstatus = verdict.code
             self._summary += [problem.message for problem in verdict.problems]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import time
-from functools import cached_property
-from typing import get_args
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TypeVar, get_args
 
 import pytest
 
 from ...durations.errors import ShardctlError, Warn
 from ...durations.history import History
+from ...durations.location import is_local
 from ...durations.quarantine import Quarantine
 from ...durations.settings import Settings
-from ...durations.storage import project_root, store_path
+from ...durations.storage import project_root
 from ...scheduler.declarations import NEED_SUPERVISOR
 from ...scheduler.engine.catalog import Isolate
 from ...scheduler.engine.gpu_sharing import Device
@@ -20,6 +23,7 @@ from ...scheduler.planning.plan import Keep, load_plan
 from ...scheduler.planning.planner import SLOW_SECONDS
 from ...scheduler.planning.share import Sharding, parse_shard
 from ...scheduler.results.events import Lane
+from ...scheduler.results.verdict import Verdict
 from ...scheduler.rules import load_rules, refuse_unsupervised
 from ..clock import now
 from ..gpu.devices import any_devices, choose_devices, local_profile
@@ -27,8 +31,10 @@ from ..gpu.runner_check import check_runner
 from ..pool.job import Job
 from ..runs.ci import find_shard
 from ..runs.journal import Identity
-from ..runs.timings import history_or_none
+from ..runs.timings import Fetched, NoTimings, fetch_timings, history_or_none, record
 from ..runs.workspace import Code
+
+T = TypeVar("T")
 
 _FLAGS = ("shard", "plan", "store", "durations", "logs", "profile", "run-id", "suite", "keep")
 
@@ -46,8 +52,11 @@ class Options:
         self._rules = load_rules(self.root)
         self.memory = settings.size("memory")
         self.warnings: list[str] = []
-        self.sharding = _sharding(settings)
-        self.store = settings.path("store") or store_path(self.root)
+        self.store = settings.store()
+        self._durations, self._select = settings.path("durations"), settings.text("select")
+        self._fetched = self._fetch_timings(_sharding(settings))
+        self.sharding = self._fetched.sharding
+        self.warnings += self._fetched.warnings
         self.logs, self.junit = settings.path("logs"), settings.path("junit")
         self.profile = settings.text("profile")
         self.maxfail = 1 if settings.switch("exitfirst") else settings.count("maxfail")
@@ -57,7 +66,6 @@ class Options:
             if not runner.gpus:  # One setting serves all runners of a matrix.
                 self.gpus = None
             check_runner(runner, self.devices)
-        self._durations, self._select = settings.path("durations"), settings.text("select")
         quarantine = settings.path("quarantine")
         self.job = Job(
             sharding=self.sharding,
@@ -105,7 +113,7 @@ class Options:
         # Shards and lanes must agree on a plan whatever their hardware; a whole run need not.
         is_part = self.sharding.count > 1 or self.sharding.lane
         return history_or_none(
-            self.store,
+            self._fetched.store,
             self._durations,
             self.profile if is_part else self._recording_profile,
             warn,
@@ -123,7 +131,37 @@ class Options:
             since=self._since,
             logs=self.logs,
             code=code,
+            store_is_local=is_local(self.store),
         )
+
+    def save_timings(self, verdict: Verdict) -> None:
+        from ...scheduler.results.save_timings import measure  # A shard only reads timings.
+
+        if isinstance(self._fetched.store, NoTimings):  # That has been waited for, and said.
+            return
+        try:
+            self.warnings += self._with_store(partial(record, self.store, measure(verdict)))
+        except ShardctlError as error:
+            self.warnings.append(f"the timings were not saved: {error}")
+
+    def _fetch_timings(self, sharding: Sharding) -> Fetched:
+        fetch = partial(
+            fetch_timings,
+            self.store,
+            sharding,
+            self.root,
+            run_id=self._settings.text("run-id"),
+            has_durations=self._durations is not None,
+        )
+        return self._with_store(fetch)
+
+    def _with_store(self, call: Callable[[], T]) -> T:
+        if is_local(self.store):
+            return call()
+        from ..runs.apart import call_apart
+
+        before_conftests, _ = vars(self._config).get("shardctl_variables", (os.environ, None))
+        return call_apart(call, before_conftests, self.root)
 
     @property
     def _recording_profile(self) -> str:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from ...durations.errors import ShardctlError
 from ...durations.secrets import Secrets, is_secret_name
 from ...scheduler.digest import digest
+from ...scheduler.planning.plan import Plan
 from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.events import (
     FORMAT,
@@ -40,6 +41,7 @@ from ...scheduler.results.runs import LOCAL_PREFIX, Attempt, Run
 from ..clock import now
 from ..text import clean
 from .ci import Pipeline, find_pipeline
+from .machine_speed import reference_seconds
 from .workspace import Code
 
 _PASSING_VARIABLES = (
@@ -63,6 +65,7 @@ class Identity:
     logs: Path | None = None
     """Another folder for the runs than the one under the root, which may be read-only."""
     code: Code = field(default_factory=Code)
+    store_is_local: bool = True
 
     @property
     def runs(self) -> Path:
@@ -135,10 +138,12 @@ def _job_traits(identity: Identity, pipeline: Pipeline | None) -> JobTraits:
 class Journal:
     def __init__(self, identity: Identity, sharding: Sharding) -> None:
         self.identity = identity
+        index, count = sharding.place
         self.started = first_line(
             identity,
-            shard=sharding.index,
-            shards=sharding.count,
+            shard=index,
+            shards=count,
+            runs_all=sharding.stands_in_for is not None,
             lane=sharding.own_lane,
             runner=sharding.runner,
             first_of_runner=sharding.runner is not None and sharding.is_first,
@@ -165,7 +170,7 @@ class Journal:
             self._begin(self.started)
         if share is not None:
             self.write(share.walked())
-            if self.started.shards > 1 or self.started.lane:
+            if (self.started.shards > 1 or self.started.lane) and not self.started.runs_all:
                 share.plan.save(plan_path(self._writers[0].log))
         self.write(*self._early)
 
@@ -194,7 +199,9 @@ class Journal:
         """`status` is the exit status of the pytest whose plugins have seen all the reports."""
         if self._is_unexplained_failure(status):
             self.write(Problem(message="pytest exited with code 1 although no test failed"))
-        self.write(Finished(time=now(), interrupted=interrupted))
+        end = now()
+        reference = reference_seconds(end - self.started.time)
+        self.write(Finished(time=end, interrupted=interrupted, reference_seconds=reference))
         for writer in self._writers:
             writer.close()
 
@@ -233,9 +240,13 @@ class Journal:
             moment = datetime.fromtimestamp(started.time, UTC)
             return f"{LOCAL_PREFIX}{moment:%Y%m%d-%H%M%S}-{started.writer[:4]}"
         version = started.version_of_code.digest if started.version_of_code else ""
-        # The two lanes of a suite have a plan each, and belong to one run.
+        plan = started.plan
+        if started.lane:  # The two lanes of a suite have a plan each, and belong to one run.
+            plan = ""
+        elif not self.identity.store_is_local:  # So does a shard that cannot reach the store.
+            plan = f"{started.shards} shards"
         parts = (
-            "" if started.lane else started.plan,
+            plan,
             "" if started.runner else started.checkout,  # Runners may see different test files.
             version,
             started.selection,
@@ -252,16 +263,25 @@ def plan_path(log: Log) -> Path:
 def plan_fields(share: Share, started: Started) -> dict[str, Any]:
     """What the first line of a log gains once there is a plan."""
     plan, walk = share.plan, share.walk
+    index, count = share.sharding.place
     return {
         "plan": plan.digest,
         "checkout": walk.checkout,
         "job": replace(started.job, options=walk.own_options),
         "selection": walk.selection,
-        "shard": share.sharding.index,
-        "shards": share.sharding.count,
+        "shard": index,
+        "shards": count,
         "lane": plan.rules.lane,
         "other_lane": plan.other_lane,
-        "untimed": plan.rules.lane == "slow" and plan.guessed.tests > 0,
+        "untimed": _is_untimed(plan),
         "predicted": plan.shards[share.sharding.index - 1].seconds,
         "lower_bound": plan.lower_bound,
     }
+
+
+def _is_untimed(plan: Plan) -> bool:
+    if plan.rules.lane is None or not plan.guessed.tests:
+        return False
+    # A fast lane that was planned without any timings has the slow tests too.
+    known = sum(len(shard.tests) for shard in plan.shards) - plan.guessed.tests
+    return plan.rules.lane == "slow" or known <= 0

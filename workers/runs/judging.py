@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...durations.backends import open_store
+from ...durations.changes import Edit, ExpectSuites
 from ...durations.errors import ShardctlError, Warn, quote
-from ...durations.storage import load_durations
+from ...durations.location import StoreLocation
 from ...durations.store import Store
 from ...scheduler.results.merging import check_expected, judge_logs
 from ...scheduler.results.runlog import runs_folder
@@ -21,7 +23,7 @@ class Question:
     """Which run is meant, and what it must hold."""
 
     root: Path
-    store: Path
+    store: StoreLocation
     logs: Path | None = None
     paths: Sequence[Path] = ()
     run_id: str | None = None
@@ -49,27 +51,27 @@ def judge_run(question: Question, warn: Warn) -> list[Verdict]:
     return verdicts
 
 
-def remember_suites(store: Store, verdicts: list[Verdict], question: Question) -> None:
-    """A suite that is missing stays expected, until ``--expect-suite`` names the suites anew."""
+def remember_suites(edit: Edit, verdicts: list[Verdict], question: Question) -> None:
     if question.suite is not None:
         return
     present = {verdict.run.started.suite: verdict.run.attempts[0].started for verdict in verdicts}
-    suites = {name: round(started.time, 3) for name, started in present.items()}
-    if list(suites) == [""]:  # A lone suite without a name is missed in any case.
-        suites = {}
-    for name, since in store.suites.items():
-        if name in present or name in question.expected_suites or not question.expected_suites:
-            suites[name] = since
-    store.suites = suites
+    since = {name: round(started.time, 3) for name, started in present.items()}
+    edit.apply(ExpectSuites(since, list(question.expected_suites)))
 
 
-def _check_former_suites(verdicts: list[Verdict], store: Path, warn: Warn) -> None:
-    try:
-        content = load_durations(store)
-    except ShardctlError as error:
-        warn(f"the suites of the last merge are unknown: {error.message}")
-        return
+def _check_former_suites(verdicts: list[Verdict], store: StoreLocation, warn: Warn) -> None:
     present = {verdict.run.started.suite for verdict in verdicts}
+    backend = open_store(store)
+    try:
+        content = backend.read()
+    except ShardctlError as error:
+        backend.warn_of(error, "JUDGING WITHOUT THE STORE", warn)
+        if any(present):  # A run that names one suite may have lost another without a trace.
+            verdicts[0].add_gap(
+                "the store cannot be read, so it is unknown which suites this run should have",
+                "name them all with --expect-suite, and the verdict needs no store",
+            )
+        return
     run_time = max(verdict.run.started.time for verdict in verdicts)
     former = content.suites if isinstance(content, Store) else {}
     for name, since in sorted(former.items()):

@@ -3,22 +3,85 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...durations.backends import open_store
+from ...durations.backends.base import Readable, SharedRun
 from ...durations.errors import ShardctlError, Warn
 from ...durations.history import History
 from ...durations.loading import load_timings
+from ...durations.location import StoreLocation, StoreUnavailable, is_local
 from ...durations.operators.following import Renames
-from ...durations.storage import editing, load_durations, project_root
+from ...durations.storage import project_root
 from ...durations.store import Store
+from ...scheduler.planning.share import Sharding
+from .checkout import git
+from .ci import find_pipeline
 
 if TYPE_CHECKING:
-    from ...scheduler.results.verdict import Verdict
+    from ...durations.changes import Edit
+    from ...durations.measured import MeasuredRun
+
+
+class NoTimings:
+    def read(self) -> Store:
+        return Store()
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """What a run plans from."""
+
+    store: Readable
+    sharding: Sharding
+    """What it must run."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def fetch_timings(
+    location: StoreLocation,
+    sharding: Sharding,
+    root: Path,
+    *,
+    run_id: str | None,
+    has_durations: bool,
+) -> Fetched:
+    """Get the store before pytest starts: the same snapshot as the run's other jobs, if need be."""
+    backend, warnings = open_store(location), list[str]()
+    derives_plan = sharding.plan is None and not has_durations
+    must_agree = derives_plan and (sharding.count > 1 or sharding.lane is not None)
+    run = shared_run(root, run_id) if must_agree and not is_local(location) else None
+    try:
+        return Fetched(backend.fetch(run, warnings.append), sharding, warnings)
+    except StoreUnavailable as error:
+        consequence = "RUNNING WITHOUT THE STORE"
+        if must_agree and sharding.count > 1:
+            # The others may have read it. Nothing tells which tests their plan leaves to this one.
+            place = sharding.index, sharding.count
+            sharding = replace(sharding, index=1, count=1, stands_in_for=place)
+            consequence += ", so this shard runs every test"
+        backend.warn_of(error, consequence, warnings.append)
+        return Fetched(NoTimings(), sharding, warnings)
+
+
+def shared_run(root: Path, run_id: str | None) -> SharedRun:
+    pipeline = find_pipeline()
+    run_id = run_id or (pipeline.run_id if pipeline else None)
+    is_first_attempt = pipeline is not None and pipeline.counts_attempts and pipeline.attempt == 1
+    head = git(root, "show", "--no-patch", "--no-show-signature", "--format=%H %ct", "HEAD") or ""
+    commit, _, time = head.strip().partition(" ")
+    return SharedRun(
+        id=run_id,
+        commit=commit or None,
+        committed=float(time) if time.isdecimal() else None,
+        may_be_repeated=run_id is not None and not is_first_attempt,
+    )
 
 
 def history_or_none(
-    store: Path,
+    store: Readable,
     durations: Path | None,
     profile: str | None,
     warn: Warn,
@@ -37,26 +100,28 @@ def history_or_none(
     history = History.of(content, profile, renames.names)
     if durations is not None:  # Another tool's file cannot say which tests need all files imported.
         with contextlib.suppress(ShardctlError):
-            stored = load_durations(store)
+            stored = store.read()
             history.entangled = stored.entangled if isinstance(stored, Store) else []
     return history
 
 
-def fold_runs(store: Store, verdicts: list[Verdict]) -> int:
+def add_runs(edit: Edit, runs: list[MeasuredRun]) -> int:
     """Say how many samples were new."""
-    from ...scheduler.results.save_timings import fold  # A shard only reads timings.
+    from ...scheduler.results.save_timings import add_run  # A shard only reads timings.
 
     try:
         renames = Renames.load(project_root())
     except ShardctlError:  # Whoever plans reports a damaged map; it is not worth a run's samples.
         renames = None
-    return sum(fold(store, verdict, renames) for verdict in verdicts)
+    return sum(add_run(edit, run, renames) for run in runs)
 
 
-def record_or_warn(store: Path, verdict: Verdict, warn: Warn) -> int:
+def record(location: StoreLocation, run: MeasuredRun) -> list[str]:
+    """Save a run's timings, and return what the user should be warned of."""
+    backend, warnings = open_store(location), list[str]()
     try:
-        with editing(store) as content:
-            return fold_runs(content, [verdict])
+        with backend.editing(warnings.append) as edit:
+            add_runs(edit, [run])
     except ShardctlError as error:
-        warn(f"the timings were not saved: {error}")
-        return 0
+        backend.warn_of(error, "the timings were not saved", warnings.append)
+    return warnings

@@ -12,8 +12,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
+from ...durations.backends import open_store
 from ...durations.errors import ShardctlError
 from ...durations.files import write_atomic
+from ...durations.location import StoreLocation, is_local
 from ...durations.storage import FOLDER, make_folder
 from ...scheduler.digest import digest
 from ...scheduler.results.events import UNKNOWN_VERSION, Version
@@ -90,7 +92,7 @@ class Code:
 
 
 def running_tests(
-    root: Path, logs: Path | None, store: Path, *, is_bundled: bool
+    root: Path, logs: Path | None, store: StoreLocation, *, is_bundled: bool
 ) -> contextlib.AbstractContextManager[Code]:
     """The bundled suite does not depend on the project that it is started in."""
     if is_bundled:
@@ -99,9 +101,13 @@ def running_tests(
 
 
 class Workspace:
-    def __init__(self, root: Path, logs: Path | None, own_files: Collection[Path] = ()) -> None:
+    def __init__(
+        self, root: Path, logs: Path | None, stores: Collection[StoreLocation] = ()
+    ) -> None:
         """The memory is kept in `logs` if that is given, since the root may be read-only."""
-        self._root, self._own_files = root, own_files
+        self._root = root
+        local_stores = [open_store(store) for store in stores if is_local(store)]
+        self._own_files = [file for store in local_stores for file in store.local_files()]
         # A folder of logs can travel, and another checkout must not take this memory for its own.
         name = f".checkout-{digest(os.fsencode(root), root.stat().st_ino)[:8]}"
         folder = logs or root / FOLDER

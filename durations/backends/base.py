@@ -1,0 +1,95 @@
+"""What every place for a store can do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from ..errors import ShardctlError, Warn
+from ..store import Store
+
+if TYPE_CHECKING:
+    from ..changes import Edit
+    from ..trend.records import Trend
+
+
+class Readable(Protocol):
+    def read(self) -> Store | dict[str, float]:
+        """Plain durations are left as they are. No store yet is an empty one."""
+
+
+@dataclass(frozen=True)
+class SharedRun:
+    """What the jobs of a run have in common, to find one snapshot of a store by."""
+
+    id: str | None
+    commit: str | None
+    committed: float | None
+    """When the commit was made."""
+    may_be_repeated: bool
+    """Other shards of the run may have planned long ago."""
+
+
+class Backend(ABC):
+    location: object
+    """For messages."""
+
+    @abstractmethod
+    def read(self) -> Store | dict[str, float]:
+        """See `Readable`."""
+
+    @abstractmethod
+    def read_with_trend(self) -> tuple[Store, Trend]: ...
+
+    @abstractmethod
+    def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
+        """The store, for a process that is not to use the network.
+
+        All jobs that give the same `run` get the same content, or else `StoreUnavailable`.
+        """
+
+    @abstractmethod
+    def editing(self, warn: Warn) -> AbstractContextManager[Edit]:
+        """The changes are saved when the block ends. An error saves nothing."""
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def size(self) -> int:
+        """In bytes."""
+
+    @abstractmethod
+    def stamp(self) -> str:
+        """It differs once the store has changed."""
+
+    def local_files(self) -> list[Path]:
+        """Those that saving a run writes, which are no part of the project's code."""
+        return []
+
+    def warn_of(self, error: ShardctlError, consequence: str, warn: Warn) -> None:
+        """For a caller that goes on without the store."""
+        warn(f"{consequence}: {error}")
+
+    # Attachments are files that are kept with the store, and that no plan reads.
+
+    @abstractmethod
+    def attachments(self, folder: str) -> list[str]:
+        """Their names, sorted. Each begins with the folder's."""
+
+    @abstractmethod
+    def read_attachment(self, name: str) -> bytes | None:
+        """None if it has gone."""
+
+    @abstractmethod
+    def write_attachment(self, name: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def delete_attachment(self, name: str) -> None: ...
+
+    @abstractmethod
+    def place_of(self, attachment: str) -> str:
+        """For messages."""

@@ -1,0 +1,222 @@
+"""A store under a URL. A writer adds an object of its own, and nobody takes a lock."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import time
+from collections.abc import Iterator
+
+from ..changes import Edit
+from ..cleaning import masked_copy
+from ..errors import ShardctlError, Warn
+from ..location import StoreUnavailable, StoreUrl
+from ..secrets import Secrets
+from ..store import Store
+from ..trend.records import Trend, parse_trend
+from . import compaction
+from .base import Backend, Readable, SharedRun
+from .objects import Forbidden, Missing, Objects
+from .snapshots import (
+    Changes,
+    Download,
+    Expired,
+    Listing,
+    Snapshot,
+    compress,
+    decode,
+    download,
+    encode,
+    list_store,
+    next_change_name,
+    numbered,
+    trend_name,
+)
+
+SETTLING_SECONDS = 60
+"""A snapshot is taken this long before its commit. An object shows a while after the time that it
+bears, and the committer's clock may be ahead of the server's."""
+
+_READS = 5
+_COMPACTIONS = 3
+_STAMP_SECONDS = 15
+"""A dashboard's server asks every other second, and each request to a cloud is paid for."""
+
+
+class BucketStore(Backend):
+    location: StoreUrl
+
+    def __init__(self, url: StoreUrl) -> None:
+        self.location = url
+        self._objects = Objects(url)
+        self._last_download: Download | None = None
+        self._has_warned = False
+        self._stamp, self._stamp_time = "", -math.inf
+
+    def read(self) -> Store:
+        _, downloaded = self._newest()
+        return downloaded.read()
+
+    def read_with_trend(self) -> tuple[Store, Trend]:
+        _, store, trend = self._newest_with_trend()
+        return store, trend
+
+    def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
+        if run is None:
+            _, downloaded = self._newest()
+            return downloaded
+        self._objects.renew_patience()
+        snapshot = self._pinned(run) or self._at_commit(run, warn)
+        try:
+            return self._download(snapshot)
+        except Missing:
+            raise self._expired() from None
+
+    @contextlib.contextmanager
+    def editing(self, warn: Warn) -> Iterator[Edit]:
+        listing, downloaded = self._newest()
+        edit = Edit(downloaded.read())
+        yield edit
+        if not edit.changes:
+            return
+        name = next_change_name(listing.changes)
+        changes = masked_copy(Changes(changes=edit.changes), Secrets.of_process())
+        self._objects.renew_patience()
+        self._objects.put(name, compress(encode(changes)))
+        try:
+            self._compact(name)
+        except StoreUnavailable as error:
+            self.warn_of(error, "the change is saved, but the store was not compacted", warn)
+
+    def exists(self) -> bool:
+        self._objects.renew_patience()
+        return bool(numbered(self._objects, "changes") or numbered(self._objects, "heads"))
+
+    def size(self) -> int:
+        self._objects.renew_patience()
+        folders = ("heads", "changes", "bases", "trends", "pins")
+        return sum(each.size for folder in folders for each in self._objects.list(folder))
+
+    def stamp(self) -> str:
+        if time.monotonic() > self._stamp_time + _STAMP_SECONDS:
+            self._objects.renew_patience()
+            # Whoever reads the store says what is wrong with it.
+            with contextlib.suppress(StoreUnavailable):
+                self._stamp = repr([each.name for each in self._objects.list("changes")])
+            self._stamp_time = time.monotonic()
+        return self._stamp
+
+    def warn_of(self, error: ShardctlError, consequence: str, warn: Warn) -> None:
+        if not self._has_warned:
+            super().warn_of(error, consequence, warn)
+        self._has_warned = True
+
+    def attachments(self, folder: str) -> list[str]:
+        self._objects.renew_patience()
+        return [each.name for each in self._objects.list(folder) if each.name.endswith(".json")]
+
+    def read_attachment(self, name: str) -> bytes | None:
+        self._objects.renew_patience()
+        try:
+            return self._objects.get(name)
+        except Missing:
+            return None
+
+    def write_attachment(self, name: str, data: bytes) -> None:
+        self._objects.renew_patience()
+        self._objects.put(name, data)
+
+    def delete_attachment(self, name: str) -> None:
+        self._objects.delete(name)
+
+    def place_of(self, attachment: str) -> str:
+        return f"{self.location}/{attachment}"
+
+    def _download(self, snapshot: Snapshot) -> Download:
+        self._last_download = download(self._objects, self.location, snapshot, self._last_download)
+        return self._last_download
+
+    def _newest(self) -> tuple[Listing, Download]:
+        """A compaction may delete an object between the listing and its download."""
+        self._objects.renew_patience()
+        for _ in range(_READS - 1):
+            with contextlib.suppress(Missing):
+                return self._try_newest()
+        return self._try_newest()
+
+    def _try_newest(self) -> tuple[Listing, Download]:
+        listing = list_store(self._objects, self.location)
+        return listing, self._download(listing.snapshot())
+
+    def _newest_with_trend(self) -> tuple[Listing, Store, Trend]:
+        lacking = ""
+        while True:
+            listing, downloaded = self._newest()
+            stem = listing.head.stem
+            # The highest head's trend is never deleted, except by a user who wants a new one.
+            trend = Trend() if stem in ("", lacking) else self._trend(stem)
+            if trend is not None:
+                return listing, downloaded.read(trend), trend
+            lacking = stem
+
+    def _trend(self, stem: str) -> Trend | None:
+        name = trend_name(stem)
+        try:
+            return parse_trend(self._objects.get(name), self.place_of(name))
+        except Missing:
+            return None
+        except ShardctlError as error:
+            raise StoreUnavailable(error.message, hint=error.hint) from None
+
+    def _compact(self, change: str) -> None:
+        """Until a base holds this change: every reader would otherwise spend time on it."""
+        for _ in range(_COMPACTIONS):
+            self._objects.renew_patience()
+            if change not in list_store(self._objects, self.location).snapshot().changes:
+                return
+            listing, store, trend = self._newest_with_trend()
+            self._objects.renew_patience()
+            with contextlib.suppress(Missing):  # Others have gone far ahead meanwhile.
+                if compaction.publish(self._objects, self.location, listing, store, trend):
+                    return
+
+    def _pinned(self, run: SharedRun) -> Snapshot | None:
+        """The first job of a run that may write chooses the snapshot for all."""
+        if run.id is None:
+            return None
+        name = f"pins/{hashlib.sha256(encode([run.id, run.commit])).hexdigest()[:32]}.json"
+        with contextlib.suppress(Missing):
+            return decode(self._objects.get(name), self.location, name, Snapshot)
+        snapshot = list_store(self._objects, self.location).snapshot()
+        try:
+            self._objects.create(name, encode(snapshot))
+        except Forbidden:
+            return None
+        return decode(self._objects.get(name), self.location, name, Snapshot)
+
+    def _at_commit(self, run: SharedRun, warn: Warn) -> Snapshot:
+        """Jobs that cannot tell each other anything still know when their commit was made."""
+        snapshot = Snapshot(stem="", changes=[])
+        reason = "there is no commit to choose a snapshot by"
+        if run.committed is not None:
+            moment = run.committed - SETTLING_SECONDS
+            try:
+                snapshot = list_store(self._objects, self.location, moment).snapshot(moment)
+                reason = "the store was empty a minute before this commit"
+            except Expired:
+                if run.may_be_repeated:
+                    raise self._expired() from None
+                reason = "the store's snapshots do not reach back to this commit"
+        if not (snapshot.stem or snapshot.changes):
+            warn(
+                f"{self.location}: planning without timings, since {reason}\n"
+                "hint: hand all shards one --plan, or give them a run id and the right to write"
+            )
+        return snapshot
+
+    def _expired(self) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"{self.location}: no longer has the snapshot that this run plans from",
+            hint="hand all shards one --plan, which a re-run can follow at any time",
+        )

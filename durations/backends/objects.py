@@ -1,0 +1,213 @@
+"""The objects under a URL: every call to obstore, each within a bounded wait.
+
+No text of a library's error is passed on. A server's answer can quote the request, with its
+access key and session token.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..errors import ShardctlError, quote
+from ..location import StoreUnavailable, StoreUrl
+from ..units import DURATION_HINT, parse_seconds, show_seconds
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig, GCSStore, LocalStore, RetryConfig, S3Store
+
+T = TypeVar("T")
+
+TIMEOUT_VARIABLE = "SHARDCTL_STORE_TIMEOUT"
+_USUAL_TIMEOUT = 20.0
+"""Enough for the largest object of 100,000 tests, about 15 MB, at 10 Mbit/s."""
+_RETRIES = 3
+_RETRY_SECONDS = 3.0
+
+_STATUS = re.compile(r"status code: (\d{3})")
+_SERVER_CODE = re.compile(r"<Code>([A-Za-z]{1,40})</Code>")
+_AWS_FILES = {
+    "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
+    "AWS_CONFIG_FILE": "~/.aws/config",
+}
+_ENDPOINTS = {
+    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+    "gs": ("GOOGLE_BASE_URL",),
+}
+
+
+class Forbidden(StoreUnavailable):
+    """The credentials do not allow it."""
+
+
+class Missing(StoreUnavailable):
+    """There is no such object."""
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    """From the store's folder."""
+    size: int
+    modified: float
+    """By the server's clock."""
+
+
+class Objects:
+    def __init__(self, url: StoreUrl) -> None:
+        try:
+            import obstore  # noqa: F401
+        except ImportError as error:
+            raise ShardctlError(
+                f"{url}: a store under a URL needs the package obstore",
+                hint="install shardctl again with its extra: pip install 'PATH/shardctl[cloud]'",
+            ) from error
+        self._url = url
+        self._timeout = _timeout()
+        self._waited = 0.0
+        self._outage: StoreUnavailable | None = None
+        self._try_again_at = -math.inf
+
+    def renew_patience(self) -> None:
+        """The requests from here on share one timeout."""
+        self._waited = 0.0
+
+    def list(self, folder: str) -> list[Listed]:
+        """Sorted by name. It is no snapshot: an object that comes or goes meanwhile may show."""
+        found = self._ask("read", lambda: self._client.list(self._path(folder)).collect())
+        listed = []
+        for entry in found:
+            name = f"{folder}/{entry['path'].rpartition('/')[2]}"
+            listed.append(Listed(name, entry["size"], entry["last_modified"].timestamp()))
+        return sorted(listed, key=lambda each: each.name)
+
+    def get(self, name: str) -> bytes:
+        return self._ask("read", lambda: bytes(self._client.get(self._path(name)).bytes()), name)
+
+    def put(self, name: str, data: bytes) -> None:
+        # In one request, since the parts of a killed upload would stay and be paid for.
+        self._ask("written", lambda: self._client.put(self._path(name), data, use_multipart=False))
+
+    def create(self, name: str, data: bytes) -> None:
+        """Does nothing if the name is taken. To learn whose it is, read it: a request that was
+        sent twice finds the name taken by itself."""
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        def request() -> None:
+            try:
+                self._client.put(self._path(name), data, mode="create")
+            except (AlreadyExistsError, PreconditionError):
+                return
+
+        self._ask("written", request)
+
+    def delete(self, name: str) -> None:
+        try:
+            self._ask("written", lambda: self._client.delete(self._path(name)), name)
+        except Missing:
+            return
+
+    def _path(self, name: str) -> str:
+        return f"{self._url.folder}/{name}".removeprefix("/")
+
+    def _ask(self, action: str, request: Callable[[], T], name: str | None = None) -> T:
+        """`name` is that of an object which the request needs."""
+        from obstore.exceptions import BaseError
+
+        begin = time.monotonic()
+        if self._outage is not None and begin < self._try_again_at:
+            raise self._outage
+        try:
+            if self._waited >= self._timeout:
+                raise TimeoutError("timed out")
+            return request()
+        except (BaseError, OSError, ValueError) as error:
+            failure = self._explain(error, action, name)
+        finally:
+            self._waited += time.monotonic() - begin
+        if not isinstance(failure, Forbidden | Missing):
+            # A command asks at several points, and should wait for a dead bucket at only one.
+            self._outage, self._try_again_at = failure, time.monotonic() + 3 * self._timeout
+        raise failure
+
+    def _explain(self, error: Exception, action: str, name: str | None) -> StoreUnavailable:
+        from obstore.exceptions import NotFoundError, PermissionDeniedError, UnauthenticatedError
+
+        text, start = str(error), f"{self._url}: cannot be {action}"
+        status, code = _STATUS.search(text), _SERVER_CODE.search(text)
+        detail = f" ({code[1]})" if code else ""
+        if name is not None and isinstance(error, FileNotFoundError | NotFoundError):
+            return Missing(f"{self._url}/{name}: is missing", hint="restore it, or try again")
+        is_denied = isinstance(error, PermissionDeniedError | UnauthenticatedError)
+        is_denied |= bool(re.search("Permission denied|Read-only file system", text))
+        if is_denied or (status and status[1] in ("401", "403")):
+            hint = "check the credentials, and what they may do there"
+            return Forbidden(f"{start}: access is denied{detail}", hint=hint)
+        if status:
+            hint = "check the bucket's name and region, or try again later"
+            return StoreUnavailable(f"{start}: the server answers {status[1]}{detail}", hint=hint)
+        if self._url.scheme == "file":
+            number = re.search(r"os error (\d+)", text)
+            reason = os.strerror(int(number[1])) if number else "the file system refuses"
+            return StoreUnavailable(f"{start}: {reason}", hint="check the folder and the disk")
+        if re.search("timed out|TimedOut", text):
+            return StoreUnavailable(
+                f"{start}: no answer within {show_seconds(self._timeout)}",
+                hint=f"check the network and the credentials, or raise {TIMEOUT_VARIABLE}",
+            )
+        return StoreUnavailable(
+            f"{start}: there is no connection, or there are no usable credentials",
+            hint="check the network, the endpoint and the credentials",
+        )
+
+    @cached_property
+    def _client(self) -> S3Store | GCSStore | LocalStore:
+        from obstore.store import GCSStore, LocalStore, S3Store
+
+        scheme, bucket = self._url.scheme, self._url.bucket
+        if scheme == "file":
+            return LocalStore()
+        options: ClientConfig = {"timeout": timedelta(seconds=self._timeout)}
+        if any(os.environ.get(name, "").startswith("http://") for name in _ENDPOINTS[scheme]):
+            options["allow_http"] = True
+        # A request that has timed out is not repeated, or the wait would be several timeouts.
+        patience = timedelta(seconds=min(_RETRY_SECONDS, self._timeout / 2))
+        retries: RetryConfig = {"max_retries": _RETRIES, "retry_timeout": patience}
+        if scheme == "gs":
+            return GCSStore(bucket, client_options=options, retry_config=retries)
+        provider = self._aws_profile()
+        return S3Store(
+            bucket, client_options=options, retry_config=retries, credential_provider=provider
+        )
+
+    def _aws_profile(self) -> Any:
+        """obstore finds keys in variables and the roles of machines, but reads no ``~/.aws``."""
+        files = (os.environ.get(name, usual) for name, usual in _AWS_FILES.items())
+        has_files = any(os.path.isfile(os.path.expanduser(file)) for file in files)
+        if not has_files or os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}:
+            return None
+        try:
+            from obstore.auth.boto3 import Boto3CredentialProvider
+
+            return Boto3CredentialProvider()
+        except Exception:  # botocore has many kinds, and their texts quote the files.
+            raise StoreUnavailable(
+                f"{self._url}: the AWS profile gives no credentials",
+                hint="check AWS_PROFILE, log in again, and have shardctl's extra [cloud] installed",
+            ) from None
+
+
+def _timeout() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE)
+    if not text:
+        return _USUAL_TIMEOUT
+    if seconds := parse_seconds(text):
+        return seconds
+    raise ShardctlError(f"{TIMEOUT_VARIABLE} is {quote(text)}", hint=DURATION_HINT)

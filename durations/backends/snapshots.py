@@ -1,0 +1,204 @@
+"""How a store lies in a bucket, and how a reader finds one state of it.
+
+    changes/NUMBER-TOKEN.json.gz    what one command has changed
+    heads/NUMBER.json               a generation: its base, and the changes that are in that
+    bases/NUMBER-TOKEN.json.gz      a whole store
+    trends/NUMBER-TOKEN.json        its trend
+    pins/DIGEST.json                the snapshot that one run plans from
+
+No object is ever rewritten. The store is the highest head's base, and then each change that the
+head does not name, in the order of their names.
+"""
+
+from __future__ import annotations
+
+import gzip
+import math
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Final, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ..changes import Change
+from ..errors import ShardctlError
+from ..files import inflate
+from ..jsonio import decode_versioned
+from ..location import StoreUnavailable, StoreUrl
+from ..storage import as_store, parse_durations
+from ..store import Count, Store
+from ..trend.records import Trend
+from .objects import Listed, Missing, Objects
+
+T = TypeVar("T")
+
+FORMAT: Final = "shardctl-bucket"
+VERSION: Final = 1
+
+_NAME = re.compile(r"[a-z]+/(\d{12})(?:-[0-9a-f]{32})?\.json(?:\.gz)?")
+_TRIES = 5
+
+Stem = Annotated[str, Meta(pattern=r"^(\d{12}-[0-9a-f]{32})?$")]
+
+
+class _Object(Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+
+
+class Changes(_Object, kw_only=True):
+    changes: list[Change]
+
+
+class Head(_Object, kw_only=True):
+    number: Count = 0
+    """Generation 0 is the empty store, and has no object."""
+    stem: Stem = ""
+    """Of the names of its base and its trend."""
+    holds: dict[str, Count] = {}
+    """The changes that are in its base and were not yet deleted, each with the generation that
+    first had it."""
+
+
+class Snapshot(_Object, kw_only=True):
+    stem: Stem
+    changes: list[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    head: Head
+    changes: list[Listed]
+    """With those that the head holds."""
+
+    def snapshot(self, moment: float = math.inf) -> Snapshot:
+        held = self.head.holds
+        pending = [c.name for c in self.changes if c.name not in held and c.modified <= moment]
+        return Snapshot(stem=self.head.stem, changes=pending)
+
+
+class Expired(StoreUnavailable):
+    """The bucket no longer has the store as it was at some moment."""
+
+
+@dataclass(frozen=True)
+class Download:
+    """The objects of one snapshot. It can be pickled, and read without the network."""
+
+    url: StoreUrl
+    snapshot: Snapshot
+    objects: dict[str, bytes]
+
+    def read(self, trend: Trend | None = None) -> Store:
+        """`trend` is the base's, and takes the changes too."""
+        store = Store()
+        try:
+            if self.snapshot.stem:
+                name = base_name(self.snapshot.stem)
+                place = f"{self.url}/{name}"
+                store = as_store(parse_durations(self._unpacked(name), place), place)
+            for name in self.snapshot.changes:
+                for change in decode(self._unpacked(name), self.url, name, Changes).changes:
+                    change.apply(store, trend)
+        except ShardctlError as error:
+            raise StoreUnavailable(error.message, hint=error.hint) from None
+        return store
+
+    def _unpacked(self, name: str) -> bytes:
+        try:
+            return inflate(self.objects[name])
+        except ValueError as error:
+            raise StoreUnavailable(f"{self.url}/{name}: {error}", hint=_remedy(name)) from None
+
+
+def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> Listing:
+    """With the head that was the highest at a moment of the server's clock.
+
+    The order of the requests matters. A head is deleted before the changes that come after it,
+    so a head that is still there after the changes were listed shows that none of them was missed.
+    """
+    for _ in range(_TRIES):
+        heads = [head for head in numbered(objects, "heads") if head.modified <= moment]
+        changes = numbered(objects, "changes")
+        if heads:
+            try:
+                return Listing(read_head(objects, url, heads[-1].name), changes)
+            except Missing:
+                continue
+        heads = numbered(objects, "heads")
+        if not heads or number_of(heads[0].name) == 1:
+            return Listing(Head(), changes)
+        if moment < math.inf:
+            break
+    raise Expired(f"{url}: no longer has the store as it was then", hint="try again")
+
+
+def read_head(objects: Objects, url: StoreUrl, name: str) -> Head:
+    return decode(objects.get(name), url, name, Head)
+
+
+def download(
+    objects: Objects, url: StoreUrl, snapshot: Snapshot, earlier: Download | None = None
+) -> Download:
+    known = earlier.objects if earlier else {}
+    names = [base_name(snapshot.stem)] if snapshot.stem else []
+    names += snapshot.changes
+    return Download(url, snapshot, {name: known.get(name) or objects.get(name) for name in names})
+
+
+def numbered(objects: Objects, folder: str) -> list[Listed]:
+    """Lowest first. Objects with other names are not shardctl's."""
+    return [each for each in objects.list(folder) if _NAME.fullmatch(each.name)]
+
+
+def number_of(name: str) -> int:
+    return int(name.partition("/")[2][:12])
+
+
+def new_stem(number: int) -> str:
+    return f"{number:012}-{uuid.uuid4().hex}"
+
+
+def next_change_name(changes: Iterable[Listed]) -> str:
+    """It sorts after all that its writer has seen, whatever any clock says."""
+    highest = max((number_of(change.name) for change in changes), default=0)
+    return f"changes/{new_stem(highest + 1)}.json.gz"
+
+
+def head_name(number: int) -> str:
+    return f"heads/{number:012}.json"
+
+
+def base_name(stem: str) -> str:
+    return f"bases/{stem}.json.gz"
+
+
+def trend_name(stem: str) -> str:
+    return f"trends/{stem}.json"
+
+
+def encode(content: object) -> bytes:
+    return msgspec.json.encode(content, order="deterministic")
+
+
+def compress(data: bytes) -> bytes:
+    # Higher levels take several times as long, which every merge would wait for, and gain a tenth.
+    return gzip.compress(data, compresslevel=3, mtime=0)
+
+
+def decode(data: bytes, url: StoreUrl, name: str, kind: type[T]) -> T:
+    try:
+        return decode_versioned(
+            data, f"{url}/{name}", kind, name=FORMAT, version=VERSION, remedy=_remedy(name)
+        )
+    except ShardctlError as error:
+        raise StoreUnavailable(error.message, hint=error.hint) from None
+
+
+def _remedy(name: str) -> str:
+    if name.startswith("bases/"):
+        name = head_name(number_of(name))
+    return f"restore a good copy, or delete {name}"

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..durations.backends.base import NoTimings, Readable
 from ..durations.errors import ShardctlError, quote
 from ..durations.files import read_text
 from ..durations.history import History
 from ..durations.ids import file_of
 from ..durations.loading import load_timings
-from ..durations.location import StoreLocation
 from ..durations.operators.following import Renames
 from ..durations.runner_settings import read_runners
 from ..durations.runners import Runner
@@ -52,7 +52,7 @@ class _Asked:
     tests: Path | None
     shard: str | None
     profile: str | None
-    store: StoreLocation
+    store: Readable
     durations: Path | None
     select: str | None
     keep: Keep | None
@@ -91,7 +91,11 @@ def command(**given: Any) -> None:
       shardctl plan --runners gpu=1,cpu=3 --out plan.json
       shardctl plan --target 10m --out plan.json -- -m "not gpu"
     """
-    asked = _Asked(**given)
+    lists_shard = given["output"] == "list"
+    store = store_to_plan_from(given.pop("store"), given["durations"], given["lane"], lists_shard)
+    asked = _Asked(store=store, **given)
+    if isinstance(store, NoTimings):  # Only pytest can then say which tests there are.
+        asked = replace(asked, no_collect=False)
     gc.disable()  # Planning makes many objects and no cycles.
     runners = read_runners(project_root())
     if _is_mixed(asked, runners):
@@ -194,8 +198,9 @@ def _listed_shard(text: str | None, shards: int | None) -> tuple[int, int | None
 
 
 def _timings(asked: _Asked) -> tuple[Store | dict[str, float], Renames]:
-    store = store_to_plan_from(asked.store, asked.durations, asked.lane, asked.output == "list")
-    return load_timings(store, asked.durations, select=asked.select, root=project_root(), warn=warn)
+    return load_timings(
+        asked.store, asked.durations, select=asked.select, root=project_root(), warn=warn
+    )
 
 
 def _arguments(asked: _Asked) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..durations.backends import open_store
-from ..durations.backends.base import Readable
+from ..durations.backends.base import NoTimings, Readable
 from ..durations.errors import ShardctlError
 from ..durations.loading import load_timings
 from ..durations.location import StoreLocation, StoreUnavailable, is_local
@@ -38,7 +38,7 @@ def store_to_plan_from(
     store: StoreLocation, durations: Path | None, lane: str | None, lists_shard: bool
 ) -> Readable:
     """A lane and a listed shard are planned in several jobs, which must have one snapshot."""
-    from ..workers.runs.timings import NoTimings, shared_run
+    from ..workers.runs.timings import shared_run
 
     backend = open_store(store)
     if durations is not None or is_local(store):

@@ -21,6 +21,13 @@ class Readable(Protocol):
         """Plain durations are left as they are. No store yet is an empty one."""
 
 
+class NoTimings:
+    """In place of a store that cannot be reached."""
+
+    def read(self) -> Store:
+        return Store()
+
+
 @dataclass(frozen=True)
 class SharedRun:
     """What the jobs of a run have in common, to find one snapshot of a store by."""

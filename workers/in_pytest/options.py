@@ -10,6 +10,7 @@ from typing import TypeVar, get_args
 
 import pytest
 
+from ...durations.backends.base import NoTimings
 from ...durations.errors import ShardctlError, Warn
 from ...durations.history import History
 from ...durations.location import is_local
@@ -31,7 +32,7 @@ from ..gpu.runner_check import check_runner
 from ..pool.job import Job
 from ..runs.ci import find_shard
 from ..runs.journal import Identity
-from ..runs.timings import Fetched, NoTimings, fetch_timings, history_or_none, record
+from ..runs.timings import Fetched, fetch_timings, history_or_none, record
 from ..runs.workspace import Code
 
 T = TypeVar("T")

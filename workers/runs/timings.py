@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...durations.backends import open_store
-from ...durations.backends.base import Readable, SharedRun
+from ...durations.backends.base import NoTimings, Readable, SharedRun
 from ...durations.errors import ShardctlError, Warn
 from ...durations.history import History
 from ...durations.loading import load_timings
@@ -23,11 +23,6 @@ from .ci import find_pipeline
 if TYPE_CHECKING:
     from ...durations.changes import Edit
     from ...durations.measured import MeasuredRun
-
-
-class NoTimings:
-    def read(self) -> Store:
-        return Store()
 
 
 @dataclass(frozen=True)

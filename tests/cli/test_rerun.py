@@ -160,8 +160,17 @@ def test_a_failure_outside_any_test_reruns_all(project):
     assert project.ran() == tests
 
 
+def test_a_snapshot_plugin_that_finds_nothing_is_no_failure_outside_the_tests(project):
+    project.plugins.append(pytest.importorskip("syrupy").__name__)
+    project.write("test_a.py", BROKEN)
+
+    (suite,) = project.shardctl("run", "--format=json", code=1).json["suites"]
+
+    assert suite["problems"] == []
+
+
 def test_a_coverage_gate_does_not_fail_a_few_tests(project):
-    project.plugins.append("pytest_cov.plugin")
+    project.plugins.append(pytest.importorskip("pytest_cov.plugin").__name__)
     project.write("pytest.ini", "[pytest]\naddopts = --cov=. --cov-fail-under=100")
     project.write("test_a.py", BROKEN + "    def test_long():\n        assert True")
     project.shardctl("run", code=1)

@@ -6,7 +6,8 @@ import contextlib
 import inspect
 import os
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -179,7 +180,10 @@ def is_judged_by_file(items: Iterable[pytest.Item], config: pytest.Config) -> bo
 def limit_snapshot_checks(config: pytest.Config, part: Part, items: list[pytest.Item]) -> None:
     """Keep syrupy from condemning the snapshots of tests that this session does not run."""
     snapshots = getattr(config, "_syrupy", None)
-    if snapshots is None or part == "all":
+    if snapshots is None:
+        return
+    _keep_syrupy_to_its_own_verdict(config)
+    if part == "all":
         return
     # A syrupy without that set takes a file that was not imported for one that is gone.
     if part == "tests" or not hasattr(snapshots, "_collected_modules"):
@@ -199,6 +203,27 @@ def limit_snapshot_checks(config: pytest.Config, part: Part, items: list[pytest.
     snapshots._collected_modules.clear()
     for path in own_files:
         snapshots.collect_module(path)
+
+
+def _keep_syrupy_to_its_own_verdict(config: pytest.Config) -> None:
+    """It assigns the exit status even if it has found nothing.
+
+    Beside a failed test, that would pass for a failure of the run, which nothing can forgive.
+    """
+    for hook in config.hook.pytest_sessionfinish.get_hookimpls():
+        if hook.function.__module__ == "syrupy" and hook.argnames == ("session", "exitstatus"):
+            replaceable: Any = hook  # pluggy calls the field final.
+            replaceable.function = _assigning_only_failure(hook.function)
+
+
+def _assigning_only_failure(finish: Callable[..., object]) -> Callable[[pytest.Session, int], None]:
+    def stand_in(session: pytest.Session, exitstatus: int) -> None:
+        green = SimpleNamespace(config=session.config, exitstatus=0)
+        finish(green, 0)
+        if green.exitstatus:
+            session.exitstatus |= green.exitstatus
+
+    return stand_in
 
 
 class CoverageSaver:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable
@@ -77,8 +78,8 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
     with (
         tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as scratch,
         catching_signals() as signals,
+        contextlib.closing(Prober(conditions, Path(scratch), signals)) as prober,
     ):
-        prober = Prober(conditions, Path(scratch), signals)
         bisection = Bisection(
             logged,
             Experiments(prober, origin.arguments, origin.folder, logged.name),

@@ -28,7 +28,7 @@ _SENTENCES = {
     Finding.FAILS_ALONE: "fails alone, and no earlier test makes it pass.",
     Finding.FLAKY: "is flaky by itself: alone, it has both passed and failed.",
     Finding.LASTING: (
-        "passed alone at first, and now fails alone. A test, perhaps this one, has left something "
+        "no longer ends alone as it did at first. A test, perhaps this one, has left something "
         "behind outside its process, such as a file or a row in a database."
     ),
     Finding.TOO_MANY: (

@@ -78,13 +78,16 @@ class LoggedRun:
 
     def judge(self) -> list[Verdict]:
         pipeline = None if self.paths else find_pipeline()
-        return judge_logs(
+        verdicts = judge_logs(
             self.paths,
             runs_folder(self.checkout.root, self.logs),
             run_id=self.run_id,
             expected_id=pipeline.run_id if pipeline else None,
             suite=self.suite,
         )
+        for log in (log for verdict in verdicts for log in verdict.run.logs if log.damage):
+            warn(f"{log.path}: {log.damage}, so what follows it is unknown")
+        return verdicts
 
     def warn_of_differences(self, starts: Iterable[Started]) -> None:
         here = Workspace(self.checkout.root, self.logs, [self.store]).look()

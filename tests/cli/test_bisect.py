@@ -96,7 +96,7 @@ def test_a_test_that_ran_without_the_one_it_needs_has_that_one_named(project):
 def test_a_test_that_fails_alone_blames_nobody(project):
     write_tests(project, "test_a.py", other="pass")
     fails_if(project, "True")
-    project.shardctl("run", code=1)
+    project.shardctl("run", "--", "-p", "no:cacheprovider", "--strict-config", code=1)
 
     found = bisect(project, code=1)
 

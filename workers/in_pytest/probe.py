@@ -53,8 +53,10 @@ class Probe:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
-        self, early_config: pytest.Config
+        self, early_config: pytest.Config, parser: pytest.Parser
     ) -> Generator[None, None, None]:
+        if not early_config.pluginmanager.has_plugin("cacheprovider"):
+            parser.addini("cache_dir", "Every probe sets it, and --strict-config must not object.")
         # pytest-cov starts before the options are parsed for good, and goes by these.
         known_plugins.leave_no_trace(early_config, early_config.known_args_namespace)
         yield
@@ -189,13 +191,14 @@ def _run_all_here(option: Namespace) -> None:
 
 
 def main() -> int:
-    request_file, *arguments = lifeline.hold(sys.argv[1:])
+    (request_file,) = lifeline.hold(sys.argv[1:])
+    sys.stdin.buffer.read()  # It is closed once the request is written.
     request = msgspec.json.decode(Path(request_file).read_bytes(), type=Request)
+    arguments = list(map(os.fsdecode, request.arguments))
     sys.argv = ["pytest", *arguments]
     restore_default_folder()
     if request.current_folder != "absent":
         sys.path.insert(0 if request.current_folder == "first" else len(sys.path), os.getcwd())
-    arguments = [*arguments, "-o", f"cache_dir={os.fsdecode(request.cache)}"]
     # Unbuffered, so that the events outlast a crash.
     with contextlib.closing(open(request.events, "ab", buffering=0)) as events:
         return int(pytest.main(arguments, plugins=[Probe(request, events)]))

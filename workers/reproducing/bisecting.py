@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -37,7 +38,7 @@ class Finding(StrEnum):
     FAILS_ALONE = "fails_alone"
     FLAKY = "flaky"
     LASTING = "lasting"
-    """It passed alone, and no longer does: something has changed outside the processes."""
+    """Its outcome alone has changed for good, so something has changed outside the processes."""
     TOO_MANY = "too_many"
     NOT_REPRODUCED = "not_reproduced"
 
@@ -95,7 +96,8 @@ class Bisection:
                 return self._explain_failure_alone()
             return self._explain_failure_in_run()
         except _TooMany:
-            return Explanation(Finding.TOO_MANY)
+            self._run_alone(_TRIES_FOR_FLAKINESS)  # Chance, too, keeps a search from ending.
+            return self._unsteady_alone() or Explanation(Finding.TOO_MANY)
 
     def _explain_failure_in_run(self) -> Explanation:
         suspects = self._as_logged()
@@ -140,7 +142,8 @@ class Bisection:
         if len(set(failed)) == 1:
             return None
         failure = next(seen.ended for seen in self._alone if seen.has_failed)
-        is_lasting = failed == sorted(failed) and sum(failed) >= _TRIES_OF_FAILING
+        streaks = [len(list(streak)) for _, streak in itertools.groupby(failed)]
+        is_lasting = len(streaks) == 2 and streaks[1] >= _TRIES_FOR_FLAKINESS
         return Explanation(Finding.LASTING if is_lasting else Finding.FLAKY, failure=failure)
 
     def _passing_order(self) -> _Question | None:

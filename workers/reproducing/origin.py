@@ -34,10 +34,8 @@ class Origin:
 def origin_of(attempt: Attempt, checkout: Checkout) -> Origin:
     """Its arguments are not vetted yet."""
     started, log = attempt.started, attempt.logs[0].path
-    if any("\0" in text for text in (started.folder, *started.arguments)):
-        raise ShardctlError(
-            f"{log}: has a NUL character in its arguments", hint="restore a good copy of the log"
-        )
+    for text in (started.folder, *started.arguments):
+        _check_passable(text, log)
     folder = checkout.root / started.folder
     if not (checkout.owns(folder) and os.path.isdir(folder)):
         raise ShardctlError(
@@ -67,6 +65,21 @@ def differences(started: Started, here: Code) -> list[str]:
     if started.environment and started.environment != environment():
         found.append(f"the run was on {started.environment}, and this is {environment()}")
     return found
+
+
+def _check_passable(text: str, log: Path) -> None:
+    """Whether the system can take a text for a path or an argument."""
+    if "\0" in text:
+        raise ShardctlError(
+            f"{log}: has a NUL character in {quote(text)}", hint="restore a good copy of the log"
+        )
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise ShardctlError(
+            f"{log}: has {quote(text)}, which this locale cannot hold",
+            hint="use a UTF-8 locale, or set PYTHONUTF8=1",
+        ) from None
 
 
 def _hash_seed(attempt: Attempt) -> str | None:

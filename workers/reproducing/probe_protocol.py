@@ -15,10 +15,9 @@ KEEP_ORDER_PLUGIN = "shardctl.workers.in_pytest.argument_order"
 
 
 class Request(Struct, kw_only=True):
+    arguments: list[bytes] = []
     events: bytes = b""
     """The file to report to."""
-    cache: bytes = b""
-    """The folder for pytest's cache."""
     target: str = ""
     """The test whose outcome is asked for. A function stands for all its cases."""
     order: list[str] | None = None

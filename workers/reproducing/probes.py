@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -31,6 +31,8 @@ _IMPORT_SECONDS = 600.0
 _EXIT_SECONDS = 10.0
 _TEARDOWN_SECONDS = 5.0
 """After Ctrl-C."""
+_SPARE_SESSIONS = 2
+"""These start while other probes run. Importing pytest takes twice as long as a quick probe."""
 
 _decode = msgspec.json.Decoder(Event).decode
 
@@ -69,6 +71,11 @@ class Prober:
     def __init__(self, conditions: Conditions, scratch: Path, signals: list[int]) -> None:
         self.count = 0
         self._conditions, self._scratch, self._signals = conditions, scratch, signals
+        self._spares: list[_Session] = []
+
+    def close(self) -> None:
+        while self._spares:
+            self._spares.pop().close()
 
     def run(self, probe: Probe) -> Observation:
         return self.run_side_by_side([probe])[0]
@@ -78,14 +85,20 @@ class Prober:
         with contextlib.ExitStack() as stack:
             sessions = []
             for probe in probes:
-                session = _Session(probe, self._conditions, self._scratch)
+                session = self._spares.pop(0) if self._spares else self._new_session()
                 sessions.append(stack.enter_context(contextlib.closing(session)))
+                session.begin(probe)
+            while len(self._spares) < _SPARE_SESSIONS:
+                self._spares.append(self._new_session())
             running = sessions
             while running := [session for session in running if session.goes_on()]:
                 if self._signals:
                     self._interrupt(running)
                 time.sleep(_POLL_SECONDS)
         return [session.seen for session in sessions]
+
+    def _new_session(self) -> _Session:
+        return _Session(self._conditions, self._scratch)
 
     def _interrupt(self, running: list[_Session]) -> None:
         for session in running:
@@ -99,36 +112,44 @@ class Prober:
 
 
 class _Session:
-    def __init__(self, probe: Probe, conditions: Conditions, scratch: Path) -> None:
+    """A new Python, which imports pytest and then waits for `begin`."""
+
+    def __init__(self, conditions: Conditions, scratch: Path) -> None:
         self.seen = Observation()
-        self._target, self._timeout_of = probe.request.target, conditions.timeout_of
-        self._deadline = now() + _IMPORT_SECONDS
+        self._timeout_of = conditions.timeout_of
+        self._target, self._deadline = "", math.inf
         self._busy_with: str | None = None
         self._unread = b""
         self._folder = folder = Path(tempfile.mkdtemp(prefix="", dir=scratch))
+        # What one probe leaves in the temporary folder must not reach the next.
         (folder / "tmp").mkdir()
-        self._events = (folder / "events").open("xb+", buffering=0)
-        request = replace(
-            probe.request,
-            events=os.fsencode(folder / "events"),
-            cache=os.fsencode(folder / "cache"),
-        )
-        (folder / "request").write_bytes(msgspec.json.encode(request))
-        # What one probe leaves in pytest's cache or the temporary folder must not reach the next.
-        arguments = [str(folder / "request"), *probe.arguments]
         variables = {**cache_variables(), "TMPDIR": str(folder / "tmp"), **conditions.variables}
-        with (folder / "output").open("wb") as output:
+        self._events = (folder / "events").open("xb+", buffering=0)
+        their_end, own_end = os.pipe()
+        self._gate = open(own_end, "wb")  # noqa: SIM115
+        with (folder / "output").open("wb") as output, open(their_end, "rb") as gate:
             start = partial(
                 start_python,
                 _MAIN,
-                arguments,
+                [str(folder / "request")],
                 env=variables,
-                stdin=subprocess.DEVNULL,
+                stdin=gate,
                 stdout=output,
                 stderr=output,
                 cwd=conditions.folder,
             )
             self.process = OsProcess(start, folder)
+
+    def begin(self, probe: Probe) -> None:
+        own_cache = ["-o", f"cache_dir={self._folder / 'cache'}"]
+        request = replace(
+            probe.request,
+            arguments=[os.fsencode(word) for word in (*probe.arguments, *own_cache)],
+            events=os.fsencode(self._folder / "events"),
+        )
+        (self._folder / "request").write_bytes(msgspec.json.encode(request))
+        self._target, self._deadline = request.target, now() + _IMPORT_SECONDS
+        self._gate.close()
 
     def goes_on(self) -> bool:
         code = self.process.exit_code()
@@ -147,6 +168,7 @@ class _Session:
         self.process.kill_strays()
         self.process.close()
         self._events.close()
+        self._gate.close()
         self.seen.output = system.tail(self._folder / "output")
         shutil.rmtree(self._folder, ignore_errors=True)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, get_args
 
 from ..scheduler.digest import digest
@@ -47,7 +48,7 @@ class Tries:
         self._flaky = {id(result) for results in verdict.flaky.values() for result in results}
         self._by_test: dict[str, list[Result]] = defaultdict(list)
         for attempt in verdict.run.attempts:
-            for result in sorted(attempt.all(Result), key=lambda each: (each.retry, each.time)):
+            for result in sorted(attempt.all(Result), key=attrgetter("retry", "time")):
                 self._by_test[result.test].append(result)
 
     def count(self, test: str) -> int:

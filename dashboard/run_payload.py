@@ -69,10 +69,8 @@ def _shard(report: ShardReport, attempt: Attempt, life: Life) -> dict[str, Any]:
     state = "finished"
     if life.is_alive:
         state = "running"
-    elif attempt.finished is None:
-        state = "killed"
-    elif attempt.finished.interrupted:
-        state = "interrupted"
+    elif not report.finished:
+        state = "interrupted" if attempt.finished else "killed"
     return {
         **vars(report),
         "seconds": report.seconds + life.quiet_seconds,

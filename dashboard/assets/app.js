@@ -36,14 +36,14 @@ function arrive() {
   const staysInView = mainElement().dataset.view === route().view;
   if (currentEntry !== null) savePlace();
   const place = enterEntry();
-  const focusAfterZoom = staysInView && wantedView().focusAfterZoom;
+  const focusAfterOwnLink = staysInView && wantedView().focusAfterOwnLink;
   const top = scrollY;
   draw({ afresh: true });
   if (place) {
     restorePlace(place);
-  } else if (focusAfterZoom) {
+  } else if (focusAfterOwnLink) {
     scrollTo(0, top);
-    focusAfterZoom()?.focus({ preventScroll: true });
+    focusAfterOwnLink()?.focus({ preventScroll: true });
   } else {
     scrollTo(0, 0);
     if (document.activeElement === document.body) mainElement().focus({ preventScroll: true });

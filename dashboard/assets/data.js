@@ -1,6 +1,13 @@
 // The report's data, as dashboard/payload.py and dashboard/run_payload.py lay it out.
 
 const data = {};
+/**
+ * The views, by their names in the address. Each has a `title` and a `draw(query)`, which returns
+ * elements made from `data` and the query alone. It may have:
+ * - `under`: the view whose tab it belongs to, in place of a tab of its own;
+ * - `settle(query)`: called once it is on the screen;
+ * - `focusAfterOwnLink()`: an element. A link from the view to itself then keeps the scrolling.
+ */
 const views = {};
 const OUTCOMES = { p: "passed", k: "flaky", f: "failed", s: "skipped" };
 let memos = new Map();

@@ -26,6 +26,7 @@ views.timeline = {
     return [runChooser(run), h("div", { "data-key": run.id }, content)];
   },
   settle: settleLanes,
+  focusAfterOwnLink: () => byId("menu-run"),
 };
 
 const describeRun = (run) => `${run.id} · ${showTime(run.time)} · ${run.verdict}`;

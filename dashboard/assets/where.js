@@ -16,7 +16,7 @@ views.where = {
       ),
     ];
   },
-  focusAfterZoom: () => document.querySelector(".crumbs a:last-child"),
+  focusAfterOwnLink: () => document.querySelector(".crumbs a:last-child"),
 };
 
 function noCosts(noun) {

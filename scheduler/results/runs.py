@@ -42,8 +42,8 @@ class Attempt:
     @property
     def seconds(self) -> float:
         """Wall time, up to the last sign of life."""
-        if self.finished:
-            return self.finished.time - self.started.time
+        if finished := self.finished:
+            return finished.time - self.started.time
         ends = [began.time for began in self.all(Began)]
         ends += [r.time + r.seconds + r.shared_seconds for r in self.all(Result)]
         return max(ends, default=self.started.time) - self.started.time
@@ -71,9 +71,12 @@ class Attempt:
 
     def tries(self) -> dict[str, list[Result]]:
         """Each test's results, the one that counts last."""
+        by_log = [valid_results(log) for log in self.logs]
+        tries = {result.test: [result] for results in by_log for result in results}
+        if len(tries) == sum(map(len, by_log)):  # As in most attempts, no test has two.
+            return tries
         ranked: dict[str, list[tuple[tuple[int, bool, int], Result]]] = defaultdict(list)
-        for log in self.logs:
-            results = valid_results(log)
+        for results in by_log:
             last = {(result.test, result.retry): result for result in results}
             for result in results:
                 # Where two workers answered the same handing-out, a failure is not overruled,

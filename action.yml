@@ -17,6 +17,9 @@ inputs:
   lane:
     description: For plan and run, fast or slow. Without it, all tests.
     default: ""
+  store:
+    description: A URL such as s3://BUCKET/FOLDER, to keep the store there and not in the cache. Give it to every step.
+    default: ""
   main-branch:
     description: The only branch whose runs save the store and the compiled code.
     default: ${{ github.event.repository.default_branch }}
@@ -49,16 +52,29 @@ runs:
       shell: bash
       env:
         EXTRAS: ${{ inputs.extras }}
-      run: python -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+        INPUT_STORE: ${{ inputs.store }}
+      run: |
+        [ -z "$INPUT_STORE" ] || EXTRAS=cloud${EXTRAS:+,$EXTRAS}
+        python -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
 
     # Only the plan reads the cache. Another run may change it before a shard starts or is re-run.
     - name: Restore the store
-      if: inputs.step == 'plan'
+      if: inputs.step == 'plan' && !inputs.store
       uses: actions/cache/restore@v4
       with:
         path: ${{ inputs.working-directory }}/.shardctl/durations.json
         key: shardctl-store--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: shardctl-store--${{ inputs.suite }}--
+
+    # Only merge needs it. Of two runs that overlap, the later to save keeps its summary.
+    - name: Restore the trend
+      if: inputs.step == 'merge' && !inputs.store
+      continue-on-error: true
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/durations.trend
+        key: shardctl-trend--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: shardctl-trend--${{ inputs.suite }}--
 
     - name: Restore what the tests reach
       if: inputs.step == 'plan'
@@ -150,12 +166,19 @@ runs:
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_SUITE: ${{ inputs.suite }}
         INPUT_LANE: ${{ inputs.lane }}
+        INPUT_STORE: ${{ inputs.store }}
+        # The event matters too: pull_request_target runs with the main branch's ref.
+        MAY_SAVE: ${{ github.ref == format('refs/heads/{0}', inputs.main-branch) && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name) && 'yes' || '' }}
       run: |
         # Splits the arguments as a shell would, but expands and executes nothing in them.
         call() {
           python -c 'import os, shlex, sys
         os.execvp("shardctl", sys.argv[1:] + shlex.split(os.environ["INPUT_ARGS"]))' shardctl "$@"
         }
+        if [ -n "$INPUT_STORE" ]; then
+          export SHARDCTL_STORE=${INPUT_STORE%/}/$INPUT_SUITE
+          [ -n "$MAY_SAVE" ] || export SHARDCTL_NO_UPDATE=true
+        fi
         mkdir -p .shardctl/fetched
         plan=.shardctl/plan-${INPUT_LANE:-all}.json
         case $INPUT_STEP in
@@ -195,7 +218,6 @@ runs:
         include-hidden-files: true
 
     # Only after success, so that nothing is handed on that may have failed a test.
-    # The event matters too: pull_request_target runs with the main branch's ref.
     - name: Pack the compiled code
       id: packed
       if: >-
@@ -219,7 +241,6 @@ runs:
         path: ${{ inputs.working-directory }}/.shardctl/cache/compiled.zip
         key: ${{ steps.compiled.outputs.own }}${{ github.run_id }}-${{ github.run_attempt }}
 
-    # Here too, the event matters.
     - name: Save what the tests reach
       if: >-
         always() && steps.shardctl.outputs.has-reach
@@ -231,9 +252,20 @@ runs:
         path: ${{ inputs.working-directory }}/.shardctl/reach.json
         key: shardctl-reach--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
 
+    - name: Save the trend
+      if: >-
+        always() && inputs.step == 'merge' && !inputs.store
+        && github.ref == format('refs/heads/{0}', inputs.main-branch)
+        && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name)
+      continue-on-error: true
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/durations.trend
+        key: shardctl-trend--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+
     - name: Save the store
       if: >-
-        always() && inputs.step == 'merge'
+        always() && inputs.step == 'merge' && !inputs.store
         && github.ref == format('refs/heads/{0}', inputs.main-branch)
         && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name)
       uses: actions/cache/save@v4

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from shardctl.durations.backends import open_store
+from shardctl.durations.location import parse_location
 from support import gpus
 from support.github_player import GitHub
 from support.pipelines import ROOT, Build, Buildkite, GitLab
@@ -41,6 +43,7 @@ def test_rerunning_failed_jobs_keeps_the_plan_and_turns_green(project, system):
     assert b'"101"' in saved
     if system == "github":
         shards = [passed for (job, _), passed in build.passed.items() if job == "test"]
+        assert any(player.saved.rglob("durations.trend"))
         assert len(list(player.saved.glob("shardctl-compiled*--all-[0-9]*"))) == shards.count(True)
 
     del project.env["BROKEN"]
@@ -72,13 +75,42 @@ def test_a_gpu_pipeline_starts_without_a_store_and_restores_what_it_saved(projec
     build = player.play(Build("103", "main"))
     assert build.green, build.log
     assert project.ran() == TESTS
-    assert any("[gpu]" in install for install in player.installs())
+    assert any("[gpu" in install for install in player.installs())
     assert any(player.saved.rglob("compiled.zip")) == (system != "buildkite")
 
     del project.env["FAKE_GPUS"]
     build = player.play(Build("104", "feature", lost={1, 2}))
     assert "this machine is unlike cuda:Stand-in" in build.log
     assert not build.green
+
+
+@pytest.mark.parametrize("system", ["github", "gitlab"])
+def test_with_a_bucket_only_the_main_branch_writes_and_an_outage_fails_no_build(
+    project, s3, system
+):
+    player, url = example(project, system, "bucket"), s3.new_url()
+    if system == "github":
+        player.pipeline["env"]["STORE"] = url
+        for job in player.pipeline["jobs"].values():
+            job["steps"] = [each for each in job["steps"] if "with" in each]
+            job["steps"][-1]["with"]["cache"] = "false"
+    else:
+        player.pipeline["variables"]["SHARDCTL_STORE"] = f"{url}/tests"
+        player.pipeline["plan"]["script"][-1] += " --shards 1"
+        player.pipeline["test"]["parallel"] = 1
+    assert player.play(Build("130", "main")).green, player.build.log
+    assert all("[cloud]" in each for each in player.installs() if "--editable" not in each)
+    store = open_store(parse_location(f"{url}/tests")).read()
+    assert (sorted(store.tests()), player.saved_stores()) == (TESTS, {})
+
+    objects = s3.objects(url)
+    assert player.play(Build("131", "feature")).green, player.build.log
+    assert s3.objects(url) == objects
+
+    project.env["AWS_SECRET_ACCESS_KEY"] = "no longer valid"
+    assert player.play(Build("132", "main")).green, player.build.log
+    assert "PLANNING WITHOUT THE STORE" in player.build.log
+    assert project.ran() == sorted(TESTS * 3)
 
 
 def test_the_target_sets_the_number_of_jobs_and_the_action_installs_its_own_folder(project):

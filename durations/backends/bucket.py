@@ -186,13 +186,13 @@ class BucketStore(Backend):
         if run.id is None:
             return None
         name = f"pins/{hashlib.sha256(encode([run.id, run.commit])).hexdigest()[:32]}.json"
-        with contextlib.suppress(Missing):
-            return decode(self._objects.get(name), self.location, name, Snapshot)
-        snapshot = list_store(self._objects, self.location).snapshot()
-        try:
-            self._objects.create(name, encode(snapshot))
-        except Forbidden:
-            return None
+        # By a listing, since S3 may deny that an object is missing rather than say so.
+        if all(pin.name != name for pin in self._objects.list("pins")):
+            snapshot = list_store(self._objects, self.location).snapshot()
+            try:
+                self._objects.create(name, encode(snapshot))
+            except Forbidden:
+                return None
         return decode(self._objects.get(name), self.location, name, Snapshot)
 
     def _at_commit(self, run: SharedRun, warn: Warn) -> Snapshot:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from pathlib import Path
 from typing import Annotated, Final
 
@@ -74,6 +75,16 @@ class Weeks(Struct, omit_defaults=True):
     mondays: list[Monday] = []
     tests: bytes = b""
     seconds: bytes = b""
+    checksum: int = 0
+
+    def __post_init__(self) -> None:
+        """Damage must show when the trend is read, and not halfway through a change."""
+        if self.mondays and self.checksum != checksum_of(self.mondays, self.tests, self.seconds):
+            raise ValueError("the weeks do not match their checksum")
+
+
+def checksum_of(mondays: list[int], tests: bytes, seconds: bytes) -> int:
+    return zlib.crc32(seconds, zlib.crc32(tests, len(mondays)))
 
 
 class Trend(Struct):

@@ -11,10 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ShardctlError
 from ..files import inflate
 from ..store import Store
-from .records import Weeks, week_of
+from .records import Weeks, checksum_of, week_of
 
 MAX_WEEKS = 53
 
@@ -82,21 +81,16 @@ def pack(table: WeeklyTable, open_week: int) -> Weeks:
     tests = zlib.compress(msgspec.json.encode(table.tests))
     # The fastest level: measured times are too random for a slower one to gain much.
     seconds = zlib.compress(table.seconds.tobytes(), 1)
-    return Weeks(open_week, table.mondays, tests, seconds)
+    checksum = checksum_of(table.mondays, tests, seconds)
+    return Weeks(open_week, table.mondays, tests, seconds, checksum)
 
 
 def unpack(weeks: Weeks) -> WeeklyTable:
     if not weeks.mondays:
         return _empty()
-    try:
-        tests = msgspec.json.decode(inflate(weeks.tests), type=list[str])
-        cells = np.frombuffer(inflate(weeks.seconds), _CELL)
-        return WeeklyTable(weeks.mondays, tests, cells.reshape(len(weeks.mondays), len(tests)))
-    except ValueError as error:
-        raise ShardctlError(
-            f"the weeks of the store's trend are damaged: {error}",
-            hint="restore a good copy of the trend, or delete it to start a new one",
-        ) from error
+    tests = msgspec.json.decode(inflate(weeks.tests), type=list[str])
+    cells = np.frombuffer(inflate(weeks.seconds), _CELL)
+    return WeeklyTable(weeks.mondays, tests, cells.reshape(len(weeks.mondays), len(tests)))
 
 
 def _empty() -> WeeklyTable:

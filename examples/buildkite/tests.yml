@@ -2,20 +2,19 @@
 env:
   # PLACEHOLDER: where your copy of shardctl lives, as a git URL or a file:// path.
   SHARDCTL_COPY: git+https://YOUR-GIT-HOST/YOUR-ORG/shardctl.git
-  # PLACEHOLDER: where the store stays between builds. Any storage that agents can reach will do.
-  SAVED_STORE: s3://YOUR-BUCKET/shardctl/durations.json
+  # PLACEHOLDER: where the store stays. Let only the main branch's agents write there.
+  SHARDCTL_STORE: s3://YOUR-BUCKET/shardctl/tests
 
 steps:
-  # Only this step reads the saved store. Another build may change it before a shard is retried.
+  # All shards follow this plan, whatever other builds add to the store before one is retried.
   - key: plan
     label: Plan
     command: |
       python3 -m venv .venv
       . .venv/bin/activate
-      python -m pip install "shardctl @ $$SHARDCTL_COPY" --editable . # And whatever your tests need.
-      aws s3 cp "$$SAVED_STORE" .shardctl/durations.json || echo "No saved store"
+      python -m pip install "shardctl[cloud] @ $$SHARDCTL_COPY" --editable . # And whatever your tests need.
       shardctl plan --shards 4 --out .shardctl/plan.json
-    artifact_paths: .shardctl/*.json
+    artifact_paths: .shardctl/plan.json
 
   - key: test
     label: Test %n
@@ -24,7 +23,7 @@ steps:
     command: |
       python3 -m venv .venv
       . .venv/bin/activate
-      python -m pip install "shardctl @ $$SHARDCTL_COPY" --editable .
+      python -m pip install "shardctl[cloud] @ $$SHARDCTL_COPY" --editable .
       buildkite-agent artifact download "*.json" . --step plan
       shardctl run --shard auto --plan .shardctl/plan.json
     artifact_paths: .shardctl/runs/**/*.jsonl
@@ -36,13 +35,12 @@ steps:
     command: |
       python3 -m venv .venv
       . .venv/bin/activate
-      python -m pip install "shardctl @ $$SHARDCTL_COPY"
-      buildkite-agent artifact download "*.json" . --step plan
+      python -m pip install "shardctl[cloud] @ $$SHARDCTL_COPY"
       buildkite-agent artifact download "*.jsonl" . --step test --include-retried-jobs
+      if [ "$$BUILDKITE_BRANCH" != "$$BUILDKITE_PIPELINE_DEFAULT_BRANCH" ] || [ "$$BUILDKITE_PULL_REQUEST" != false ]; then
+        export SHARDCTL_NO_UPDATE=true
+      fi
       verdict=0
       shardctl merge --format markdown >summary.md || verdict=$$?
       buildkite-agent annotate --context shardctl <summary.md
-      if [ "$$BUILDKITE_BRANCH" = "$$BUILDKITE_PIPELINE_DEFAULT_BRANCH" ] && [ "$$BUILDKITE_PULL_REQUEST" = false ]; then
-        aws s3 cp .shardctl/durations.json "$$SAVED_STORE"
-      fi
       exit $$verdict

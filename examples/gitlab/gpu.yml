@@ -13,7 +13,7 @@ default:
 
 .store: &store
   key: shardctl-store-gpu
-  paths: [.shardctl/durations.json]
+  paths: [.shardctl/durations.*]
   # Lets other branches read what the main branch saved. Whoever can push one can then write it.
   unprotect: true
 
@@ -27,7 +27,7 @@ plan:
     - python -m pip install --editable . # Whatever your tests need.
     - shardctl plan --shards 2 --out .shardctl/plan.json
   artifacts:
-    paths: [.shardctl/plan.json, .shardctl/durations.json]
+    paths: [.shardctl/plan.json, .shardctl/durations.*]
 
 test:
   stage: test
@@ -54,7 +54,7 @@ merge:
     - shardctl merge --junit report.xml
   artifacts:
     when: always
-    paths: [.shardctl/durations.json]
+    paths: [.shardctl/durations.*]
     reports:
       junit: report.xml
 

@@ -15,6 +15,7 @@ class GitHub(Player):
             needs = job.get("needs", [])
             needs = [needs] if isinstance(needs, str) else needs
             context = {"github": self._github(), "needs": {n: self._need(n) for n in needs}}
+            context["env"] = self.pipeline.get("env", {})
             if allows(job.get("if"), context, so_far=self.succeeded(*needs)):
                 matrix = expand(job.get("strategy", {}), context).get("matrix", {"include": [{}]})
                 for row in matrix["include"]:

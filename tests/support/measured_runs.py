@@ -16,7 +16,7 @@ DAY = 86400
 
 def measured_run(name, seconds, *, day=0.0, reference=0.001, flaky=(), **fields):
     """A complete run of ``{test: seconds}`` on the commit ``commit-NAME``."""
-    time = MONDAY + day * DAY
+    time = float(MONDAY + day * DAY)
     started = events.Started(
         format=events.FORMAT,
         version=events.VERSION,
@@ -38,7 +38,9 @@ def measured_run(name, seconds, *, day=0.0, reference=0.001, flaky=(), **fields)
     logged += [events.Result(test=test, outcome="failed") for test in flaky]
     for test, each in seconds.items():
         logged.append(
-            events.Result(test=test, outcome="passed", seconds=each, retry=int(test in flaky))
+            events.Result(
+                test=test, outcome="passed", seconds=float(each), retry=int(test in flaky)
+            )
         )
     logged.append(events.Finished(time=time + sum(seconds.values()), reference_seconds=reference))
     return measure(judge(*assemble([Log(Path(name), started, logged)])))

@@ -14,6 +14,9 @@ from string import Template
 
 import yaml
 
+from shardctl.durations.backends import open_store
+from shardctl.durations.location import parse_location
+from shardctl.durations.storage import dump_store
 from support.project import BIN
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -193,7 +196,9 @@ class GitLab(Player):
         # Later jobs get only the last attempt's artifacts.
         shutil.rmtree(self.artifacts / f"{name}-{shard}", ignore_errors=True)
         if artifacts and (passed or artifacts.get("when") == "always"):
-            copy_files(self.checkout, artifacts["paths"], self.artifacts / f"{name}-{shard}")
+            copy_files(
+                self.checkout, artifacts.get("paths", ()), self.artifacts / f"{name}-{shard}"
+            )
         if cache and passed and "push" in cache["policy"]:
             copy_files(self.checkout, cache["paths"], cached)
         return passed
@@ -212,16 +217,20 @@ for job in "$ARTIFACTS/$6"-*; do
 done
 [ -n "$found" ]
 """
-_AWS = """#!/bin/bash
-from=${3/#s3:/$SERVICE/saved} to=${4/#s3:/$SERVICE/saved}
-mkdir -p "$(dirname "$to")" && cp "$from" "$to"
-"""
 
 
 class Buildkite(Player):
+    def __init__(self, project, path):
+        super().__init__(project, path)
+        # A folder for the bucket, laid out as one.
+        self.pipeline["env"]["SHARDCTL_STORE"] = (self.saved / "bucket").as_uri()
+
+    def saved_stores(self):
+        bucket = open_store(parse_location(self.pipeline["env"]["SHARDCTL_STORE"]))
+        return {bucket.location: dump_store(bucket.read())} if bucket.exists() else {}
+
     def play_jobs(self):
         self.add_command("buildkite-agent", _AGENT)
-        self.add_command("aws", _AWS)
         for step in self.pipeline["steps"]:
             needs = [step["depends_on"]] if "depends_on" in step else []
             if self.succeeded(*needs) or step.get("allow_dependency_failure"):

@@ -1,0 +1,72 @@
+# Copy to .github/workflows/tests.yml, and make "merge" the required check.
+# PLACEHOLDER: YOUR-ORG/shardctl@main stands for the repository that holds your copy of shardctl.
+# The store is in a bucket. Give pull requests credentials that can only read it.
+name: Tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+env:
+  # PLACEHOLDER: the bucket, and its credentials. A step that assumes a role will do as well.
+  STORE: s3://YOUR-BUCKET/shardctl
+  AWS_REGION: us-east-1
+  AWS_ACCESS_KEY_ID: ${{ github.event_name == 'push' && secrets.STORE_WRITER_ID || secrets.STORE_READER_ID }}
+  AWS_SECRET_ACCESS_KEY: ${{ github.event_name == 'push' && secrets.STORE_WRITER_KEY || secrets.STORE_READER_KEY }}
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install --editable . # Whatever your tests need.
+      - id: plan
+        uses: YOUR-ORG/shardctl@main
+        with:
+          step: plan
+          store: ${{ env.STORE }}
+          args: --target 10m # Or a fixed number: --shards 4
+
+  test:
+    needs: plan
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install --editable .
+      - uses: YOUR-ORG/shardctl@main
+        with:
+          step: run
+          store: ${{ env.STORE }}
+          shard: ${{ matrix.shard }}/${{ matrix.shards }}
+
+  merge:
+    needs: [plan, test]
+    if: always() # GitHub counts a skipped required check as passed.
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - uses: YOUR-ORG/shardctl@main
+        with:
+          step: merge
+          store: ${{ env.STORE }}
+      - name: Fail if a job did outside its tests
+        if: needs.test.result != 'success'
+        run: exit 1

@@ -239,3 +239,13 @@ def test_a_log_that_makes_no_sense_is_refused(project, fields, complaint):
     edit_first_lines(logs, **fields)
 
     assert complaint in project.shardctl("rerun", logs, code=2).err
+
+
+def test_a_run_inside_pytest_is_repeated_from_where_it_started(project):
+    project.write("sub/conftest.py", "import os; os.chdir('..')")
+    project.write("sub/test_a.py", "def test_a(): assert 0")
+    project.pytest("--shardctl", ".", cwd=project.root / "sub", code=1)
+    assert json.loads(project.logs()[0].read_text().splitlines()[0])["folder"] == "sub"
+    project.ran()
+    project.shardctl("rerun", code=1)
+    assert project.ran() == ["sub/test_a.py::test_a"]

@@ -133,6 +133,7 @@ class Options:
             logs=self.logs,
             code=code,
             store_is_local=is_local(self.store),
+            started_in=self._config.invocation_params.dir,
         )
 
     def save_timings(self, verdict: Verdict) -> None:

@@ -66,6 +66,8 @@ class Identity:
     """Another folder for the runs than the one under the root, which may be read-only."""
     code: Code = field(default_factory=Code)
     store_is_local: bool = True
+    started_in: Path | None = None
+    """pytest's starting folder, where a conftest.py may have left it since."""
 
     @property
     def runs(self) -> Path:
@@ -99,7 +101,7 @@ def first_line(identity: Identity, **fields: Any) -> Started:
         job=_job_traits(identity, pipeline),
         arguments=Secrets.of_process(arguments).in_arguments(arguments),
         root=clean(str(identity.root)),
-        folder=_current_folder(identity.root),
+        folder=_starting_folder(identity),
         suite=clean(identity.suite),
         ci_attempt=pipeline.attempt if pipeline else 1,
         resumed=identity.resumed,
@@ -111,10 +113,11 @@ def first_line(identity: Identity, **fields: Any) -> Started:
     return replace(started, **fields)
 
 
-def _current_folder(root: Path) -> str:
-    # Inside pytest, a conftest.py may have left the project, or removed the folder.
+def _starting_folder(identity: Identity) -> str:
+    """From the root. A folder outside the project would mean nothing on another machine."""
     with contextlib.suppress(OSError, ValueError):
-        return clean("/".join(Path.cwd().relative_to(root).parts))
+        folder = identity.started_in or Path.cwd()
+        return clean("/".join(folder.relative_to(identity.root).parts))
     return ""
 
 

@@ -129,7 +129,7 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link, code:
     history = partial(
         history_or_none, fetched.store, asked.durations, asked.profile, select=asked.select
     )
-    request = Request(order, identity, asked.whole(), history, asked.join, asked.resume)
+    request = Request(order, identity, fetched.sharding, history, asked.join, asked.resume)
     return replace(request, weigh_risks=asked.risk_weigher(identity))
 
 

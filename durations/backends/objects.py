@@ -130,6 +130,13 @@ class Objects:
             return request()
         except (BaseError, OSError, ValueError) as error:
             failure = self._explain(error, action, name)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported.
+                raise
+            failure = StoreUnavailable(
+                f"{self._url}: cannot be {action}: no valid request can be made",
+                hint="look for a line break or a space in the credentials and the endpoint",
+            )
         finally:
             self._waited += time.monotonic() - begin
         if not isinstance(failure, Forbidden | Missing):

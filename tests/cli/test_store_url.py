@@ -86,6 +86,16 @@ def test_a_shard_without_the_store_hides_no_failure_and_no_missing_shard(project
     assert "missing" not in merged.out
 
 
+def test_a_shard_with_a_plan_and_a_mangled_key_runs_its_share_and_imports_every_file(project, url):
+    project.shardctl("plan", "--shards", "2", "--no-collect", "--out", "plan.json")
+    mangled = {"AWS_ACCESS_KEY_ID": f"{KEY_ID}\n"}
+    done = project.shardctl("run", "--shard", "2/2", "--plan", "plan.json", env=mangled)
+    assert "look for a line break" in done.err
+    assert KEY_ID not in done.text
+    assert "4 of 4 files" in done.err
+    assert project.ran() == TESTS[1:]
+
+
 def test_a_lane_without_the_store_still_fits_the_other(project, url):
     lane = "run", "--run-id", "7", "--slow-threshold", "20s", "--lane"
     project.shardctl(*lane, "slow")

@@ -1,6 +1,7 @@
 """A year's trend, and telling a slow machine from a slow suite."""
 
 import json
+import threading
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +14,7 @@ from shardctl.durations.store import Store
 from shardctl.durations.trend import updating
 from shardctl.durations.trend.records import WEEK, Trend
 from shardctl.durations.trend.weekly import unpack
+from shardctl.workers.runs.machine_speed import reference_seconds
 from support.measured_runs import MONDAY, add, measured_run
 
 
@@ -172,3 +174,17 @@ def test_a_real_run_has_a_summary_and_a_measure_of_its_machine(project):
     store, trend = open_store(project.store).read_with_trend()
     assert store.runs[0].machine.usual > 0
     assert (trend.runs[0].tests, trend.runs[0].complete) == (1, True)
+
+
+def test_a_busy_thread_that_a_test_has_left_voids_the_measure():
+    def spin():
+        while not stop.is_set():
+            pass
+
+    stop = threading.Event()
+    thread = threading.Thread(target=spin)
+    thread.start()
+    measured = reference_seconds(run_seconds=30)
+    stop.set()
+    thread.join()
+    assert measured == 0

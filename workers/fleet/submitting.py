@@ -130,7 +130,7 @@ class Submission:
         share = Share(request.sharding, request.history(self._warn), walk)
         share.settle(survey(order.pytest_arguments()).collections if share.must_collect else ())
         plan = share.plan
-        if share.history.entangled:
+        if share.history.entangled or request.sharding.collect_all:
             order = replace(order, collect_all=True)
         # Nothing is predicted, since the workers are not known yet.
         fields = plan_fields(share, self._lead) | {"predicted": 0.0, "lower_bound": 0.0}

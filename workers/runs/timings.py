@@ -52,6 +52,8 @@ def fetch_timings(
         return Fetched(backend.fetch(run, warnings.append), sharding, warnings)
     except StoreUnavailable as error:
         consequence = "RUNNING WITHOUT THE STORE"
+        # The store may know of files whose tests depend on which others are imported.
+        sharding = replace(sharding, collect_all=True)
         if must_agree and sharding.count > 1:
             # The others may have read it. Nothing tells which tests their plan leaves to this one.
             place = sharding.index, sharding.count

@@ -42,5 +42,5 @@ def _without_middle(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     half = most // 2
-    notice = f"[{len(text) - 2 * half:,} characters left out; `shardctl merge` prints them]"
+    notice = f"[{len(text) - 2 * half:,} characters left out; the run's log has them]"
     return f"{text[:half]}\n{notice}\n{text[-half:]}"

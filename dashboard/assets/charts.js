@@ -1,8 +1,7 @@
 // Small SVG charts. They are drawn at the size that they are shown at, so text keeps its size.
 
 const NARROW = 860;
-const cardWidth = () =>
-  Math.max(mainElement().clientWidth - (innerWidth > 600 ? 90 : 50), 200);
+const cardWidth = () => Math.max(mainElement().clientWidth - (innerWidth > 600 ? 90 : 50), 200);
 const halfWidth = () => (innerWidth > NARROW ? (cardWidth() - 58) / 2 : cardWidth());
 
 /** Round times from 0 to at least `most`, about `count` of them. */

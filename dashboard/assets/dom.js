@@ -29,7 +29,8 @@ function dispatch(event) {
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") listen(element, { ...element.handlers, [name.slice(2)]: value });
+    if (typeof value === "function")
+      listen(element, { ...element.handlers, [name.slice(2)]: value });
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value !== null && value !== undefined) {
       element.setAttribute(name, printable(String(value)));

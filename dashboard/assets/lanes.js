@@ -229,13 +229,17 @@ function describeSpan(span) {
 function lanesLegend(run) {
   const swatch = (kind) => h("li", {}, h("i", { class: `fill ${kind}` }), PARTS[kind]);
   const tries = run.incidents.filter((each) => each.is_test);
-  const signs = new Set(tries.map((each) => (each.status === "stands" ? each.outcome : each.status)));
+  const signs = new Set(
+    tries.map((each) => (each.status === "stands" ? each.outcome : each.status)),
+  );
   if (run.shards.some(wasCutShort)) signs.add("unfinished");
   return h(
     "ul",
     { class: "legend" },
     ["startup", "import", "test", "fixture"].map(swatch),
-    [...signs].map((kind) => h("li", {}, badge(kind, kind === "earlier" ? "failed earlier" : kind))),
+    [...signs].map((kind) =>
+      h("li", {}, badge(kind, kind === "earlier" ? "failed earlier" : kind)),
+    ),
     h("li", {}, h("i", { class: "dashes" }), "Predicted end"),
   );
 }

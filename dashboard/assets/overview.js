@@ -122,7 +122,8 @@ function slowestCard() {
   const tests = testsOf();
   if (!tests.length) return null;
   let count = 0;
-  for (let left = totalSeconds() / 2; left > 0 && count < tests.length; count++) left -= tests[count].seconds;
+  for (let left = totalSeconds() / 2; left > 0 && count < tests.length; count++)
+    left -= tests[count].seconds;
   const columns = [
     { title: "Test", text: true, cell: (test) => testLink(test.name) },
     hasHistory() && { title: "History", cell: sparkline, minor: true },

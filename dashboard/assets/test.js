@@ -41,7 +41,9 @@ function testProfiles(name) {
     const test = testNamed(name, profile);
     return test && samplesCard(profile, test);
   });
-  return cards.some(Boolean) ? cards : empty("The store has no sample of this test, or the test no longer exists.");
+  return cards.some(Boolean)
+    ? cards
+    : empty("The store has no sample of this test, or the test no longer exists.");
 }
 
 function samplesCard(profile, test) {

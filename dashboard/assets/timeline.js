@@ -47,7 +47,8 @@ function missingRun(key) {
   const text =
     `This report has no run “${key.split("~")[0]}”. ` +
     "It holds only the latest runs whose logs it was given.";
-  const link = (run) => h("li", {}, h("a", { class: "link", href: runHref(run) }, describeRun(run)));
+  const link = (run) =>
+    h("li", {}, h("a", { class: "link", href: runHref(run) }, describeRun(run)));
   return [
     empty(text, "shardctl dashboard FOLDER_OF_LOGS"),
     data.runs.length > 0 && card("The runs that it has", null, h("ul", {}, data.runs.map(link))),

@@ -17,7 +17,8 @@ _LEAST_SECONDS = 0.003
 _MOST_SECONDS = 0.3
 _BLOCKS = 3
 """Their median passes over one hiccup."""
-_MOST_CPU_ELSEWHERE = 0.1
+_MOST_CPU_ELSEWHERE = 0.25
+"""Of the work's own, in the process's other threads. Idle ones take far less."""
 
 
 def reference_seconds(
@@ -31,10 +32,10 @@ def reference_seconds(
     """
     budget = min(max(run_seconds * _SHARE_OF_RUN, _LEAST_SECONDS), _MOST_SECONDS)
     _work()  # The first round also fills the caches.
-    begin, cpu_before = now(), _all_cpu() - _own_cpu()
+    own_before, all_before = _own_cpu(), _all_cpu()
     blocks = [_mean_round(budget / _BLOCKS) for _ in range(_BLOCKS)]
-    cpu_elsewhere = _all_cpu() - _own_cpu() - cpu_before
-    if cpu_elsewhere > (now() - begin) * _MOST_CPU_ELSEWHERE:
+    own_cpu, all_cpu = _own_cpu() - own_before, _all_cpu() - all_before
+    if all_cpu - own_cpu > own_cpu * _MOST_CPU_ELSEWHERE:
         return 0.0
     return round(statistics.median(blocks), 7)
 

@@ -15,7 +15,7 @@ from ..scheduler.results.events import Lane
 from .wording import show_time
 
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
-_FEW_COUNTS = (1, 4, 8, 16, 32, 64)
+_FEW_COUNTS = (1, 4, 16, 64)
 _LARGE_SUITE = 20_000
 """From here on each plan takes a good part of a second, so fewer are made."""
 
@@ -93,7 +93,11 @@ class Curve:
             flat = sum(point.makespan <= floor * _NO_GAIN for point in points)
             if flat >= flat_points and len(points) > 1:
                 break
-        return points
+        # The recommendation lies where efficiency runs out, so the wide steps are halved there.
+        double = 2 * _efficient(points)[-1].shards
+        if self.is_large and double < points[-1].shards and double not in counts:
+            points.append(self.at(double))
+        return sorted(points, key=lambda point: point.shards)
 
 
 def recommend(curve: Curve, now: Forecast | None) -> Recommendation:
@@ -101,9 +105,7 @@ def recommend(curve: Curve, now: Forecast | None) -> Recommendation:
 
     Whoever runs on more than that today is told to use fewer only where those are as fast.
     """
-    alone = curve.at(1).makespan
-    efficient = [p for p in curve.survey if p.makespan * p.shards * _LEAST_EFFICIENCY <= alone]
-    target = min(point.makespan for point in efficient) * _NEARLY_AS_FAST
+    target = min(point.makespan for point in _efficient(curve.survey)) * _NEARLY_AS_FAST
     fastest = min(curve.survey, key=lambda point: point.makespan)
     if now is None:
         best = curve.fewest_within(target) or fastest
@@ -116,6 +118,11 @@ def recommend(curve: Curve, now: Forecast | None) -> Recommendation:
             best = now
     reason = f"{_effect(best, now)} {_why_no_more(best, curve.survey)}"
     return Recommendation(best.shards, _action(best, now), reason)
+
+
+def _efficient(survey: list[Forecast]) -> list[Forecast]:
+    alone = survey[0].makespan
+    return [p for p in survey if p.makespan * p.shards * _LEAST_EFFICIENCY <= alone]
 
 
 def _action(best: Forecast, now: Forecast | None) -> str:

@@ -52,6 +52,14 @@ def test_more_shards_shorten_the_wall_and_repeat_the_start_up(tests):
     assert planning(store, 32)["recommendation"].action == "Stay on 32 shards"
 
 
+def test_a_large_suite_is_planned_more_closely_where_efficiency_runs_out():
+    store = store_with({f"f{n % 64}.py::t{n}": [640 / 20_032] for n in range(20_032)})
+    store.profiles["cpu"].startup = timing_of([20])
+    result = planning(store, None)
+    assert [point.shards for point in result["curve"]] == [1, 4, 8, 16, 64]
+    assert result["recommendation"].shards == 8
+
+
 @pytest.mark.parametrize(
     ("now", "action"),
     [

@@ -107,7 +107,7 @@ class RunOptions:
         if not self.failures_first:
             return None
         if identity.code.commit is None:
-            note("failures first: the tests are in no git checkout, so they run in the usual order")
+            note("failures first: git has no commit of these tests, so they run in the usual order")
             return None
         from ..durations.reach import reach_path
         from ..workers.risk.base import named_base

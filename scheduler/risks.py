@@ -43,6 +43,8 @@ class Risks(Struct, omit_defaults=True):
     traced: set[str] = set()
     outdated: set[str] = set()
     """Those of `traced` that are to be traced again."""
+    failing: set[str] = set()
+    """Those that failed in their last run. They run untraced, in case tracing was the cause."""
 
     def of(self, tests: Sequence[str], without_history: Container[str]) -> dict[str, float]:
         """The risk of each test that has any."""
@@ -68,6 +70,8 @@ class Risks(Struct, omit_defaults=True):
         cases_seen: Counter[str] = Counter()
         shares = {}
         for test in tests:
+            if test in self.failing:
+                continue
             if test in self.traced:
                 if test in self.outdated:
                     shares[test] = _SHARE_FOR_UPKEEP

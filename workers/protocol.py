@@ -107,6 +107,8 @@ class Answer(_Message):
 
     label: Literal["rerun", "quarantined"] | None = None
     more_follows: bool = False
+    ends_process: bool = False
+    """The failing test is to be its last."""
 
 
 RankOutcome = Literal["passed", "xfailed", "xpassed strictly", "failed"]
@@ -174,6 +176,8 @@ class Ready(_Message):
 class Failing(_Message):
     test: str
     out_of_memory: bool = False
+    may_stop_run: bool = False
+    """pytest has ``-x`` or ``--maxfail``."""
 
 
 class TearingDown(_Message):
@@ -218,7 +222,7 @@ class Done(_Message):
     left_reports: bool = False
     """It has left its summary and its plugins' gates to the process that follows."""
     poisoned: bool = False
-    """It has ended early for a dead CUDA context or a failed rank. Another should go on."""
+    """It has ended early for a dead CUDA context, a failed rank or a retry. Another goes on."""
     refusal: str = ""
     """The usage error that ended it. The supervisor shows that, not pytest."""
     wants_workers: int = 0

@@ -85,8 +85,8 @@ class Dispatch:
     def give_back(self, worker: Worker, *, keep: int) -> None:
         """Return all but the first `keep` tasks in a worker's hand, and its own second tries."""
         kept, rest = worker.hand[:keep], worker.hand[keep:]
-        kept += [task for task in rest if _is_second_try(task)]
-        self._queue.give_back(worker.name, [task for task in rest if not _is_second_try(task)])
+        kept += [task for task in rest if _stays(task)]
+        self._queue.give_back(worker.name, [task for task in rest if not _stays(task)])
         worker.hand = kept
 
     def advance_all(self, now: float) -> bool:
@@ -412,6 +412,10 @@ def _in_order(task_of: dict[str, Task], view: ProcessView) -> list[str]:
 def _shares_a_claim(first: Task, task: Task) -> bool:
     same_gpus = (task.needs.gpus, task.needs.exclusive) == (first.needs.gpus, first.needs.exclusive)
     return same_gpus and task.alone == first.alone
+
+
+def _stays(task: Task) -> bool:
+    return task.is_urgent or _is_second_try(task)
 
 
 def _is_second_try(task: Task) -> bool:

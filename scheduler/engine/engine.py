@@ -116,7 +116,12 @@ class Engine:
 
     def _on_failing(self, event: Failing) -> None:
         ruling = self._rule(event.worker, event.test, event.shortage)
-        self._orders.append(Relabel(event.worker, ruling.label))
+        process = self._workers[event.worker].process
+        assert process is not None
+        # Retries otherwise come last, and a risky test's failure would stop nothing.
+        if event.may_stop_run and ruling is Ruling.RETRY and process.task_of[event.test].rank:
+            process.retries_at_once = True
+        self._orders.append(Relabel(event.worker, ruling.label, process.retries_at_once))
 
     def _rule(self, worker: str, test: str, shortage: Shortage | None) -> Ruling:
         process = self._workers[worker].process

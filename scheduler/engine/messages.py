@@ -54,6 +54,7 @@ class Failing:
     worker: str
     test: str
     shortage: Shortage | None = None
+    may_stop_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,7 @@ class Dismiss:
 class Relabel:
     worker: str
     label: Label | None
+    ends_process: bool = False
 
 
 @dataclass(frozen=True)

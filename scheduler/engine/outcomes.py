@@ -118,6 +118,9 @@ class Outcomes:
             again.process += f" retry {again.retry} of {file_of(again.tests[0])}"
             again.own_files_only = True
             self._give(Tell(f"{', '.join(tests)} failed, and will be tried again"))
+            if worker.process.retries_at_once:
+                worker.hand.append(replace(again, is_urgent=True))
+                return
             if not health.has_passed:
                 again.terms = replace(again.terms, avoid=worker.name)
         self._queue.add([again], first=ruling is not Ruling.RETRY)

@@ -121,6 +121,8 @@ class Task(Struct, eq=False, omit_defaults=True):
     retry: int = 0
     """0 for the first try, 1 for the first retry. The highest try of a test counts."""
     retries_used: int = 0
+    is_urgent: bool = False
+    """A retry that stays with its worker, and goes before all else."""
     terms: Terms = NO_TERMS
     check: CrossCheck | None = None
     withdraws: dict[str, Withdrawal] = {}
@@ -140,4 +142,6 @@ class Task(Struct, eq=False, omit_defaults=True):
     def to_repeat(self, failed: list[str]) -> Task:
         """A task that runs failed tests again, with what they may need and on any worker."""
         terms = replace(self.terms, only="", avoid="", avoid_place=None, is_check=False)
-        return replace(self.with_tests(self.sequence or failed), terms=terms, withdraws={})
+        return replace(
+            self.with_tests(self.sequence or failed), terms=terms, withdraws={}, is_urgent=False
+        )

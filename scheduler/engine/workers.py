@@ -91,6 +91,8 @@ class Process:
     waits_for_room: bool = False
     batch: list[Task] = field(default_factory=list)
     task_of: dict[str, Task] = field(default_factory=dict)
+    retries_at_once: bool = False
+    """It ends with its failed test, which its worker's next process tries again."""
     results: dict[str, Result] = field(default_factory=dict)
     rulings: dict[str, Ruling] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 # By name, so that a test which patches these in their modules does not see the tracer use them.
 from signal import getsignal, setitimer
 from sys import getprofile
+from tracemalloc import is_tracing
 from types import CodeType
 from typing import Any, Protocol
 
@@ -44,7 +45,7 @@ class Calls:
 
 
 class CallTracer(Protocol):
-    def begin_test(self) -> bool:
+    def begin(self) -> bool:
         """Says whether it can trace now."""
 
     def resume(self) -> None:
@@ -52,7 +53,9 @@ class CallTracer(Protocol):
 
     def pause(self) -> None: ...
 
-    def end_test(self) -> Calls: ...
+    def end(self) -> Calls: ...
+
+    def close(self) -> None: ...
 
 
 def make_tracer(is_wanted: Callable[[CodeType], bool]) -> CallTracer | None:
@@ -84,7 +87,7 @@ class _MonitoringTracer:
             monitoring.register_callback(tool, start, callback)
         monitoring.set_events(self._finder, start)
 
-    def begin_test(self) -> bool:
+    def begin(self) -> bool:
         called, self._called = self._called, []
         for code in filter(self._is_wanted, called):
             self._monitoring.set_local_events(self._watcher, code, self._monitoring.events.PY_START)
@@ -96,11 +99,21 @@ class _MonitoringTracer:
     def pause(self) -> None:
         pass
 
-    def end_test(self) -> Calls:
-        return Calls(list(self._called), len(self._called) * _SECONDS_TO_REARM)
+    def end(self) -> Calls:
+        own = list(filter(self._is_wanted, self._called))
+        return Calls(own, len(own) * _SECONDS_TO_REARM)
+
+    def close(self) -> None:
+        """As Python exits, a callback would find its module taken apart."""
+        for tool in _FREE_TOOL_IDS:
+            self._monitoring.set_events(tool, 0)
+            self._monitoring.register_callback(tool, self._monitoring.events.PY_START, None)
+            self._monitoring.free_tool_id(tool)
+
+    # These two run inside any call of a test, so they use nothing that a test could have patched.
 
     def _on_found(self, code: CodeType, offset: int) -> object:
-        if self._is_wanted(code):
+        if code.co_filename[:1] != "<":  # Generated code must be free to go.
             self._called.append(code)
         return self._monitoring.DISABLE
 
@@ -133,7 +146,7 @@ class _ProfilingTracer:
         signal.siginterrupt(signal.SIGVTALRM, False)
         os.register_at_fork(after_in_child=self._handler)  # A child has no timer.
 
-    def begin_test(self) -> bool:
+    def begin(self) -> bool:
         self._seconds, self._is_cut_off = 0.0, False
         return self._has_hooks()
 
@@ -155,7 +168,7 @@ class _ProfilingTracer:
             setitimer(signal.ITIMER_VIRTUAL, 0)
             self._seconds += self._cpu_time() - resumed_at
 
-    def end_test(self) -> Calls:
+    def end(self) -> Calls:
         start = now()
         entries = self._profiler.getstats()
         self._profiler.clear()
@@ -164,8 +177,13 @@ class _ProfilingTracer:
         slowdown = min(self._seconds * _SLOWDOWN_SHARE + calls * _SECONDS_A_CALL, self._seconds)
         return Calls(code, slowdown + now() - start, self._is_cut_off)
 
+    def close(self) -> None:
+        self.pause()
+
     def _has_hooks(self) -> bool:
-        return getprofile() is None and getsignal(signal.SIGVTALRM) is self._handler
+        """A profiler allocates memory, so it also gives way to a fixture that looks for leaks."""
+        is_free = getprofile() is None and getsignal(signal.SIGVTALRM) is self._handler
+        return is_free and not is_tracing()
 
     def _cut_off(self, *signal_and_frame: object) -> None:
         self._is_cut_off = True

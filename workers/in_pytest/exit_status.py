@@ -14,6 +14,7 @@ from ..text import clean
 from .gpu_watch import POISONED
 
 RANK_FAILED = "a rank has failed"
+RETRY_AT_ONCE = "a failed test is tried again at once"
 
 _CAUSES = {
     1: "for more than its failed tests; a plugin or hook has a check of its own, as coverage has",
@@ -40,7 +41,8 @@ class ExitWatch:
     @property
     def needs_new_process(self) -> bool:
         """Whether only this process has to stop, and another is to run the tests that are left."""
-        return self._session is not None and self._session.shouldstop in (POISONED, RANK_FAILED)
+        reasons = POISONED, RANK_FAILED, RETRY_AT_ONCE
+        return self._session is not None and self._session.shouldstop in reasons
 
     def problem(self, status: int) -> Problem | None:
         """A problem if pytest is red, or has stopped early, for a reason that no result shows."""

@@ -15,6 +15,9 @@ import pytest
 
 from .compat import before_each_hook
 
+_ORDERING_OPTIONS = ("failedfirst", "newfirst", "stepwise")
+"""With ``--stepwise``, the next run leaves out all that pytest has before the failed test."""
+
 
 class _WatchedItems(list[pytest.Item]):
     """Notes each write that could state an order, unless pytest itself makes it."""
@@ -25,6 +28,13 @@ class _WatchedItems(list[pytest.Item]):
         """The packages that have written to it, other than by sorting with a key."""
         self.sort_keys: list[dict[pytest.Item, Any]] = []
         """For each sort, the key that it gave each item."""
+        self._last_seen = list(items)
+
+    def check_for_unseen_moves(self) -> None:
+        """As by ``list.sort(items)``, which passes these methods by."""
+        remaining = iter(self._last_seen)
+        if not self.writers and not all(item in remaining for item in self):
+            self.writers.add("unknown")
 
     def _note(self) -> None:
         package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
@@ -36,12 +46,17 @@ class _WatchedItems(list[pytest.Item]):
             self._note()
             super().sort(**options)
             return
+        self.check_for_unseen_moves()
         self.sort_keys.append({item: key(item) for item in self})
         super().sort(key=self.sort_keys[-1].__getitem__, **options)
+        self._last_seen = list(self)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._note()
+        self.check_for_unseen_moves()
         super().__setitem__(index, value)
+        if not self.writers:
+            self._last_seen = list(self)
 
     def insert(self, index: Any, item: pytest.Item) -> None:
         self._note()
@@ -95,7 +110,7 @@ class OrderWatch:
 
     def _is_ordered_unseen(self, session: pytest.Session) -> bool:
         option = session.config.option
-        by_pytest = getattr(option, "failedfirst", False) or getattr(option, "newfirst", False)
+        by_pytest = any(getattr(option, name, False) for name in _ORDERING_OPTIONS)
         remaining = iter(self._after_hooks)
         # A pytest_collection_finish hook may have changed the order since.
         same_order = all(item in remaining for item in session.items)
@@ -116,6 +131,7 @@ class OrderWatch:
             arguments["items"] = session.items = self._watched = _WatchedItems(self._original)
         elif hook == "pytest_collection_finish" and self._original is not None:
             session = arguments["session"]
+            self._watched.check_for_unseen_moves()
             self._is_replaced = session.items is not self._watched
             self._after_hooks = list(session.items)
             # pytest counts its own list, so that one must be the session's again.

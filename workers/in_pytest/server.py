@@ -38,7 +38,7 @@ from ..protocol import (
 )
 from . import compat, known_plugins, modes
 from .collection import Importer
-from .exit_status import ExitWatch
+from .exit_status import RETRY_AT_ONCE, ExitWatch
 from .locks import Locks
 from .markers import applied_to
 from .naming import secrets_of
@@ -134,12 +134,11 @@ class Server:
 
     def _trace(self, shares: dict[str, float]) -> None:
         if self._learner is None and shares and self.config.getini("shardctl_learn"):
-            from .learning import Learner  # Most runs learn nothing.
+            from .learning import start_learning  # Most runs learn nothing.
 
-            self._learner = Learner(self.config, lambda: self.recorder.running, self.send)
-            self.config.pluginmanager.register(self._learner, "shardctl-learner")
+            self._learner = start_learning(self.config, lambda: self.recorder.running, self.send)
         if self._learner is not None:
-            self._learner.shares = shares
+            self._learner.expect(shares)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -149,7 +148,7 @@ class Server:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         # This late, so that of the hook wrappers that ask to be outermost, ours are.
-        config = self.config
+        config, self._session = self.config, session
         self.importer = Importer(
             config,
             preset=self._preset,
@@ -255,9 +254,14 @@ class Server:
         return command.files if isinstance(command, Collect) else ()
 
     def _ask(self, test: str, out_of_memory: bool) -> Label | None:
-        self.send(Failing(test, out_of_memory))
+        may_stop_run = bool(self.config.getoption("maxfail", 0))
+        self.send(Failing(test, out_of_memory, may_stop_run))
         answer = self.answer(Answer)
-        return answer.label if isinstance(answer, Answer) else None
+        if not isinstance(answer, Answer):
+            return None
+        if answer.ends_process and not self._session.shouldstop:
+            self._session.shouldstop = RETRY_AT_ONCE
+        return answer.label
 
 
 def count_empty_part_as_passed(session: pytest.Session) -> None:

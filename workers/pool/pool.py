@@ -227,7 +227,7 @@ class Pool:
             self.tell(engine.BatchDone(worker, process.unstarted), seat)
         elif isinstance(message, Failing):
             shortage = Shortage.GPU if message.out_of_memory else self._host_shortage(seat)
-            self.tell(engine.Failing(worker, message.test, shortage), seat)
+            self.tell(engine.Failing(worker, message.test, shortage, message.may_stop_run), seat)
         elif isinstance(message, Choosing):
             seat.left_out = sorted(self._unimportable)
             process.send(self._preset(seat))
@@ -367,7 +367,7 @@ class Pool:
             self._record(source, order)
         elif isinstance(order, engine.Relabel):
             assert source is not None
-            source.process.send(Answer(order.label))
+            source.process.send(Answer(order.label, ends_process=order.ends_process))
         elif isinstance(order, engine.Run):
             command = RunTests(
                 order.tasks,

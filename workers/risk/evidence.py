@@ -126,6 +126,8 @@ def _add_failures(risks: Risks, history: History) -> int:
     """Returns how many tests have a failure among their samples."""
     by_weight = defaultdict(list)
     for test, timing in history.profile.tests.items():
+        if timing.outcomes.endswith((FAILED, FLAKY)):
+            risks.failing.add(test)
         for outcome, weight in ((FAILED, _FAILED_LAST_TIME), (FLAKY, _WAS_FLAKY)):
             if outcome in timing.outcomes:
                 runs_since = len(timing.outcomes) - 1 - timing.outcomes.rindex(outcome)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from types import CodeType
 
 from ..installed import INSTALL_FOLDERS, is_installed
 from ..runs.checkout import top_of_checkout
@@ -25,11 +26,11 @@ class ProjectFiles:
         }
         self._names: dict[str, str | None] = {}
 
-    def may_be_own(self, file: str) -> bool:
-        """It looks only at the text, and so can be asked while a test has patched `os`."""
-        if file in self._names:
-            return self._names[file] is not None
-        return self._source_of(file) is not None
+    def may_be_own(self, code: CodeType) -> bool:
+        """It looks only at the name, and so can be asked while a fixture has patched `os`."""
+        if code.co_filename in self._names:
+            return self._names[code.co_filename] is not None
+        return self._source_of(code.co_filename) is not None
 
     def name(self, file: str) -> str | None:
         """None for code that is not the project's."""

@@ -81,7 +81,7 @@ def test_without_git_or_with_a_damaged_map_it_is_an_ordinary_run(suite):
     shutil.rmtree(suite.root / ".git")
     suite.edit("lib.py", "+ 2", "+ 20")
     assert suite.order(code=1) == USUAL
-    assert "no git checkout" in suite.said
+    assert "git has no commit" in suite.said
 
 
 def test_an_installed_copy_of_the_project_is_traced_under_its_source_path(suite):
@@ -123,6 +123,7 @@ def test_a_failure_is_shown_while_later_tests_still_run(suite):
         # As pytest-django does: only the tests with the same key may change places.
         ("items.sort(key=lambda item: item.path.name >= 'test_c')", [*USUAL[:8], Y, *USUAL[8:-1]]),
         ("items[:] = sorted(items, key=lambda item: item.nodeid)", USUAL),
+        ("list.reverse(items)", USUAL[::-1]),
     ],
 )
 def test_the_order_of_a_hook_is_kept(suite, hook, expected):
@@ -132,7 +133,7 @@ def test_the_order_of_a_hook_is_kept(suite, hook, expected):
     suite.edit("lib.py", "number + 2", "2 + number")
     found = suite.order()
     assert found[:9] == expected[:9]
-    assert ("has ordered the tests" in suite.said) == (expected == USUAL)
+    assert ("has ordered the tests" in suite.said) == ("items.sort" not in hook)
 
 
 def test_groups_and_pytest_orders_markers_are_kept(suite):
@@ -149,14 +150,22 @@ def test_groups_and_pytest_orders_markers_are_kept(suite):
 def test_tracing_leaves_the_tests_own_tools_working(suite):
     suite.plugins += ["pytest_benchmark.plugin", "pytest_cov.plugin"]
     suite.write(
+        "helper.py",
+        """
+        from sys import getprofile as current_hook, setprofile
+        def pause_profiling():
+            hook = current_hook()
+            setprofile(None)
+            setprofile(hook)
+        """,
+    )
+    suite.write(
         "test_0.py",
         """
-        import cProfile, multiprocessing, pstats, sys, time, lib
+        import cProfile, multiprocessing, pstats, time, helper, lib
 
         def test_saves_and_restores_the_hook():
-            hook = sys.getprofile()
-            sys.setprofile(None)
-            sys.setprofile(hook)
+            helper.pause_profiling()
             lib.first(0)
 
         def test_profiles():
@@ -169,7 +178,7 @@ def test_tracing_leaves_the_tests_own_tools_working(suite):
 
         def test_forks():
             with multiprocessing.get_context("fork").Pool(1) as pool:
-                assert pool.apply(sys.getprofile) is None
+                assert pool.apply(helper.current_hook) is None
 
         def test_benchmarks(benchmark):
             benchmark.pedantic(lib.first, (0,))
@@ -177,6 +186,65 @@ def test_tracing_leaves_the_tests_own_tools_working(suite):
     )
     suite.order("--", "--cov=lib", "--cov-fail-under=100")
     assert "test_0.py::test_forks" in (suite.root / ".shardctl/reach.json").read_text()
+
+
+def test_a_test_that_could_notice_the_tracer_is_not_traced(suite):
+    suite.write(
+        "test_0.py",
+        """
+        import signal, sys, time
+        def test_has_no_hook(): assert sys.getprofile() is None
+        def test_resets_signals():
+            signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+            end = time.process_time() + 0.05
+            while time.process_time() < end:
+                pass
+        """,
+    )
+    assert suite.order()[2:] == USUAL
+
+
+def test_what_a_shared_fixture_reaches_counts_for_each_of_its_tests(suite):
+    fixture = "@pytest.fixture(scope='session')\ndef two(): return lib.second(0)"
+    suite.write("conftest.py", f"import lib, pytest\n{fixture}")
+    suite.edit("test_a.py", "test_0()", "test_0(two)")
+    suite.edit("test_c.py", "test_3()", "test_3(two)")
+    suite.commit()
+    suite.order()
+    suite.edit("lib.py", "number + 2", "2 + number")
+    assert set(suite.order()[:3]) == {"test_a.py::test_0", "test_c.py::test_3", Y}
+
+
+def test_stepwise_keeps_pytests_order_since_it_will_skip_what_comes_before(suite):
+    suite.order()
+    suite.edit("lib.py", "+ 2", "+ 20")
+    assert suite.order("--", "--sw", code=1) == USUAL
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_with_x_a_risky_test_is_tried_again_at_once(suite, workers):
+    options = "-j", workers, "--retries=2", "-x"
+    suite.write(
+        "conftest.py",
+        """
+        import os, time
+        def pytest_runtest_call(item):
+            marker = os.environ["WITNESS"] + "-failed"
+            if item.name == "test_y" and "FLAKY" in os.environ and not os.path.exists(marker):
+                open(marker, "w").close()
+                assert False
+            if item.name != "test_y" and "BLOCKS" in os.environ:
+                time.sleep(100)
+        """,
+    )
+    suite.commit()
+    suite.order()
+    suite.edit("lib.py", "number + 2", "2 + number")
+    assert sorted(suite.order(*options, env={"FLAKY": "1"})) == [*USUAL, Y]
+    suite.edit("lib.py", "2 + number", "20 + number")
+    started = suite.order(*options, env={"BLOCKS": "1"}, code=1)
+    assert started.count(Y) == 3
+    assert len(started) <= 2 + workers
 
 
 def test_learning_can_be_switched_off(suite):

@@ -51,6 +51,10 @@ class Backend(ABC):
     @abstractmethod
     def read_with_trend(self) -> tuple[Store, Trend]: ...
 
+    def read_trend(self) -> Trend:
+        """For a caller that has the store already."""
+        return self.read_with_trend()[1]
+
     @abstractmethod
     def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
         """The store, for a process that is not to use the network.

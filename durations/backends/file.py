@@ -32,7 +32,7 @@ class FileStore(Backend):
         return storage.load_durations(self.location)
 
     def read_with_trend(self) -> tuple[Store, Trend]:
-        return storage.load_store(self.location), self._read_trend()
+        return storage.load_store(self.location), self.read_trend()
 
     def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
         """Each job has a copy of its own, which only ``merge`` changes."""
@@ -52,7 +52,7 @@ class FileStore(Backend):
         with storage.editing(self.location, afterwards=save_trend) as store:
             edit = Edit(store)
             try:
-                edit.trend = self._read_trend()
+                edit.trend = self.read_trend()
             except ShardctlError as error:
                 warn(f"the trend is left as it is: {error}")
             yield edit
@@ -99,7 +99,7 @@ class FileStore(Backend):
     def place_of(self, attachment: str) -> str:
         return str(self.location.parent / attachment)
 
-    def _read_trend(self) -> Trend:
+    def read_trend(self) -> Trend:
         from ..trend.records import Trend, parse_trend
 
         path = self._trend_path

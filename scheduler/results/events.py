@@ -290,6 +290,22 @@ class Shared(_Event, kw_only=True):
     teardown: bool = False
 
 
+class FixtureUse(Struct, array_like=True):
+    setups: Count
+    seconds: Seconds
+    """Of all set-ups and teardowns, less the other fixtures that those have called."""
+
+
+class PerTestFixtures(_Event, kw_only=True):
+    """The most expensive fixtures that one process has set up anew for each test.
+
+    This time is part of the tests' own, so it is only for reports.
+    """
+
+    fixtures: dict[str, dict[str, FixtureUse]]
+    """By ``where::name``, and then by the file of the tests."""
+
+
 class Began(_Event, kw_only=True):
     test: str
     time: Time
@@ -370,6 +386,12 @@ class Covered(_Event, kw_only=True):
     files: dict[str, FileCoverage] = {}
 
 
+class Alive(_Event, kw_only=True):
+    """The attempt was still going on, though its logs had been silent for a while."""
+
+    time: Time
+
+
 class Finished(_Event, kw_only=True):
     """The last line of a lead log, and of a worker's log unless its process died."""
 
@@ -387,12 +409,14 @@ Event = (
     | Collected
     | Uncollected
     | Shared
+    | PerTestFixtures
     | Began
     | Result
     | Reached
     | Voided
     | Problem
     | Covered
+    | Alive
     | Finished
 )
 

@@ -12,7 +12,17 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError
 from ...durations.files import cannot_read, exists
-from .events import Began, Finished, Problem, Result, Started, Uncollected, Voided, is_failure
+from .events import (
+    Alive,
+    Began,
+    Finished,
+    Problem,
+    Result,
+    Started,
+    Uncollected,
+    Voided,
+    is_failure,
+)
 from .runlog import E, Log, read_log, read_started
 
 LOCAL_PREFIX = "local-"
@@ -45,6 +55,7 @@ class Attempt:
         if finished := self.finished:
             return finished.time - self.started.time
         ends = [began.time for began in self.all(Began)]
+        ends += [alive.time for alive in self.logs[0].all(Alive)]
         ends += [r.time + r.seconds + r.shared_seconds for r in self.all(Result)]
         return max(ends, default=self.started.time) - self.started.time
 
@@ -142,6 +153,7 @@ def _are_two_jobs(earlier: Attempt, later: Attempt) -> bool:
     old, new = earlier.started, later.started
     if old.ci_attempt != new.ci_attempt:
         return False
+    # A job that still hung when the other began was not retried by it, and must not be hidden.
     if new.time < old.time + earlier.seconds or old.job.options != new.job.options:
         return True
     # The CI system has retried nothing, so only a loop within one job can have run it again.

@@ -23,13 +23,16 @@ from ...durations.store import FAILED, FLAKY, PASSED, SKIPPED, MachineSpeed, Pro
 from ...durations.trend.records import RunSummary
 from ...durations.upkeep import Seen
 from ..digest import digest
-from .events import Collected, Finished, Problem, Result, Shared, Walked
+from .events import Alive, Collected, Finished, PerTestFixtures, Problem, Result, Shared, Walked
 from .runlog import Log
 from .runs import Attempt, valid_results
 from .verdict import Verdict
 
 _LONGEST_SELECTION = 120
 """In a summary, of which the trend holds thousands."""
+
+_NO_NEWS = (Alive, PerTestFixtures, Finished, Problem)
+"""A log that has gained only these since it was merged has nothing to add to a store."""
 
 
 def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
@@ -85,7 +88,7 @@ def _measure_log(log: Log, verdict: Verdict) -> MeasuredLog:
     )
     valid = set(map(id, valid_results(log)))
     for index, event in enumerate(log.events):
-        if not isinstance(event, Finished | Problem):
+        if not isinstance(event, _NO_NEWS):
             measured.events_with_news = index + 1
         if isinstance(event, Result) and id(event) in valid:
             measured.tests.append(_test_sample(index, event, verdict))

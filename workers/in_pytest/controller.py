@@ -31,6 +31,7 @@ from ..pool.pool import Decider, Hooks, Pool, debug_log
 from ..pool.process import PytestProcess
 from ..pool.process_log import RunLog
 from ..protocol import Keep
+from ..runs.journal import Journal
 from ..system import catching_signals
 from . import known_plugins
 from .coverage_gate import CoverageHandover
@@ -252,6 +253,8 @@ class Controller:
         if now() >= self._next_tick:
             self._next_tick = now() + TICK_SECONDS
             self.pool.tell(Tick())
+            if isinstance(self._log, Journal):  # A fleet's logs are saved only when it has ended.
+                self._log.show_life()
         self.after_step()
 
     def _offer_deferred(self) -> None:

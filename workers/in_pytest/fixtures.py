@@ -1,8 +1,9 @@
-"""Timing the fixtures that tests share, which pytest bills to whichever test is first or last."""
+"""Timing fixtures. pytest bills those that tests share to whichever test is first or last."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
 
 import pytest
@@ -11,6 +12,7 @@ from ...scheduler.results.events import Event, Shared
 from ..clock import now
 from ..text import clean
 from .naming import Names
+from .per_test_fixtures import PerTestTotals
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
@@ -24,10 +26,12 @@ class FixtureTimer:
         """The running total of all shared time."""
         self.on_teardown: Callable[[str | None], None] = lambda fixture: None
         """Hears of a shared fixture as its teardown begins, and of None when none is under way."""
+        self.per_test = PerTestTotals()
         self._names, self._emit = names, emit
         self._active: dict[pytest.FixtureDef[Any], str] = {}
         self._set_up: list[str] = []
         self._closing: dict[pytest.FixtureDef[Any], tuple[float, float]] = {}
+        self._closing_per_test: dict[pytest.FixtureDef[Any], tuple[str, float]] = {}
 
     def used_by(self, item: pytest.Item) -> list[str]:
         """The shared fixtures of a test that has not been torn down yet."""
@@ -42,7 +46,7 @@ class FixtureTimer:
         self, fixturedef: pytest.FixtureDef[Any], request: Any
     ) -> Generator[None, object, object]:
         if fixturedef.scope == "function" or isinstance(request.node, pytest.Item):
-            return (yield)
+            return (yield from self._set_up_for_one_test(fixturedef, request))
         case = f"[{request.param_index}]" if hasattr(request, "param") else ""
         where = "" if fixturedef.scope == "session" else self._names.node(request.node)
         key = clean(f"{fixturedef.scope}:{where}::{fixturedef.argname}{case}")
@@ -57,9 +61,30 @@ class FixtureTimer:
             request.addfinalizer(lambda: self._begin_teardown(fixturedef))
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
-        if fixturedef in self._closing and fixturedef in self._active:
+        if closing := self._closing_per_test.pop(fixturedef, None):
+            file, began = closing
+            self.per_test.add(fixturedef, file, self._unbilled_clock() - began, setups=0)
+        elif fixturedef in self._closing and fixturedef in self._active:
             self._bill(self._active.pop(fixturedef), *self._closing.pop(fixturedef), teardown=True)
             self.on_teardown(next((each.argname for each in self._closing), None))
+
+    def _set_up_for_one_test(
+        self, fixturedef: pytest.FixtureDef[Any], request: Any
+    ) -> Generator[None, object, object]:
+        """Its time stays in the test's, and is only added up."""
+        began = self._unbilled_clock()
+        value = yield
+        file = self._names.file(request.node)
+        self.per_test.add(fixturedef, file, self._unbilled_clock() - began, setups=1)
+        request.addfinalizer(partial(self._begin_teardown_for_one_test, fixturedef, file))
+        return value
+
+    def _begin_teardown_for_one_test(self, fixturedef: pytest.FixtureDef[Any], file: str) -> None:
+        self._closing_per_test[fixturedef] = file, self._unbilled_clock()
+
+    def _unbilled_clock(self) -> float:
+        """It skips what fixtures are billed, so one that calls another does not pay for that."""
+        return now() - self.seconds - self.per_test.seconds
 
     def _begin_teardown(self, fixturedef: pytest.FixtureDef[Any]) -> None:
         self._closing[fixturedef] = now(), self.seconds

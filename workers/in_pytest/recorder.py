@@ -149,12 +149,16 @@ class Recorder:
             self._end(report.nodeid)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
         """A test that was cut short has no result, unless it had failed by then."""
         for nodeid, current in list(self._tries.items()):
             if not current.in_protocol or any(map(is_failure, current.reports)):
                 self._end(nodeid)
         self._tries.clear()
+        # After any other end, as on a full disk, the log may not take a further line.
+        ended_in_order = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if ended_in_order and (totals := self.fixtures.per_test.event()):
+            self._emit(totals)
 
     def _is_hidden_by_xfail(self, report: pytest.TestReport, shared: Node) -> bool:
         """Whether xfail swallows an error that, in pytest's order, another test would meet."""

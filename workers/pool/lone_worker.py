@@ -63,6 +63,7 @@ class LoneWorker:
                     heard = len(signals)
                     pool.interrupt(at_once=heard > 1)
                 pool.step()
+                self._journal.show_life()
                 if not pool.processes:
                     pool.tell(Tick())
         finally:

@@ -23,6 +23,7 @@ from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.events import (
     FORMAT,
     VERSION,
+    Alive,
     Event,
     Finished,
     JobTraits,
@@ -42,6 +43,7 @@ from ..clock import now
 from ..text import clean
 from .ci import Pipeline, find_pipeline
 from .machine_speed import reference_seconds
+from .signs_of_life import Silence
 from .workspace import Code
 
 _PASSING_VARIABLES = (
@@ -154,6 +156,7 @@ class Journal:
         self.on_new_log: Callable[[Path], None] | None = None
         self._writers: list[LogWriter] = []
         self._early: list[Event] = []
+        self._silence = Silence(self.started.time)
 
     @property
     def is_open(self) -> bool:
@@ -197,6 +200,15 @@ class Journal:
                 self._writers[0].write(event)
             else:
                 self._early.append(event)
+
+    def show_life(self) -> None:
+        """Call it often while tests run. SIGKILL leaves no chance to log when it came."""
+        moment = now()
+        if not (self.is_open and self._silence.is_time_to_look(moment)):
+            return
+        events = sum(len(writer.log.events) for writer in self._writers)
+        if self._silence.needs_sign(moment, events):
+            self.write(Alive(time=moment))
 
     def close(self, *, interrupted: bool = False, status: int = 0) -> None:
         """`status` is the exit status of the pytest whose plugins have seen all the reports."""

@@ -124,6 +124,7 @@ def _request(asked: RunOptions, root: Path, logs: Path | None, link: Link, code:
         arguments=[link.hide(argument) for argument in asked.pytest_arguments()],
         logs=logs,
         code=code,
+        flags=asked.flags(root),
     )
     fetched = asked.fetch_timings(asked.whole(), identity)
     history = partial(

@@ -36,15 +36,16 @@ from .terminal import note
 
 
 def run_locally(asked: RunOptions, logs: Path | None) -> int:
-    job = asked.job()
+    job, root = asked.job(), project_root()
     identity = Identity(
-        project_root(),
+        root,
         run_id=asked.run_id,
         suite=asked.suite or "",
         profile=job.machine.profile or local_profile(job.machine.devices),
         arguments=asked.pytest_arguments(),
         logs=logs,
         store_is_local=is_local(asked.store),
+        flags=asked.flags(root),
     )
     if asked.replay is not None:
         return _replay(asked, job, identity, asked.replay)

@@ -16,7 +16,7 @@ from ..durations.runners import Runner
 from ..scheduler.engine.catalog import Isolate
 from ..scheduler.planning.plan import Keep, load_plan
 from ..scheduler.planning.share import Sharding, parse_shard
-from ..scheduler.results.events import Lane
+from ..scheduler.results.events import Lane, RunFlags
 from ..scheduler.results.runlog import Log
 from ..workers.bundled import arguments_for
 from ..workers.gpu.runner_check import check_runner
@@ -24,7 +24,7 @@ from ..workers.pool.child import Console
 from ..workers.pool.job import Job, Machine, WeighRisks
 from ..workers.pool.machines import machine_for
 from ..workers.runs.ci import describe_shard, find_shard
-from ..workers.runs.journal import Identity
+from ..workers.runs.journal import Identity, path_for_log
 from ..workers.runs.timings import Fetched, fetch_timings, record
 from ..workers.runs.workspace import Code, running_tests
 from .terminal import note, warn
@@ -80,6 +80,17 @@ class RunOptions:
 
     def pytest_arguments(self) -> list[str]:
         return arguments_for(self.arguments, kernels=self.kernels, op_traces=self.op_traces)
+
+    def flags(self, root: Path) -> RunFlags:
+        return RunFlags(
+            timeout=self.timeout or None,
+            retries=self.retries,
+            keep=self.keep,
+            isolate=self.isolate,
+            recycle_after=self.recycle_after,
+            collect_all=self.collect == "all",
+            quarantine=path_for_log(self.quarantine, root),
+        )
 
     def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[Code]:
         is_bundled = self.kernels or bool(self.op_traces)

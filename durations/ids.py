@@ -28,6 +28,11 @@ def function_of(test: str) -> str:
     return test if bracket < 0 else test[:bracket]
 
 
+def function_name(test: str) -> str:
+    """Without its file, classes and parameters."""
+    return function_of(test).rpartition("::")[2]
+
+
 def class_of(test: str) -> str | None:
     """The id of the outermost class around a test."""
     parts = function_of(test).split("::", 2)

@@ -68,6 +68,19 @@ class JobTraits(Struct, omit_defaults=True, frozen=True):
     """A digest of the values of the project's own pytest options."""
 
 
+class RunFlags(Struct, omit_defaults=True, frozen=True):
+    """Those of shardctl's own flags that can decide a test's result."""
+
+    timeout: Annotated[float, Meta(ge=0)] | None = None
+    retries: Annotated[int, Meta(ge=0)] = 0
+    keep: Literal["class", "file"] | None = None
+    isolate: Literal["file", "test"] | None = None
+    recycle_after: Annotated[int, Meta(ge=0)] | None = None
+    collect_all: bool = False
+    quarantine: str = ""
+    """Its file, from the project's folder."""
+
+
 class _Event(Struct, tag_field="event", tag=str.lower, omit_defaults=True, kw_only=True):
     pass
 
@@ -124,6 +137,9 @@ class Started(_Event, kw_only=True):
     environment: str = ""
     """The platform and Python version."""
     hash_seed: str | None = None
+    seeds: dict[str, str] = {}
+    """See `Walk.seeds`. Those of the log that holds a result are the ones that its test had."""
+    flags: RunFlags = RunFlags()
     predicted: float = 0.0
     """The plan's time for this shard, on `workers` workers."""
     lower_bound: float = 0.0
@@ -166,6 +182,8 @@ class Walk(Struct):
     """A file in which a test names a test of another file, to run before or after it."""
     whole_files: bool = False
     """xdist's ``--dist`` declares that a file's tests belong together."""
+    seeds: dict[str, str] = {}
+    """What plugins such as pytest-randomly have drawn, by the pytest option that sets it."""
 
 
 class Walked(_Event, kw_only=True):

@@ -100,6 +100,13 @@ def _without_test(argument: Any) -> Any:
     return dataclasses.replace(argument, parts=[])
 
 
+def refuse_conftests(config: pytest.Config, is_refused: Callable[[Path], bool]) -> None:
+    """`is_refused` is asked about each folder before pytest looks for a conftest.py in it."""
+    manager = config.pluginmanager
+    usual = manager._is_in_confcutdir
+    vars(manager)["_is_in_confcutdir"] = lambda folder: usual(folder) and not is_refused(folder)
+
+
 def has_unknown_arguments(session: pytest.Session) -> bool:
     return bool(session._notfound)
 

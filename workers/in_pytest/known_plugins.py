@@ -14,6 +14,7 @@ import pytest
 
 from ..clock import now
 from ..protocol import Part
+from ..text import clean
 
 _CONTINUING = {
     "clean_alluredir": False,
@@ -122,6 +123,20 @@ def leave_no_trace(config: pytest.Config, option: Namespace) -> None:
 def flags_for_plain_order(option: Namespace) -> list[str]:
     """What makes this pytest run each test once, in one process, and shuffle none."""
     return [flag for dest, flag in _FOR_PLAIN_ORDER.items() if getattr(option, dest, None)]
+
+
+def seeds_of(option: Namespace) -> dict[str, str]:
+    """The seeds that this session's plugins use, by the option that would give each again."""
+    seeds = {}
+    # pytest-randomly has put a number in the place of "default" or "last".
+    if isinstance(seed := getattr(option, "randomly_seed", None), int):
+        seeds["--randomly-seed"] = str(seed)
+    # pytest-random-order marks its defaults, and shuffles only if one of its options is given.
+    settings = [getattr(option, f"random_order_{name}", "default:") for name in ("seed", "bucket")]
+    is_set = not all(str(setting).startswith("default:") for setting in settings)
+    if is_set or getattr(option, "random_order_enabled", False):
+        seeds["--random-order-seed"] = clean(str(settings[0]).removeprefix("default:"))
+    return seeds
 
 
 def leave_reports_to_others(option: Namespace) -> None:

@@ -23,7 +23,7 @@ from ...scheduler.engine.gpu_sharing import Device
 from ...scheduler.planning.plan import Keep, load_plan
 from ...scheduler.planning.planner import SLOW_SECONDS
 from ...scheduler.planning.share import Sharding, parse_shard
-from ...scheduler.results.events import Lane
+from ...scheduler.results.events import Lane, RunFlags
 from ...scheduler.results.verdict import Verdict
 from ...scheduler.rules import load_rules, refuse_unsupervised
 from ..clock import now
@@ -31,7 +31,7 @@ from ..gpu.devices import any_devices, choose_devices, local_profile
 from ..gpu.runner_check import check_runner
 from ..pool.job import Job
 from ..runs.ci import find_shard
-from ..runs.journal import Identity
+from ..runs.journal import Identity, path_for_log
 from ..runs.timings import Fetched, fetch_timings, history_or_none, record
 from ..runs.workspace import Code
 
@@ -67,7 +67,7 @@ class Options:
             if not runner.gpus:  # One setting serves all runners of a matrix.
                 self.gpus = None
             check_runner(runner, self.devices)
-        quarantine = settings.path("quarantine")
+        self._quarantine = quarantine = settings.path("quarantine")
         self.job = Job(
             sharding=self.sharding,
             load_history=self.load_history,
@@ -134,6 +134,15 @@ class Options:
             code=code,
             store_is_local=is_local(self.store),
             started_in=self._config.invocation_params.dir,
+            flags=RunFlags(
+                timeout=self.job.timeout,
+                retries=self.job.retries,
+                keep=self.sharding.keep,
+                isolate=self.job.isolate,
+                recycle_after=self.job.recycle_after,
+                collect_all=self.sharding.collect_all,
+                quarantine=path_for_log(self._quarantine, self.root),
+            ),
         )
 
     def save_timings(self, verdict: Verdict) -> None:

@@ -21,6 +21,7 @@ from .compat import (
     has_unknown_arguments,
     name_only_files,
 )
+from .known_plugins import seeds_of
 from .modes import whole_suite_flag, xdist_together
 from .naming import Names
 
@@ -154,6 +155,7 @@ def _describe(
         needs_all=f"{flag} looks at every test" if flag else None,
         linking=linking,
         whole_files=xdist_together(config) is not None,
+        seeds=seeds_of(config.option),
     )
 
 

@@ -268,6 +268,7 @@ class Pool:
         if seat.process.connection.has_usual_start:
             startup = now() - seat.process.since - hello.import_seconds
             seat.log.fields["startup"] = round(max(startup, 0.0), 4)
+        seat.log.fields["seeds"] = hello.walk.seeds
         if self._job.check_walk is not None:
             self._job.check_walk(hello.walk)
         if self.intake is None:

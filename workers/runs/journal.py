@@ -28,6 +28,7 @@ from ...scheduler.results.events import (
     Finished,
     JobTraits,
     Problem,
+    RunFlags,
     Started,
     Voided,
 )
@@ -70,10 +71,15 @@ class Identity:
     store_is_local: bool = True
     started_in: Path | None = None
     """pytest's starting folder, where a conftest.py may have left it since."""
+    flags: RunFlags = field(default_factory=RunFlags)
 
     @property
     def runs(self) -> Path:
         return runs_folder(self.root, self.logs)
+
+
+def path_for_log(path: Path | None, root: Path) -> str:
+    return clean(os.path.relpath(path, root)) if path else ""
 
 
 def new_writer_id() -> str:
@@ -111,6 +117,7 @@ def first_line(identity: Identity, **fields: Any) -> Started:
         host=platform.node(),
         environment=environment(),
         hash_seed=os.environ.get("PYTHONHASHSEED"),
+        flags=identity.flags,
     )
     return replace(started, **fields)
 
@@ -284,6 +291,8 @@ def plan_fields(share: Share, started: Started) -> dict[str, Any]:
         "checkout": walk.checkout,
         "job": replace(started.job, options=walk.own_options),
         "selection": walk.selection,
+        "seeds": walk.seeds,
+        "flags": replace(started.flags, keep=started.flags.keep or plan.rules.keep),
         "shard": index,
         "shards": count,
         "lane": plan.rules.lane,

@@ -41,14 +41,23 @@ def judge_run(question: Question, warn: Warn) -> list[Verdict]:
         expected_id=pipeline.run_id if pipeline else None,
         suite=question.suite,
     )
+    check_suites_and_lanes(verdicts, question, warn)
+    check_checkouts(verdicts, question, warn)
+    return verdicts
+
+
+def check_suites_and_lanes(verdicts: list[Verdict], question: Question, warn: Warn) -> None:
+    """Add a gap for each that should have left a log, and has not."""
     check_expected(verdicts, question.expected_suites, both_lanes=question.both_lanes)
     if question.suite is None and not question.expected_suites:
         _check_former_suites(verdicts, question.store, warn)
+
+
+def check_checkouts(verdicts: list[Verdict], question: Question, warn: Warn) -> None:
     here = Workspace(question.root, question.logs, [question.store]).look()
-    is_named = bool(question.run_id or pipeline)
+    is_named = bool(question.run_id or find_pipeline())
     for verdict in verdicts:
         _check_checkout(verdict, here, question, warn, is_named=is_named)
-    return verdicts
 
 
 def remember_suites(edit: Edit, verdicts: list[Verdict], question: Question) -> None:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import click
 
+from ..dashboard.regressions import Regression, commit_range
+from ..dashboard.suite_slowdown import WHOLE_SUITE
 from ..durations.units import show_count, show_seconds
 from ..scheduler.results.verdict import ExitCode, ShardReport, Verdict, worst
 from .fences import code_block, code_span
 from .rerun_command import rerun_command
 from .terminal import printable
 from .verdict_text import predicted_text, summary_text, title_of
-
-if TYPE_CHECKING:
-    from ..dashboard.regressions import Regression
 
 MAX_BYTES = 1_000_000
 """GitHub drops a job summary of over 1 MiB, and Buildkite refuses such an annotation."""
@@ -65,11 +63,14 @@ def _blocks(verdicts: list[Verdict], slowed: Sequence[Regression], room: _Room) 
             yield code_block(printable(rerun))
         yield from _findings(verdict, room)
         yield from _balance(verdict, room)
-    changes = [
-        f"{_code(each.test)}: {show_seconds(each.before)} \u2192 {show_seconds(each.after)}"
-        for each in slowed
-    ]
-    yield from _list("Slowed down", changes, room)
+    yield from _list("Slowed down", list(map(_slowdown, slowed)), room)
+
+
+def _slowdown(slowed: Regression) -> str:
+    name = f"**{WHOLE_SUITE}**" if slowed.test == WHOLE_SUITE else _code(slowed.test)
+    text = f"{name}: {show_seconds(slowed.before)} \u2192 {show_seconds(slowed.after)}"
+    commits = commit_range(slowed.last_fast_commit, slowed.run.commit if slowed.run else None)
+    return f"{text}, began in {_code(commits)}" if commits else text
 
 
 def _findings(verdict: Verdict, room: _Room) -> Iterator[str]:

@@ -67,8 +67,9 @@ def report(
 
 
 def slowed_down(location: StoreLocation, verdicts: list[Verdict]) -> list[Regression]:
-    """The slow-downs among these runs' tests, whether or not the store has saved the runs."""
+    """The slow-downs of these runs' suite and tests, whether or not the store has saved them."""
     from ..dashboard.regressions import find_regressions
+    from ..dashboard.suite_slowdown import find_suite_slowdown
     from ..durations.changes import Edit
     from ..scheduler.results.save_timings import measure
 
@@ -81,12 +82,12 @@ def slowed_down(location: StoreLocation, verdicts: list[Verdict]) -> list[Regres
     for verdict in verdicts:
         for log in verdict.run.logs:
             ran[log.started.profile].update(result.test for result in log.all(Result))
-    return [
-        regression
-        for profile in sorted(ran.keys() & store.profiles.keys())
-        for regression in find_regressions(store, profile)
-        if regression.test in ran[profile]
-    ]
+    suites, tests = [], []
+    for profile in sorted(ran.keys() & store.profiles.keys()):
+        if ran[profile] and (suite := find_suite_slowdown(store, profile)):
+            suites.append(suite)
+        tests += [each for each in find_regressions(store, profile) if each.test in ran[profile]]
+    return suites + tests
 
 
 def verdicts_json(verdicts: list[Verdict]) -> dict[str, object]:

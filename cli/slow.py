@@ -11,6 +11,7 @@ import click
 from ..dashboard.rankings import find_flaky
 from ..dashboard.regressions import SLOW_MACHINE, Pace, Regression, find_regressions, measure_pace
 from ..dashboard.suite_slowdown import WHOLE_SUITE, find_suite_slowdown, runs_to_confirm
+from ..dashboard.todays_suite import todays_history
 from ..durations.backends import open_store
 from ..durations.errors import ShardctlError
 from ..durations.history import History
@@ -79,7 +80,7 @@ def command(
     if durations is None:
         require_store(store)
     content, renames = read_source(store, durations, select, profile)
-    history = History.of(content, profile, renames.names)
+    history = todays_history(History.of(content, profile, renames.names))
     tables, slowed = [], []
     if regressions:
         slowed = _slowed(content, history, within)

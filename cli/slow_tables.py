@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from ..dashboard.operators import total_by_part
-from ..dashboard.rankings import Flaky, Total, rank_fixtures, rank_imports, rank_tests, total_by
-from ..dashboard.regressions import Regression
+from ..dashboard.rankings import Flaky, Total, rank_fixtures, rank_imports, total_by
+from ..dashboard.regressions import Regression, commit_range
 from ..dashboard.suite_slowdown import WHOLE_SUITE
+from ..dashboard.todays_suite import todays_tests, usual_selection
 from ..durations.history import History
 from ..durations.ids import file_of, function_of
 from ..durations.store import RunRecord
@@ -71,7 +72,7 @@ def _tests(history: History) -> Table:
             "gpu_memory_bytes": row.timing.gpu_memory or None,
             "memory_bytes": row.timing.memory or None,
         }
-        for row in rank_tests(history.profile)
+        for row in todays_tests(history.profile, usual_selection(history.profile))
     ]
     varied = any(row["samples"] != 1 for row in rows)
     columns = [
@@ -122,10 +123,7 @@ def _change(slowed: Regression | Slowdown) -> dict[str, object]:
 
 
 def _commits(last_fast: str | None, first_slow: str | None) -> dict[str, object]:
-    """`commits` is in the form that ``git log`` takes."""
-    shown = first_slow and first_slow[:12]
-    if last_fast and first_slow and last_fast != first_slow:
-        shown = f"{last_fast[:12]}..{shown}"
+    shown = commit_range(last_fast, first_slow)
     return {"commits": shown, "last_fast_commit": last_fast, "first_slow_commit": first_slow}
 
 

@@ -15,6 +15,7 @@ from ..durations.units import show_count
 from ..scheduler.planning.bounds import lower_bound
 from ..scheduler.planning.pieces import MICROSECONDS
 from ..scheduler.planning.planner import Forecast
+from .per_test_fixtures import PerTestFixture
 from .rankings import rank_fixtures, rank_imports
 from .regressions import Regression
 from .repeated_setup import find_repeated_setup
@@ -23,6 +24,8 @@ from .wording import show_time
 
 _MOST = 6
 _LEAST_SHARE = 0.002
+_LEAST_FIXTURE_SHARE = 0.05
+"""Of the test time. Below it, a pause of the machine can make any fixture the slowest."""
 
 
 @dataclass
@@ -67,6 +70,7 @@ def advise(
     now: Forecast,
     regressions: list[Regression],
     operators: Mapping[str, OpName],
+    fixtures: list[PerTestFixture],
 ) -> list[Advice]:
     """The savings are each against `now`, and do not add up."""
     suite = curve.planner.suite
@@ -74,7 +78,8 @@ def advise(
         *_undoing(suite, regressions),
         *_faster_tests(suite),
         *_faster_operator(suite, operators),
-        *_shared_setup(suite),
+        *_faster_per_test_fixture(suite, fixtures),
+        *_repeated_setup(suite, fixtures),
         *_cheaper_overheads(suite, profile),
     ]
     advice = [replace(idea.advice, saves=_saving(idea, curve, now)) for idea in ideas]
@@ -137,9 +142,27 @@ def _faster_operator(suite: Suite, operators: Mapping[str, OpName]) -> Iterator[
         yield _halving("operator", name, groups[name])
 
 
-def _shared_setup(suite: Suite) -> Iterator[_Idea]:
+def _faster_per_test_fixture(suite: Suite, fixtures: list[PerTestFixture]) -> Iterator[_Idea]:
+    if not fixtures or fixtures[0].share < _LEAST_FIXTURE_SHARE:
+        return
+    fixture = fixtures[0]
+    reason = (
+        f"takes {show_time(fixture.seconds)} in {show_count(fixture.setups, 'set-up')}, which is "
+        f"{fixture.share:.0%} of all test time. With a wider scope, tests would share it"
+    )
+    advice = Advice("Halve the slowest per-test fixture", fixture.name, reason, "where", {})
+    spent = fixture.seconds_in(suite.seconds)
+    yield _Idea(advice, {test: seconds / 2 for test, seconds in spent.items()})
+
+
+def _repeated_setup(suite: Suite, fixtures: list[PerTestFixture]) -> Iterator[_Idea]:
+    """What the times alone suggest, where no run's log names a fixture that explains them."""
     found = find_repeated_setup(suite.seconds)
     if found is None:
+        return
+    tests = {test: suite.seconds[test] for test in found.tests}
+    explained = sum(sum(fixture.seconds_in(tests).values()) for fixture in fixtures)
+    if explained > found.seconds * len(tests) / 2:
         return
     whose = "its" if found.file else "all"
     reason = (

@@ -12,10 +12,11 @@ import msgspec
 from .payload import Section
 
 # All scripts share one scope, in this order.
-_PARTS = "dom patch address place format data widgets table charts treemap kernels incidents lanes"
-_VIEWS = "overview tests test where timeline changes shards profiles operators"
+_BASE = "dom patch address place format data"
+_PARTS = "widgets table charts weeks treemap kernels incidents lanes"
+_VIEWS = "overview tests test where timeline changes trend shards profiles operators"
 """Each adds itself to `views`. Their order is that of the navigation."""
-_SCRIPTS = f"{_PARTS} {_VIEWS} live app"
+_SCRIPTS = f"{_BASE} {_PARTS} {_VIEWS} live app"
 _STYLES = "frame tables charts narrow"
 _PACKED_FROM = 2_000_000
 """Smaller data stays plain JSON, which grep can search."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -11,24 +10,31 @@ import msgspec
 from ..durations.history import History
 from ..durations.operators.names import OperatorNames
 from ..durations.opnames import OTHER, OpName
-from ..durations.store import Profile, RunRecord, Store
+from ..durations.store import RunRecord, Store
+from ..durations.trend.records import Trend
 from .operators import classify
 from .planning_payload import Planning, PlanRequest
-from .rankings import RankedTest, find_flaky, rank_fixtures, rank_imports, rank_tests
-from .regressions import find_regressions, measure_pace
+from .rankings import RankedTest, find_flaky, rank_fixtures, rank_imports
+from .regressions import Regression, find_regressions, measure_pace
+from .suite_slowdown import find_suite_slowdown
+from .todays_suite import todays_tests, usual_selection
 
 Section = dict[str, Any]
 
 
 def history_sections(
-    store: Store, profile: str, request: PlanRequest, names: OperatorNames
+    store: Store,
+    profile: str,
+    request: PlanRequest,
+    names: OperatorNames,
+    trend: Trend | None = None,
 ) -> Section:
-    """All that follows from the store."""
+    """All that follows from the store and its trend."""
     history = History.of(store, profile, names)
     own = history.profile
     planning = Planning(history, request) if history.seconds else None
     planned = planning.seconds if planning else {}
-    rows = _todays_rows(own, planned)
+    rows = todays_tests(own, planning.selection if planning else None)
     places = {row.test: at for at, row in enumerate(rows)}
     unplanned = places.keys() - planned.keys()
     profiles = [_profile(profile, rows)]
@@ -37,12 +43,13 @@ def history_sections(
         operators = {}
     for name, other in sorted(store.profiles.items()):
         if name != profile:
-            theirs = _todays_rows(other, {})
+            theirs = todays_tests(other, usual_selection(other))
             # The first profile's tests are in the order of `names`. The others point into it.
             indexes = [places.setdefault(row.test, len(places)) for row in theirs]
             profiles.append(_profile(name, theirs) | {"test": indexes})
     pace = measure_pace(own)
     regressions = find_regressions(store, profile, pace=pace)
+    suite_slowdown = find_suite_slowdown(store, profile)
     return {
         "names": list(places),
         "profiles": profiles,
@@ -50,7 +57,9 @@ def history_sections(
         "records": [_record(run, pace.runs.get(run.serial)) for run in store.runs],
         "fixtures": rank_fixtures(own),
         "imports": rank_imports(own),
-        "regressions": [{**vars(r), "run": r.run and r.run.serial} for r in regressions],
+        "regressions": list(map(_regression, regressions)),
+        "suiteSlowdown": suite_slowdown and _regression(suite_slowdown),
+        "trend": _trend(store, trend, profile, regressions),
         "flaky": [
             {**vars(f), "last": f.last and f.last.serial} for f in find_flaky(store, profile)
         ],
@@ -59,12 +68,16 @@ def history_sections(
     }
 
 
-def _todays_rows(profile: Profile, planned: Mapping[str, float]) -> list[RankedTest]:
-    """The tests that still exist, slowest first. One that is skipped now takes no time."""
-    skipped = {test for test, seconds in planned.items() if not seconds}
-    rows = [row for row in rank_tests(profile) if not row.timing.missed]
-    last = [replace(row, seconds=0.0) for row in rows if row.test in skipped]
-    return [row for row in rows if row.test not in skipped] + last
+def _regression(regression: Regression) -> Section:
+    return {**vars(regression), "run": regression.run and regression.run.serial}
+
+
+def _trend(store: Store, trend: Trend | None, profile: str, recent: list[Regression]) -> Section:
+    if trend is None or trend.is_empty:
+        return {"series": [], "slowdowns": [], "recentWeeks": []}
+    from .trend import trend_section  # It loads numpy.
+
+    return trend_section(store, trend, profile, [each.test for each in recent])
 
 
 def _profile(name: str, rows: list[RankedTest]) -> Section:

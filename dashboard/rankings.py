@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -55,12 +55,14 @@ class Flaky:
     last: RunRecord | None
 
 
-def rank_tests(profile: Profile) -> list[RankedTest]:
+def rank_tests(profile: Profile, skipped: Container[str] = ()) -> list[RankedTest]:
+    """Less those that a complete run has looked for in vain. The `skipped` take no time."""
     rows = []
     for test, timing in profile.tests.items():
-        if samples := sorted(timing.usual()):
+        if not timing.missed and (samples := sorted(timing.usual())):
             spread = _quantile(samples, 0.5), _quantile(samples, 0.95)
-            rows.append(RankedTest(test, timing.estimate(), *spread, 0.0, timing))
+            seconds = 0.0 if test in skipped else timing.estimate()
+            rows.append(RankedTest(test, seconds, *spread, 0.0, timing))
     whole = math.fsum(row.seconds for row in rows) or 1.0
     for row in rows:
         row.share = row.seconds / whole

@@ -70,6 +70,13 @@ def find_regressions(store: Store, profile: str, *, pace: Pace | None = None) ->
     return sorted(found, key=lambda each: (each.before - each.after, each.test))
 
 
+def commit_range(last_fast: str | None, first_slow: str | None) -> str | None:
+    """In the form that ``git log`` takes."""
+    if last_fast and first_slow and last_fast != first_slow:
+        return f"{last_fast[:12]}..{first_slow[:12]}"
+    return first_slow and first_slow[:12]
+
+
 def measure_pace(profile: Profile) -> Pace:
     """What most tests of a run have in common is put down to the machine."""
     stride = len(profile.tests) // MOST_WITNESSES + 1

@@ -7,18 +7,21 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from ..durations.backends import open_store
-from ..durations.errors import Warn
+from ..durations.errors import ShardctlError, Warn
 from ..durations.location import StoreLocation
 from ..durations.operators.following import Renames
-from ..durations.operators.shelf import load_profiles, profile_files
+from ..durations.operators.shelf import load_profiles
 from ..durations.store import Store
+from ..durations.trend.records import Trend
 from ..scheduler.digest import digest
 from ..scheduler.results.save_timings import fold
 from .kernels import kernel_section
 from .payload import Section, history_sections
+from .per_test_fixtures import latest_whole_runs
 from .planning_payload import PlanRequest
 from .run_payload import run_section
 from .run_source import RunSource, ShownRun
+from .store_stamp import StoreStamp
 from .todays_suite import sizes_by_selection
 
 
@@ -30,6 +33,7 @@ class _History:
     """The store is empty, so the timings are those of the runs that are shown."""
     writers: frozenset[str] = frozenset()
     """The logs whose samples it has."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass
@@ -46,16 +50,22 @@ class Report:
     """The kernel profiles lie beside it."""
     _history: _History = field(default=_History(), init=False)
 
+    def __post_init__(self) -> None:
+        self._store_stamp = StoreStamp(self.timings, self.store)
+
     def sections(self, *, seen: Collection[str] = (), kept: Collection[str] = ()) -> Section:
         """The page's data, less the parts whose stamps the reader has `seen`.
 
         `kept` names the runs that the reader has open.
         """
         warnings: list[str] = []
-        store_stamp = self._store_stamp()
+        store_stamp = self._store_stamp.read()
         runs, first_lines = self.runs.look(store_stamp, kept, warnings.append)
-        request = replace(self.request, sizes=sizes_by_selection(first_lines))
+        whole_runs = latest_whole_runs(run.verdict for run in runs)
+        sizes = sizes_by_selection(first_lines)
+        request = replace(self.request, sizes=sizes, whole_runs=whole_runs)
         history = self._refresh_history(store_stamp, request, runs)
+        warnings += history.warnings
         for warning in warnings:
             self.warn(warning)
         data: Section = {
@@ -69,16 +79,12 @@ class Report:
             data |= {"historyStamp": history.stamp, **history.sections}
         return data
 
-    def _store_stamp(self) -> str:
-        """It differs once the timings or the kernel profiles have changed."""
-        profiled = profile_files(self.store) if self.store else []
-        return digest(open_store(self.timings).stamp(), profiled)
-
     def _refresh_history(
         self, store_stamp: str, request: PlanRequest, runs: list[ShownRun]
     ) -> _History:
         ended = [run for run in runs if not run.is_running]
-        of_store = digest(store_stamp, list(request.sizes.items()))
+        timed = [verdict.run.started.writer for verdict in request.whole_runs.values()]
+        of_store = digest(store_stamp, list(request.sizes.items()), timed)
         of_logs = digest(of_store, [run.stamp for run in ended])
         if self._history.stamp == (of_logs if self._history.is_from_logs else of_store):
             return self._history
@@ -90,12 +96,23 @@ class Report:
                 fold(store, run.verdict, renames)
             renames.follow_checkout(store)
         profile = self.profile or store.default_profile
-        sections = history_sections(store, profile, request, renames.names)
+        warnings: list[str] = []
+        trend = self._read_trend(warnings.append)
+        sections = history_sections(store, profile, request, renames.names, trend)
         profiles = load_profiles(self.store, self.warn) if self.store else []
         sections["kernels"] = kernel_section(profiles)
         stamp = of_logs if is_from_logs else of_store
-        self._history = _History(stamp, sections, is_from_logs, frozenset(store.folded()))
+        writers = frozenset(store.folded())
+        self._history = _History(stamp, sections, is_from_logs, writers, tuple(warnings))
         return self._history
+
+    def _read_trend(self, warn: Warn) -> Trend | None:
+        """The other views do not need it, so its faults cost only its own."""
+        try:
+            return open_store(self.timings).read_trend()
+        except ShardctlError as error:
+            warn(f"the trend is left out: {error}")
+            return None
 
 
 def _run(run: ShownRun, history: _History, seen: Collection[str]) -> Section:

@@ -30,6 +30,8 @@ class _RunTimes:
 
 def find_suite_slowdown(store: Store, profile: str) -> Regression | None:
     """It lasts until the newest run. Its times are those of all tests together."""
+    if not any(run.machine for run in store.runs):  # Spare a large import the search.
+        return None
     measured = store.profiles.get(profile, Profile())
     times = _times_by_run(measured)
     runs = _comparable([run for run in store.runs if run.serial in times])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..durations.history import History
 from ..durations.store import Profile
 from ..durations.suite import Suite, suite_of_history
 from ..scheduler.results.events import MAX_SHARDS, Lane, Started
+from .rankings import RankedTest, rank_tests
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,19 @@ def usual_selection(profile: Profile) -> str | None:
     if len(unselected) > ranks[widest][0]:
         return profile.selection_for([])
     return widest
+
+
+def todays_tests(profile: Profile, selection: str | None) -> list[RankedTest]:
+    """The tests that still exist, slowest first. One that `selection` skips now takes no time."""
+    files = profile.selections[selection].files if selection is not None else {}
+    skipped = {f"{file}::{name}" for file, entry in files.items() for name in entry.skipped}
+    return rank_tests(profile, skipped)
+
+
+def todays_history(history: History) -> History:
+    """With the times of `todays_tests` in the usual selection."""
+    rows = todays_tests(history.profile, usual_selection(history.profile))
+    return replace(history, seconds={row.test: row.seconds for row in rows})
 
 
 def todays_suite(history: History, selection: str | None) -> Suite:

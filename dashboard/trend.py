@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -62,11 +63,17 @@ class Slowdown:
     """Each Monday with the test's time in that week."""
 
 
-def trend_section(store: Store, trend: Trend, profile: str) -> dict[str, object]:
-    """All that a page needs, from what `Backend.read_with_trend` returns."""
+def trend_section(
+    store: Store, trend: Trend, profile: str, recent: Sequence[str] = ()
+) -> dict[str, object]:
+    """All that a page needs. `recent` are the tests that the store's samples show as slower."""
+    table = _table(store, trend, profile)
+    columns = {test: column for column, test in enumerate(table.tests)} if table else {}
+    known = [test for test in recent[:_MOST_SLOWDOWNS] if test in columns]
     return {
         "series": suite_series(trend, profile)[:_MOST_SERIES],
-        "slowdowns": find_slowdowns(store, trend, profile)[:_MOST_SLOWDOWNS],
+        "slowdowns": _slowdowns_in(table, store, trend, profile)[:_MOST_SLOWDOWNS],
+        "recentWeeks": [(test, _weeks(table, columns[test])) for test in known if table],
     }
 
 
@@ -101,10 +108,24 @@ def _by_week(runs: list[RunSummary]) -> list[SuiteWeek]:
 
 def find_slowdowns(store: Store, trend: Trend, profile: str) -> list[Slowdown]:
     """By the rule for recent samples, with a week for a sample. The most expensive comes first."""
-    if profile not in trend.weeks:
-        return []
-    table = weekly_table(store, profile, trend.weeks[profile])
-    if len(table.mondays) < 2:
+    return _slowdowns_in(_table(store, trend, profile), store, trend, profile)
+
+
+def _table(store: Store, trend: Trend, profile: str) -> WeeklyTable | None:
+    if profile not in trend.weeks or profile not in store.profiles:
+        return None
+    return weekly_table(store, profile, trend.weeks[profile])
+
+
+def _weeks(table: WeeklyTable, column: int) -> list[tuple[int, float]]:
+    cells = zip(table.mondays, table.seconds[:, column], strict=True)
+    return [(monday, float(f"{cell:.3g}")) for monday, cell in cells if not np.isnan(cell)]
+
+
+def _slowdowns_in(
+    table: WeeklyTable | None, store: Store, trend: Trend, profile: str
+) -> list[Slowdown]:
+    if table is None or len(table.mondays) < 2:
         return []
     seconds = table.seconds.astype(np.float32)
     with warnings.catch_warnings():
@@ -113,7 +134,8 @@ def find_slowdowns(store: Store, trend: Trend, profile: str) -> list[Slowdown]:
     commits = _Commits(trend, profile)
     found = []
     for column in risen:
-        if slowdown := _slowdown(table, column, paces, commits):
+        is_gone = store.profiles[profile].tests[table.tests[column]].missed
+        if not is_gone and (slowdown := _slowdown(table, column, paces, commits)):
             found.append(slowdown)
     return sorted(found, key=lambda each: (each.before - each.after, each.test))
 
@@ -159,9 +181,9 @@ class _Commits:
 def _slowdown(
     table: WeeklyTable, column: int, paces: list[float], commits: _Commits
 ) -> Slowdown | None:
-    cells = table.seconds[:, column]
-    rows = list(map(int, np.flatnonzero(~np.isnan(cells))))
-    seconds = [float(f"{cells[row]:.3g}") for row in rows]
+    weeks = _weeks(table, column)
+    rows = list(map(int, np.flatnonzero(~np.isnan(table.seconds[:, column]))))
+    seconds = [sample for _, sample in weeks]
     levelled = [sample / paces[row] for sample, row in zip(seconds, rows, strict=True)]
     at = find_onset(seconds, levelled)
     if at is None:
@@ -175,5 +197,5 @@ def _slowdown(
         monday=mondays[at],
         last_fast_commit=last_fast_commit,
         first_slow_commit=first_slow_commit,
-        weeks=list(zip(mondays, seconds, strict=True)),
+        weeks=weeks,
     )

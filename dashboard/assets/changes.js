@@ -17,17 +17,25 @@ const changedTest = {
   title: "Test",
   text: true,
   key: (row) => row.test,
-  cell: (row) => testLink(row.test),
+  cell: (row) => (row.isSuite ? h("strong", {}, "The whole suite") : testLink(row.test)),
 };
 const itsHistory = { title: "History", minor: true, cell: (row) => sparkline(testNamed(row.test)) };
 
-function regressionsCard() {
+/** The columns that every table of slow-downs begins with. */
+function slowdownColumns() {
   const ratio = (row) => row.after / row.before;
-  const columns = [
-    changedTest,
+  return [
+    { ...changedTest, cell: (row) => [changedTest.cell(row), commitLine(row)] },
     timeColumn("Before", (row) => row.before, true),
     timeColumn("After", (row) => row.after),
     { title: "Change", key: ratio, cell: (row) => badge("slower", showRatio(ratio(row))) },
+  ];
+}
+
+function regressionsCard() {
+  const rows = recentSlowdowns();
+  const columns = [
+    ...slowdownColumns(),
     itsHistory,
     countColumn("Slow runs", (row) => row.samples),
     { title: "Since", minor: true, key: (row) => row.run ?? 0, cell: (row) => runLabel(row.run) },
@@ -35,9 +43,7 @@ function regressionsCard() {
   return card(
     "Slowed down",
     "Beyond the test's own noise and the machine's pace. One slow run may yet be an outlier.",
-    data.regressions.length
-      ? table("slower", columns, data.regressions, 15)
-      : empty("No test has."),
+    rows.length ? table("slower", columns, rows, 15) : empty("No test has."),
   );
 }
 
@@ -72,6 +78,8 @@ function unmergedLabel(run) {
 }
 
 function paceCard() {
+  // The machines' own measure has shown that the code is to blame.
+  if (data.suiteSlowdown) return null;
   const odd = data.records.filter(({ pace }) => pace && Math.abs(Math.log(pace)) > Math.log(1.25));
   const pace = (run) =>
     run.pace > 1 ? `${showRatio(run.pace)} slower` : `${showRatio(1 / run.pace)} faster`;

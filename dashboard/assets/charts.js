@@ -44,43 +44,60 @@ function sparkline(test) {
   );
 }
 
+// The scales of a chart's values. Each has the `ticks` up to a highest value, and can `show` one.
+const TIME_SCALE = { ticks: (most) => timeTicks(most, 4), show: showTick };
+const SHARE_SCALE = {
+  ticks(most) {
+    const top = [0.04, 0.2, 0.4].find((each) => each >= most) ?? 1;
+    return [0, 1, 2, 3, 4].map((at) => (at * top) / 4);
+  },
+  show: (share) => `${Math.round(share * 100)}%`,
+};
+
 /**
- * Seconds against anything. A point has `x` (0 to 1), `seconds`, a `tip`, and maybe a `tick`
- * below it, an `outcome`, a `flag` above it, and a `floor` for a second, dashed line.
+ * A value against anything. A point has `x` (0 to 1), `value`, a `tip`, and maybe a `tick` below
+ * it, an `outcome`, a `flag` above it, and a `floor` for a second, dashed line. No line leads to
+ * one that is `afterGap`.
  */
-function lineChart(label, points, width) {
+function lineChart(label, points, width, scale = TIME_SCALE) {
   const [height, left, right, top, bottom] = [240, 62, 30, 26, 28];
-  const ticks = timeTicks(highest(points.map((p) => p.seconds)), 4);
+  const ticks = scale.ticks(highest(points.map((p) => p.value)));
   const x = (p) => left + 10 + p.x * (width - left - right - 10);
-  const y = (seconds) => height - bottom - (seconds / ticks.at(-1)) * (height - top - bottom);
-  const line = (key) => points.map((p) => `${x(p)},${y(p[key])}`).join(" ");
+  const y = (value) => height - bottom - (value / ticks.at(-1)) * (height - top - bottom);
+  const line = (some, key) => some.map((p) => `${x(p)},${y(p[key])}`).join(" ");
+  const radius = Math.max(Math.min(width / points.length / 4, 4.5), 2);
+  const stretches = [];
+  for (const p of points) {
+    if (p.afterGap || !stretches.length) stretches.push([]);
+    stretches.at(-1).push(p);
+  }
   const text = (at, level, anchor, words) =>
     svg("text", { x: at, y: level, "text-anchor": anchor }, words);
   let free = 0;
 
   function tick(p) {
     const half = p.tick.length * 3.5 + 4;
-    if (x(p) - half < free) return null;
+    if (!p.tick || x(p) - half < free) return null;
     free = x(p) + half;
     return text(x(p), height - 8, "middle", p.tick);
   }
 
   const flag = (p) => [
     svg("path", { class: "flag", d: `M${x(p)} ${top - 4}V${y(0)}` }),
-    text(x(p), 13, p.x > 0.85 ? "end" : "middle", p.flag),
+    text(x(p), 13, x(p) + p.flag.length * 3.5 > width ? "end" : "middle", p.flag),
   ];
-  const target = (p) => svg("circle", { cx: x(p), cy: y(p.seconds), r: 12, "data-tip": p.tip });
+  const target = (p) => svg("circle", { cx: x(p), cy: y(p.value), r: 12, "data-tip": p.tip });
   return svg(
     "svg",
     { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
-    ticks.map((seconds) => [
-      svg("path", { class: "grid", d: `M${left} ${y(seconds)}H${width - right + 10}` }),
-      text(left - 8, y(seconds) + 4, "end", showTick(seconds, ticks[1])),
+    ticks.map((value) => [
+      svg("path", { class: "grid", d: `M${left} ${y(value)}H${width - right + 10}` }),
+      text(left - 8, y(value) + 4, "end", scale.show(value, ticks[1])),
     ]),
     points.map((p) => [tick(p), p.flag ? flag(p) : null]),
-    "floor" in points[0] && svg("polyline", { class: "floor", points: line("floor") }),
-    svg("polyline", { points: line("seconds") }),
-    points.map((p) => point(x(p), y(p.seconds), p.outcome ?? "p", 4.5)),
+    "floor" in points[0] && svg("polyline", { class: "floor", points: line(points, "floor") }),
+    stretches.map((some) => svg("polyline", { points: line(some, "value") })),
+    points.map((p) => point(x(p), y(p.value), p.outcome ?? "p", radius)),
     svg("g", { class: "targets" }, points.map(target)),
   );
 }

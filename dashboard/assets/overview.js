@@ -19,23 +19,28 @@ views.overview = {
     return [
       headline(run),
       data.runs.filter((each) => each.isLatest).map(troubleAlert),
+      suiteSlowdownAlert(),
       pair(adviceCard(), h("div", {}, wallTimeCard(run), slowestCard())),
     ];
   },
 };
 
 function headline(run) {
-  const { planning, regressions } = data;
+  const { planning, regressions, suiteSlowdown } = data;
   const flaky = flakyTests();
   const tests = `${showCount(testsOf().length, "test")} on ${data.profiles[0].name}`;
-  const added = sum(regressions.map((each) => each.after - each.before));
+  // The suite's slow-down includes its tests'.
+  const slowed = suiteSlowdown ? [suiteSlowdown] : regressions;
+  const added = `${showSeconds(sum(slowed.map((each) => each.after - each.before)))} added`;
   const lost = sum(flaky.map((each) => each.lost));
   const known = (count, remark) =>
     count || hasHistory() ? [showNumber(count), remark] : ["–", "needs more runs"];
   return figures(
     figure("Total test time", showSeconds(totalSeconds()), tests, "#tests"),
     run ? lastRunFigure(run) : predictedFigure(planning.now),
-    figure("Slowed down", ...known(regressions.length, `${showSeconds(added)} added`), "#changes"),
+    suiteSlowdown
+      ? figure("Slowed down", "The suite", added, "#changes")
+      : figure("Slowed down", ...known(regressions.length, added), "#changes"),
     figure(
       "Flaky",
       ...known(flaky.length, `${showSeconds(lost)} lost to failed tries`),
@@ -55,6 +60,17 @@ function troubleAlert(run) {
   const more = others.length ? `, and ${showCount(others.length, "other problem")}` : "";
   const link = h("a", { class: "link", href: runHref(run) }, shorten(first, 300) + more);
   return alertLine(badge(run.verdict), link);
+}
+
+function suiteSlowdownAlert() {
+  const slowdown = recentSlowdowns().find((each) => each.isSuite);
+  if (!slowdown) return null;
+  const { before, after } = slowdown;
+  const text =
+    `The whole suite has slowed down from ${showSeconds(before)} to ${showSeconds(after)}, ` +
+    "and its machines do not explain that.";
+  const link = h("a", { class: "link", href: href("changes") }, text);
+  return alertLine(badge("slower", showRatio(after / before)), link, " ", commitSentence(slowdown));
 }
 
 function predictedFigure({ shards, makespan, lower_bound }) {

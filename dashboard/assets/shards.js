@@ -52,7 +52,7 @@ function curveChart(key, noun) {
   const { curve, recommendation } = data.planning;
   const points = curve.map((p) => ({
     x: Math.log(p.shards) / Math.log(curve.at(-1).shards),
-    seconds: p[key],
+    value: p[key],
     tick: String(p.shards),
     tip: `${showCount(p.shards, "shard")}: ${showSeconds(p[key])}`,
     flag: p.shards === recommendation.shards && "recommended",

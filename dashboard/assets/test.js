@@ -1,7 +1,15 @@
 // One test's own page.
 
 // Each takes the test's name, and gives its cards or nothing.
-const TEST_SECTIONS = [testHeading, testFailures, testProfiles, testTries, testKernels, testCosts];
+const TEST_SECTIONS = [
+  testHeading,
+  testFailures,
+  testSlowdown,
+  testProfiles,
+  testTries,
+  testKernels,
+  testCosts,
+];
 
 views.test = {
   title: "Test",
@@ -36,6 +44,26 @@ function testHeading(name) {
   ];
 }
 
+function testSlowdown(name) {
+  const slowdown = slowdownsOfYear().find((each) => each.test === name);
+  if (!slowdown) return null;
+  const { before, after, weeks, monday } = slowdown;
+  const when = monday === null ? "" : `, in the week of ${showDay(monday)}`;
+  const change = `From ${showSeconds(before)} to ${showSeconds(after)}${when}. `;
+  const rows = weeks.map(([monday, seconds]) => ({ key: monday, monday, seconds }));
+  const columns = [weekColumn, timeColumn("Time", (week) => week.seconds)];
+  const chart = { label: "Its time by week", value: (week) => week.seconds, flagged: monday };
+  return card(
+    "Slowed down",
+    [change, commitSentence(slowdown)],
+    rows.length > 1 &&
+      pair(
+        weekChart(rows, chart, halfWidth()),
+        h("div", {}, table("weeks", columns, rows.toReversed(), 6)),
+      ),
+  );
+}
+
 function testProfiles(name) {
   const cards = data.profiles.map((profile) => {
     const test = testNamed(name, profile);
@@ -48,7 +76,7 @@ function testProfiles(name) {
 
 function samplesCard(profile, test) {
   const samples = test.samples.map((seconds, at) => ({
-    seconds,
+    value: seconds,
     number: at + 1,
     run: test.runs[at],
     outcome: test.outcomes[at],
@@ -60,7 +88,7 @@ function samplesCard(profile, test) {
     { title: "Run", text: true, cell: (sample) => runLabel(sample.run) },
     { title: "Sample", cell: (sample) => sample.number, minor: true },
     { title: "Outcome", cell: (sample) => badge(OUTCOMES[sample.outcome]) },
-    { title: "Time", cell: (sample) => showSeconds(sample.seconds) },
+    { title: "Time", cell: (sample) => showSeconds(sample.value) },
   ];
   const memory = test.gpu ? `, peak GPU memory ${showBytes(test.gpu)}` : "";
   return card(

@@ -14,6 +14,7 @@ views.where = {
         costs("imports", "Slowest imports", "Paid by every worker that needs the file."),
         costs("fixtures", "Slowest fixtures", "Set-up and teardown of those that tests share."),
       ),
+      perTestFixturesCard(),
     ];
   },
   focusAfterOwnLink: () => document.querySelector(".crumbs a:last-child"),
@@ -22,6 +23,21 @@ views.where = {
 function noCosts(noun) {
   if (data.imports.length) return empty("No shared fixture takes a noticeable time.");
   return empty(`Other tools' files do not time ${noun}. A run does.`, "shardctl run");
+}
+
+function perTestFixturesCard() {
+  const fixtures = data.planning?.perTestFixtures ?? [];
+  const share = ({ share }) => meter(share, showShare(share, 1));
+  const columns = [
+    nameColumn("Name", (fixture) => code(fixture.name)),
+    countColumn("Set-ups", (fixture) => fixture.setups),
+    timeColumn("Time", (fixture) => fixture.seconds),
+    { title: "Share", key: (fixture) => fixture.share, cell: share },
+  ];
+  const remark = "All their set-ups and teardowns in the last whole run. Part of the tests' time.";
+  return (
+    fixtures.length > 0 && card("Per-test fixtures", remark, table("pertest", columns, fixtures, 8))
+  );
 }
 
 function costTable(id, costs) {

@@ -146,3 +146,18 @@ def test_a_link_of_the_advice_opens_the_tests_that_it_has_counted(show):
     page = show(store_with(samples), shards=1)
     page.get_by_text("4 tests take 6 min 46 s").click()
     expect(page.locator("output")).to_contain_text("4 tests · 6 min 46 s")
+
+
+def test_slow_ranks_the_tests_that_the_page_has_and_no_others(project):
+    project.write(
+        "test_a.py", "import pytest\ndef test_on(): pass\n@pytest.mark.skip\ndef test_off(): pass"
+    )
+    project.seed({"test_a.py::test_gone": 100, "test_a.py::test_off": 50})
+    project.shardctl("run")
+    data = data_of(project.shardctl("dashboard", "--out=-").out)
+    slow = project.shardctl("slow", "--format=json").json
+    assert data["names"] == ["test_a.py::test_on", "test_a.py::test_off"]
+    assert [row["name"] for row in slow["rows"]] == data["names"]
+    assert [row["seconds"] for row in slow["rows"]] == data["profiles"][0]["seconds"]
+    (file,) = project.shardctl("slow", "--by=file", "--format=json").json["rows"]
+    assert file["seconds"] == slow["total_seconds"] == sum(data["profiles"][0]["seconds"])

@@ -6,6 +6,8 @@ import threading
 import pytest
 from click.testing import CliRunner
 
+from shardctl.cli.markdown import markdown
+from shardctl.cli.reporting import slowed_down
 from shardctl.cli.slow import command
 from shardctl.dashboard.trend import trend_section
 from shardctl.durations.backends import open_store
@@ -14,8 +16,10 @@ from shardctl.durations.store import Store
 from shardctl.durations.trend import updating
 from shardctl.durations.trend.records import WEEK, Trend
 from shardctl.durations.trend.weekly import unpack
+from shardctl.scheduler.results.runs import read_runs
+from shardctl.scheduler.results.verdict import judge
 from shardctl.workers.runs.machine_speed import reference_seconds
-from support.measured_runs import MONDAY, add, measured_run
+from support.measured_runs import DAY, MONDAY, add, measured_run
 
 
 def history(runs):
@@ -153,6 +157,27 @@ STEADY = [(1, 1), (1.1, 0.95), (0.95, 1.1)]
 def test_the_gate_tells_a_slower_suite_from_a_slower_machine(slow, edit, code):
     result = slow(edit, "--fail-on-regression", "--within", "1", code=code)
     assert ("the whole suite" in result.stdout) == bool(code)
+
+
+@pytest.mark.parametrize(("reference", "is_named"), [(0.001, True), (0.002, False)])
+def test_the_summary_of_a_merge_names_a_slower_suite(tmp_path, made_up_log, reference, is_named):
+    tests = [f"a.py::t{n}" for n in range(20)]
+    for day in range(3):
+        add(tmp_path / "store", measured_run(str(day), dict.fromkeys(tests, 0.5), day=day))
+    log = made_up_log(tmp_path, "run", time=MONDAY + 3 * DAY, commit="slow").collect(tests)
+    for test in tests:
+        log.result(test)
+    log.finish(reference_seconds=reference)
+    verdicts = [judge(*read_runs([log.path]))]
+    summary = markdown(verdicts, slowed_down(tmp_path / "store", verdicts))
+    line = "- **the whole suite**: 10.0 s \u2192 20.0 s, began in `commit-2..slow`"
+    assert (line in summary) == is_named
+
+
+def test_a_test_that_is_gone_is_no_slow_down_of_the_year():
+    edit = history(daily(range(28), slow_from=14))
+    edit.store.profiles["cpu"].tests["a.py::grew"].missed = 1
+    assert section(edit)["slowdowns"] == []
 
 
 def test_more_workers_on_a_machine_are_no_slow_down_of_the_code(slow):

@@ -12,17 +12,23 @@ from typing import Any
 import click
 
 from ..durations.errors import ShardctlError, quote
+from ..durations.store import FAILED, FLAKY, PASSED
+from ..scheduler.planning.share import Sharding
 from ..scheduler.results.events import PLAIN
 from ..scheduler.rules import environment_of_file, load_rules, variables_of
+from ..workers.clock import now
 from ..workers.pool.machines import machine_for
 from ..workers.pool.os_process import hash_seed
-from ..workers.reproducing.bisecting import Bisection, Listener
+from ..workers.reproducing.bisecting import Bisection, Finding, Listener
+from ..workers.reproducing.downloads import keep_out_arguments
 from ..workers.reproducing.experiments import Experiments
+from ..workers.reproducing.leftovers import find_leftovers
 from ..workers.reproducing.logged_test import LoggedTest, find_test
 from ..workers.reproducing.probes import Conditions, Prober
+from ..workers.runs.timings import fetch_timings, history_or_none
 from ..workers.system import catching_signals, usable_cores
 from . import options
-from .bisect_text import EXIT_CODES, show_explanation
+from .bisect_text import Report, show_report
 from .logged_run import LoggedRun, WithPytestArguments, log_options
 from .terminal import note, warn
 
@@ -65,7 +71,7 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
     _refuse_ranks(logged)
     note(f"{logged.result.outcome} in {logged.log.path}: {logged.result.test}")
     run.warn_of_differences([logged.attempt.started])
-    origin = run.allow(run.read_origin(logged.attempt))
+    origin = run.allow(run.read_origin(logged.attempt, logged.log))
     rules, environment = load_rules(root), logged.environment
     conditions = Conditions(
         folder=origin.folder,
@@ -74,7 +80,9 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
             **variables_of(rules, environment),
         },
         timeout_of=_timeouts(logged, timeout),
+        arguments=keep_out_arguments(run.downloads),
     )
+    began = now()
     with (
         tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as scratch,
         catching_signals() as signals,
@@ -85,13 +93,27 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
             Experiments(prober, origin.arguments, origin.folder, logged.name),
             workers=workers,
             may_import=lambda file: environment_of_file(rules, file) in (PLAIN, environment),
+            is_known_as_flaky=lambda: logged.has_passed_in_run or _is_flaky_in_store(run, logged),
             listener=Listener(
                 step=lambda text: note(f"[probe {prober.count + 1}] {text}"), warn=warn
             ),
         )
         explanation = bisection.explain()
-    show_explanation(explanation, logged, conditions, probes=prober.count, output=output)
-    return EXIT_CODES[explanation.finding]
+    leftovers = []
+    if explanation.finding in (Finding.FAILS_ALONE, Finding.LASTING):
+        leftovers = find_leftovers(root, logged.attempt, began)
+    report = Report(logged.result.test, explanation, conditions, prober.count, leftovers)
+    show_report(report, output)
+    return report.exit_code
+
+
+def _is_flaky_in_store(run: LoggedRun, logged: LoggedTest) -> bool:
+    """A retry has passed, or a failure has mended before."""
+    root = run.checkout.root
+    fetched = fetch_timings(run.store, Sharding(), root, run_id=None, has_durations=False)
+    history = history_or_none(fetched.store, None, logged.log.started.profile, warn, root=root)
+    timing = history.profile.tests.get(logged.result.test)
+    return timing is not None and (FLAKY in timing.outcomes or FAILED + PASSED in timing.outcomes)
 
 
 def _spellings(test: str, root: Path) -> list[str]:
@@ -123,7 +145,7 @@ def _timeouts(logged: LoggedTest, given: float | None) -> Callable[[str], float]
         if given:
             return given
         if test == logged.result.test and logged.result.outcome == "timeout":
-            return seconds[test]  # That was the run's limit.
+            return logged.time_limit or seconds[test]  # An older log has only the time.
         return max(_SLOWDOWN * seconds.get(test, slowest), _SHORTEST_TIMEOUT)
 
     return timeout_of

@@ -16,12 +16,13 @@ from ..durations.location import StoreLocation
 from ..durations.storage import project_root
 from ..scheduler.results.events import Started
 from ..scheduler.results.merging import judge_logs
-from ..scheduler.results.runlog import runs_folder
-from ..scheduler.results.runs import Attempt
+from ..scheduler.results.runlog import Log, runs_folder
+from ..scheduler.results.runs import Attempt, find_logs
 from ..scheduler.results.verdict import Verdict
 from ..workers.arguments import Argument
+from ..workers.reproducing.downloads import find_downloads
 from ..workers.reproducing.masked import first_masked, with_secrets, without_given_again
-from ..workers.reproducing.origin import Origin, differences, origin_of
+from ..workers.reproducing.origin import Origin, differences, origin_of, seed_arguments
 from ..workers.reproducing.vetting import Checkout, Vetted, vet, words_of
 from ..workers.runs.ci import find_pipeline
 from ..workers.runs.workspace import Workspace
@@ -71,10 +72,21 @@ class LoggedRun:
 
     @cached_property
     def checkout(self) -> Checkout:
+        return Checkout(project_root(), [*self._named_folders, *self.downloads])
+
+    @cached_property
+    def downloads(self) -> list[Path]:
+        """pytest must load nothing from these."""
+        sources = self.paths or ([self.logs] if self.logs else [])
+        logs = find_logs(path for path in sources if path.exists())
+        return find_downloads(project_root(), self._named_folders, logs) if sources else []
+
+    @property
+    def _named_folders(self) -> list[Path]:
         folders = [path if path.is_dir() else path.parent for path in self.paths]
         if self.logs is not None:
             folders.append(self.logs)
-        return Checkout(project_root(), [folder.absolute() for folder in folders])
+        return [folder.absolute() for folder in folders]
 
     def judge(self) -> list[Verdict]:
         pipeline = None if self.paths else find_pipeline()
@@ -95,9 +107,14 @@ class LoggedRun:
         for difference in dict.fromkeys(found):
             warn(difference)
 
-    def read_origin(self, attempt: Attempt, *, keeps_coverage: bool = False) -> LoggedStart:
+    def read_origin(
+        self, attempt: Attempt, log: Log, *, keeps_coverage: bool = False
+    ) -> LoggedStart:
+        """`log` is that of the process whose seeds are wanted."""
         origin = origin_of(attempt, self.checkout)
         logged = without_given_again(origin.arguments, self.arguments)
+        seeds = seed_arguments(log.started.seeds, self.arguments, log.path)
+        logged += [seed for seed in seeds if seed not in logged]
         if self.logged_arguments == "ignore":
             logged = []
         vetted = vet(logged, self.checkout, origin.folder, keeps_coverage=keeps_coverage)
@@ -109,6 +126,9 @@ class LoggedRun:
         note(f"pytest's arguments from the log: {_shown(vetted.kept) or 'none'}")
         if vetted.left_out:
             note(f"left out, since they were for that run alone: {_shown(vetted.left_out)}")
+        for folder in self.downloads:
+            if folder.is_relative_to(self.checkout.root):
+                note(f"pytest loads nothing from {folder}, since it holds the logs")
         if origin.folder != Path.cwd():
             note(f"starting in {origin.folder}, as the run did")
         if origin.hash_seed is None:

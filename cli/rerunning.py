@@ -4,48 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
+import shlex
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-import click
-
+from ..durations.settings import Settings
 from ..durations.units import show_count
-from ..scheduler.planning.plan import Keep
-from ..scheduler.planning.share import Sharding
+from ..scheduler.results.events import Problem
 from ..scheduler.results.runs import Attempt, Run
-from ..scheduler.results.unfinished import WHOLE_SUITE, Wanted, check_repeat, find_unfinished
+from ..scheduler.results.unfinished import (
+    WHOLE_SUITE,
+    Unfinished,
+    Wanted,
+    check_repeat,
+    find_unfinished,
+)
 from ..scheduler.results.verdict import ExitCode, Verdict, judge, worst
-from ..workers.gpu.devices import local_profile
-from ..workers.pool.job import Job, SomeTests
-from ..workers.pool.machines import machine_for
+from ..workers.pool.job import Job
 from ..workers.pool.supervisor import Caller, Ending, supervise
+from ..workers.reproducing.downloads import keep_out_arguments
+from ..workers.reproducing.narrowing import narrowing_of
 from ..workers.reproducing.origin import Origin
 from ..workers.runs.journal import Identity
-from ..workers.runs.timings import fetch_timings, history_or_none
+from ..workers.runs.judging import Question, check_checkouts, check_suites_and_lanes
 from ..workers.runs.workspace import Workspace
-from .logged_run import LoggedRun, LoggedStart
+from .logged_run import LoggedStart
 from .reporting import verdicts_json
+from .rerun_job import RerunOptions, common_job, job_for
 from .terminal import note, print_json, warn
 from .verdict_text import show_verdict
-
-_DEBUGGER_FLAGS = {"--pdb", "--trace"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class RerunOptions(LoggedRun):
-    jobs: str | None
-    gpus: str | None
-    workers_per_gpu: int | None
-    memory: int | None
-    timeout: float | None
-    keep: Keep | None
-    collect: str
-    debug: bool
-    output: str
 
 
 @dataclass(frozen=True)
@@ -60,18 +49,25 @@ class _Part:
 def rerun(asked: RerunOptions) -> int:
     originals = asked.judge()
     parts = _divide(asked, originals)
+    question = _question_of_merge(asked)
+    missing = _missing_suites_and_lanes(originals, question)
     if not parts:
+        # With a failure to rerun, an edit is what one expects. A pass says nothing about it.
+        check_checkouts(originals, question, warn)
         return _report_nothing(asked, originals)
-    job = _job(asked)
+    common = common_job(asked)
     asked.warn_of_differences(part.attempt.started for part in parts)
     # Every question is asked before the first test runs.
     origins = [asked.allow(part.start) for part in parts]
     repeats: list[Verdict] = []
     for part, origin in zip(parts, origins, strict=True):
+        job = job_for(asked, common, origin, part.wanted)
         note(f"rerunning {_described(part.wanted)} of run {part.attempt.started.run}")
         ending = _repeat(asked, job, part, origin)
         repeat = judge(Run([ending.attempt]), whole_run=False)
-        check_repeat(repeat, part.wanted)
+        check_repeat(repeat, part.wanted, narrowing_of(_added_arguments(asked), origin.folder))
+        if part is parts[-1]:
+            repeat.problems += missing
         repeats.append(repeat)
         if asked.output == "text":
             show_verdict(repeat, seen=ending.shown)
@@ -86,57 +82,59 @@ def rerun(asked: RerunOptions) -> int:
     return worst(repeats)
 
 
+def _question_of_merge(asked: RerunOptions) -> Question:
+    """What the project has told ``merge`` to expect holds here too."""
+    of_merge = Settings(asked.checkout.root, "merge")
+    return Question(
+        root=asked.checkout.root,
+        store=asked.store,
+        logs=asked.logs,
+        paths=asked.paths,
+        run_id=asked.run_id,
+        suite=asked.suite,
+        expected_suites=asked.expect_suite or of_merge.texts("expect-suite"),
+        both_lanes=asked.both_lanes or of_merge.switch("both-lanes"),
+    )
+
+
+def _missing_suites_and_lanes(originals: list[Verdict], question: Question) -> list[Problem]:
+    """No log has their arguments, so no rerun can stand in for them."""
+    counts = [len(verdict.problems) for verdict in originals]
+    check_suites_and_lanes(originals, question, warn)
+    pairs = zip(originals, counts, strict=True)
+    return [problem for verdict, count in pairs for problem in verdict.problems[count:]]
+
+
 def _divide(asked: RerunOptions, originals: list[Verdict]) -> list[_Part]:
-    found: list[tuple[Attempt, Wanted]] = []
+    found: list[Unfinished] = []
     for verdict in originals:
         suite = verdict.run.started.suite
         lanes = [each for each in originals if each.run.started.suite == suite]
         found += find_unfinished(verdict, lanes)
-    needs_coverage = any(WHOLE_SUITE in wanted.whole for _, wanted in found)
+    needs_coverage = any(WHOLE_SUITE in each.wanted.whole for each in found)
     parts: dict[Origin, _Part] = {}
-    for attempt, wanted in found:
-        start = asked.read_origin(attempt, keeps_coverage=needs_coverage)
+    for each in found:
+        start = asked.read_origin(each.attempt, each.log, keeps_coverage=needs_coverage)
         if start.origin in parts:
-            parts[start.origin].wanted.add(wanted)
+            parts[start.origin].wanted.add(each.wanted)
         else:
-            parts[start.origin] = _Part(attempt, start, wanted)
+            parts[start.origin] = _Part(each.attempt, start, each.wanted)
     return list(parts.values())
 
 
-def _job(asked: RerunOptions) -> Job:
-    jobs = asked.jobs
-    source = click.get_current_context().get_parameter_source("jobs")
-    # A default for -j is meant for whole runs, and must not keep a debugger from its terminal.
-    if source != click.core.ParameterSource.COMMANDLINE and _DEBUGGER_FLAGS & {*asked.arguments}:
-        jobs = "1"
-    machine = machine_for(jobs, asked.gpus, asked.workers_per_gpu, warn=warn)
-    profile = local_profile(machine.devices)
-    root = asked.checkout.root
-    fetched = fetch_timings(asked.store, Sharding(), root, run_id=None, has_durations=False)
-    for warning in fetched.warnings:
-        warn(warning)
-    return Job(
-        machine=replace(machine, memory=asked.memory or 0),
-        load_history=partial(history_or_none, fetched.store, None, profile, root=root),
-        timeout=asked.timeout or None,
-        adopt_xdist=jobs is None and asked.gpus is None,
-        cwd_first=Path(sys.argv[0]).name == "__main__.py",
-        debug=asked.debug,
-    )
+def _added_arguments(asked: RerunOptions) -> list[str]:
+    """All that pytest gets here and that the log does not hold."""
+    try:
+        from_variable = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    except ValueError:  # pytest has failed by it too.
+        from_variable = []
+    return [*from_variable, *asked.arguments]
 
 
 def _repeat(asked: RerunOptions, job: Job, part: _Part, origin: Origin) -> Ending:
     """Its logs are gone afterwards, so that nothing can take them for an attempt of the run."""
-    wanted, root = part.wanted, asked.checkout.root
-    kind = Sharding if WHOLE_SUITE in wanted.whole else SomeTests
-    imports_all = asked.collect == "all" or job.load_history(lambda warning: None).entangled
-    job = replace(
-        job,
-        arguments=origin.arguments,
-        sharding=kind(keep=asked.keep),
-        wanted=wanted,
-        replay_files=() if imports_all else sorted(wanted.files or ()),
-    )
+    root = asked.checkout.root
+    job = replace(job, arguments=[*keep_out_arguments(asked.downloads), *job.arguments])
     caller = Caller(
         console="stdout" if asked.output == "text" else "stderr",
         say=note,
@@ -188,7 +186,7 @@ def _described(wanted: Wanted) -> str:
 
 def _report_nothing(asked: RerunOptions, originals: list[Verdict]) -> int:
     code, run = worst(originals), originals[0].run.started.run
-    note(f"nothing to rerun: no test of run {run} has failed or lacks a result")
+    note(f"nothing to rerun: no test in the logs of run {run} has failed or lacks a result")
     _note_gaps(originals)
     if asked.output == "json":
         summary = {"verdict": code.name.lower(), "exit_code": int(code), "run_id": None}

@@ -13,7 +13,8 @@ _KEYS = {
     "failures-first base recycle-after resume replay quarantine join wait run-id suite logs junit "
     "format",
     "merge": "run-id redis suite expect-suite both-lanes logs store no-update junit format",
-    "rerun": f"{_LOGGED_RUN} jobs gpus workers-per-gpu memory timeout keep collect debug format",
+    "rerun": f"{_LOGGED_RUN} expect-suite both-lanes jobs gpus workers-per-gpu memory timeout "
+    "retries isolate quarantine keep collect debug format",
     "bisect": f"{_LOGGED_RUN} jobs timeout format",
     "worker": f"{_WORKERS} burst profile allow",
     "cache": "bytecode-only max-size",

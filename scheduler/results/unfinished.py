@@ -5,17 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import PurePosixPath
 
 from ...durations.ids import file_of, function_of, has_volatile_id, scopes_of
 from ...durations.secrets import MASK
 from ...durations.units import show_count
-from .events import NO_VERDICT, Collected, Problem, Walked
+from .events import NO_VERDICT, Collected, Problem, Result, Walked
+from .runlog import Log
 from .runs import Attempt
-from .verdict import Verdict
+from .verdict import ExitCode, Verdict
 
 WHOLE_SUITE = "."
 """The scope that holds every test."""
+
+
+class Narrowing(Enum):
+    """What the arguments that a rerun adds to the run's may do to its tests."""
+
+    NONE = auto()
+    DESELECTING = auto()
+    HIDING = auto()
+    """pytest may never collect some, as with a path or ``--ignore``, so that no log names them."""
 
 
 @dataclass
@@ -29,6 +40,8 @@ class Wanted:
     """Scopes whose tests the logs do not list. All but the `answered` are wanted."""
     answered: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
+    deselected: set[str] = field(default_factory=set)
+    """What the run's own arguments are known to leave out."""
     files: set[str] | None = field(default_factory=set)
     """Those to import. None for all."""
 
@@ -47,6 +60,7 @@ class Wanted:
         self.whole |= other.whole
         self.unlisted |= other.unlisted
         self.failed |= other.failed
+        self.deselected |= other.deselected
         if self.files is None or other.files is None:
             self.files = None
         else:
@@ -65,8 +79,21 @@ class Wanted:
                 chosen.add(test)
         return chosen
 
+    def has_failed(self, test: str) -> bool:
+        """In the run."""
+        return test in self.failed or function_of(test) in self.failed
+
     def _is_answered(self, test: str) -> bool:
         return test in self.answered or lasting_name(test) in self.answered
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    attempt: Attempt
+    """It has the arguments that these tests need."""
+    log: Log
+    """It has their seeds, which each process may draw for itself."""
+    wanted: Wanted
 
 
 def lasting_name(test: str) -> str:
@@ -81,13 +108,13 @@ def has_unfinished(verdict: Verdict) -> bool:
     return bool(has_failed or lacks_results or verdict.entangled or _unlisted_scopes(verdict))
 
 
-def find_unfinished(verdict: Verdict, lanes: Sequence[Verdict]) -> list[tuple[Attempt, Wanted]]:
-    """Each part with the attempt whose arguments it needs. `lanes` are all of the same suite."""
+def find_unfinished(verdict: Verdict, lanes: Sequence[Verdict]) -> list[Unfinished]:
+    """`lanes` are all of the same suite."""
     chains = verdict.run.standing()
     failures = {result.test for result in verdict.failures}
-    parts = [(chain[-1], _failed_in(chain, verdict, failures)) for chain in chains]
+    parts = [part for chain in chains for part in _failed_in(chain, failures)]
     rest = Wanted(unlisted=_unlisted_scopes(verdict))
-    rest.failed = failures.difference(*(wanted.failed for _, wanted in parts))
+    rest.failed = failures.difference(*(part.wanted.failed for part in parts))
     rest.tests = rest.failed.union(verdict.not_run)
     rest.whole = {error.name for error in verdict.errors} | verdict.entangled
     # What no attempt has failed by, as a coverage gate, is a failure of all tests together.
@@ -95,36 +122,85 @@ def find_unfinished(verdict: Verdict, lanes: Sequence[Verdict]) -> list[tuple[At
     has_died = any(chain[-1].died_at_exit for chain in chains)
     if not has_died and any(p.failure and p.message not in of_attempts for p in verdict.problems):
         rest.whole.add(WHOLE_SUITE)
-    parts.append((verdict.run.attempts[-1], rest))
-    parts = [(attempt, wanted) for attempt, wanted in parts if wanted]
+    last = verdict.run.attempts[-1]
+    parts.append(Unfinished(last, last.logs[-1], rest))
+    parts = [part for part in parts if part.wanted]
     listing = _Listing(verdict)
     answered = _answered(lanes) if parts else set()
-    for _, wanted in parts:
+    for wanted in (part.wanted for part in parts):
         wanted.answered = set(answered)
+        wanted.deselected = set(listing.deselected)
         listing.widen_to_functions(wanted)
         wanted.files = listing.files_for(wanted)
     return parts
 
 
-def check_repeat(repeat: Verdict, wanted: Wanted) -> None:
+def check_repeat(repeat: Verdict, wanted: Wanted, narrowing: Narrowing) -> None:
     """Keep a rerun from being green for what it has not run."""
+    has_walked = any(any(attempt.all(Walked)) for attempt in repeat.run.attempts)
+    if not has_walked and repeat.code != ExitCode.PASSED:
+        # As with a broken conftest.py. The verdict has the cause, and no test is known to be gone.
+        repeat.not_run += sorted(wanted.tests)
+        return
+    _check_gone(repeat, wanted)
+    if narrowing != Narrowing.NONE:
+        _check_deselected(repeat, wanted)
+    if narrowing == Narrowing.HIDING:
+        _check_hidden(repeat, wanted)
+    _check_skipped(repeat, wanted)
+
+
+def _check_gone(repeat: Verdict, wanted: Wanted) -> None:
     seen = [*repeat.results, *repeat.not_run, *(entry.name for entry in repeat.uncollected)]
-    imported = {each.file for attempt in repeat.run.attempts for each in attempt.all(Collected)}
+    imported = {collected.file for collected in _collections(repeat)}
     present = {scope for name in seen for scope in (name, *_around(name))}
     present.update(scope for file in imported for scope in (file, *_around(file)))
     broken = {error.name for error in repeat.errors}
     absent = (wanted.tests | wanted.whole | wanted.unlisted) - present
     if gone := sorted(name for name in absent if broken.isdisjoint(_around(name))):
-        repeat.not_run += gone
+        repeat.not_run += [name for name in gone if name != WHOLE_SUITE]
         repeat.add_gap(
             f"pytest no longer selects {len(gone):,} of the tests and files to rerun",
             "each is renamed, removed, deselected or in a skipped file; "
             "if it exists only when other files are imported, give --collect all",
         )
+
+
+def _check_deselected(repeat: Verdict, wanted: Wanted) -> None:
+    """Where the logs name no tests, only pytest's new listing shows which ones were wanted."""
+    collections = _collections(repeat)
+    listed = [test for each in collections for test in (*each.tests, *each.deselected)]
+    excused = wanted.deselected.union(repeat.results, repeat.not_run)
+    if deselected := sorted(wanted.choose(listed) - excused):
+        repeat.not_run += deselected
+        repeat.add_gap(
+            f"pytest has deselected {len(deselected):,} of the tests to rerun",
+            "the run may have selected them: rerun without your own -k, -m and the like",
+        )
+
+
+def _check_hidden(repeat: Verdict, wanted: Wanted) -> None:
+    """A scope is known to be complete only if it lies in a file that was collected in full."""
+    collections = _collections(repeat)
+    whole_files = {each.file for each in collections if not each.partial}
+    scopes = (wanted.whole | wanted.unlisted).difference(repeat.not_run)
+    if doubtful := sorted(scope for scope in scopes if file_of(scope) not in whole_files):
+        names = ["the whole suite" if scope == WHOLE_SUITE else scope for scope in doubtful]
+        repeat.add_gap(
+            "your own paths or --ignore may hide tests to rerun, which the logs do not list",
+            "\n".join(names),
+        )
+
+
+def _collections(verdict: Verdict) -> list[Collected]:
+    return [collected for attempt in verdict.run.attempts for collected in attempt.all(Collected)]
+
+
+def _check_skipped(repeat: Verdict, wanted: Wanted) -> None:
     skipped = [
         test
         for test, result in repeat.results.items()
-        if result.outcome in NO_VERDICT and {test, function_of(test)} & wanted.failed
+        if result.outcome in NO_VERDICT and wanted.has_failed(test)
     ]
     skipped += [
         entry.name
@@ -139,13 +215,22 @@ def check_repeat(repeat: Verdict, wanted: Wanted) -> None:
         )
 
 
-def _failed_in(chain: list[Attempt], verdict: Verdict, failures: set[str]) -> Wanted:
+def _failed_in(chain: list[Attempt], failures: set[str]) -> list[Unfinished]:
+    """A part for each process with failures, and one for a failure outside the tests."""
     latest = chain[-1]
-    wanted = Wanted()
+    counting: dict[str, Result] = {}
     for attempt in chain:
         tries = attempt.tries()
-        wanted.failed.update(t for t in failures.intersection(tries) if tries[t][-1].failed)
-    wanted.tests = set(wanted.failed)
+        counting |= {t: tries[t][-1] for t in failures.intersection(tries) if tries[t][-1].failed}
+    parts = []
+    for log in (log for attempt in chain for log in attempt.logs if counting):
+        failed = {each.test for each in log.all(Result) if counting.get(each.test) is each}
+        parts.append(Unfinished(latest, log, Wanted(tests=set(failed), failed=failed)))
+    return [*parts, Unfinished(latest, latest.logs[-1], _failed_outside_tests(latest))]
+
+
+def _failed_outside_tests(latest: Attempt) -> Wanted:
+    wanted = Wanted()
     # What has failed outside the tests shows again only if they all run.
     if latest.died_at_exit or any(problem.failure for problem in latest.all(Problem)):
         own = {test for collected in latest.all(Collected) for test in collected.tests}
@@ -191,6 +276,7 @@ class _Listing:
 
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
+        self.deselected: set[str] = set()
         self._walked: set[str] = set()
         self._unstable = set(verdict.disputed)
         """Functions and files whose ids may mean other cases in the next process."""
@@ -221,6 +307,7 @@ class _Listing:
         return files
 
     def _read(self, collected: Collected) -> None:
+        self.deselected.update(collected.deselected)
         self._unstable.update(collected.unordered)
         for test, needs in collected.needs.items():
             if needs.group is not None:

@@ -1,6 +1,15 @@
 import os
 import shutil
+from pathlib import Path
 
+import pytest
+
+from shardctl.cli.bisect_text import Report
+from shardctl.workers.reproducing.bisecting import Explanation, Finding
+from shardctl.workers.reproducing.commands import Command
+from shardctl.workers.reproducing.probe_protocol import Ended
+from shardctl.workers.reproducing.probes import Conditions
+from shardctl.workers.reproducing.suspects import Suspect
 from support.project import BIN
 
 VICTIM = "test_z.py::test_victim"
@@ -93,14 +102,16 @@ def test_a_test_that_ran_without_the_one_it_needs_has_that_one_named(project):
     in_shell(project, found["passing_command"], code=0)
 
 
-def test_a_test_that_fails_alone_blames_nobody(project):
-    write_tests(project, "test_a.py", other="pass")
-    fails_if(project, "True")
+def test_a_test_that_fails_alone_blames_nobody_and_has_left_files_listed(project):
+    write_tests(project, "test_a.py", other="open('left', 'w')")
+    fails_if(project, "os.path.exists('left')")
     project.shardctl("run", "--", "-p", "no:cacheprovider", "--strict-config", code=1)
 
     found = bisect(project, code=1)
 
     assert (found["finding"], found["tests"]) == ("fails_alone", [])
+    assert found["leftovers"] == ["left"]
+    assert found["failures_alone"] == found["tries_alone"] >= 5
     assert "did you mean" in project.shardctl("bisect", "test_z.py::test_vitcim", code=2).err
 
 
@@ -124,3 +135,66 @@ def test_pollution_that_stays_on_the_disk_blames_no_innocent_test(project):
     found = bisect(project, code=3)
 
     assert (found["finding"], found["tests"]) == ("lasting", [])
+
+
+def test_a_test_that_mostly_fails_is_still_found_to_be_flaky(project):
+    count = "open('count', 'ab', 0).write(b'.') and os.path.getsize('count')"
+    fails_if(project, f"({count}) != 9")
+    project.shardctl("run", code=1)
+
+    found = bisect(project, code=1)
+
+    assert found["finding"] == "flaky"
+    assert found["failures_alone"] == found["tries_alone"] - 1
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["os.environ['MADE'] and 'B' in os.environ", "'MADE' not in os.environ or 'B' in os.environ"],
+    ids=["another failure alone", "the same failure alone"],
+)
+def test_a_test_that_needs_one_test_and_is_polluted_by_another_has_both_named(project, condition):
+    write_tests(
+        project, "test_a.py", make="os.environ['MADE'] = '1'", guilty="os.environ['B'] = ''"
+    )
+    fails_if(project, condition)
+    project.shardctl("run", code=1)
+
+    found = bisect(project, "-j1")
+
+    assert found["finding"] == "polluted"
+    assert found["tests"] == ["test_a.py::test_make", "test_a.py::test_guilty"]
+    assert found["passing_command"].endswith(f"pytest test_a.py::test_make {VICTIM}")
+
+
+def test_an_import_that_must_come_first_has_a_command_and_no_downloaded_code_runs(project):
+    project.write("test_a.py", "import os; os.environ['A'] = '1'\ndef test_innocent(): pass")
+    project.write(
+        "test_z.py", "import os; A = os.environ.get('A')\ndef test_victim(): assert A is None"
+    )
+    project.shardctl("run", "--logs=test-results", code=1)
+    project.write("test-results/conftest.py", "open('intruded', 'w')")
+
+    found = bisect(project, "test-results", "-j1")
+
+    assert found["imports"] == ["test_a.py"]
+    assert "1 failed, 1 deselected" in in_shell(project, found["command"], code=1).out
+    assert not (project.root / "intruded").exists()
+
+
+def test_culprits_without_a_command_are_no_full_answer():
+    explanation = Explanation(Finding.POLLUTED, [Suspect("test_a.py", is_import=True)])
+    conditions = Conditions(folder=Path(), variables={}, timeout_of=lambda test: 1)
+
+    assert Report(VICTIM, explanation, conditions, probes=9, leftovers=[]).exit_code == 3
+
+
+def test_the_command_for_a_timeout_has_the_limit(project):
+    project.write("test_z.py", "import time\ndef test_victim(): time.sleep(600)")
+    explanation = Explanation(Finding.FAILS_ALONE, (), Ended("timeout"), Command([VICTIM]))
+    conditions = Conditions(folder=Path.cwd(), variables={}, timeout_of=lambda test: 0.1)
+    report = Report(VICTIM, explanation, conditions, probes=9, leftovers=[])
+
+    done = in_shell(project, report.failing_command, code=1)
+
+    assert "in test_victim" in done.err

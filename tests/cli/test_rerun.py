@@ -249,3 +249,114 @@ def test_a_run_inside_pytest_is_repeated_from_where_it_started(project):
     project.ran()
     project.shardctl("rerun", code=1)
     assert project.ran() == ["sub/test_a.py::test_a"]
+
+
+@pytest.mark.parametrize("given", ["test-results/shard", "."])
+def test_nothing_that_came_with_the_logs_is_loaded(project, given):
+    project.write("pytest.ini", "[pytest]\npythonpath = test-results/lib")
+    # Returning False overrules --ignore.
+    project.write("conftest.py", "def pytest_ignore_collect(): return False")
+    project.write("test_a.py", "try: import optional\nexcept ImportError: pass\n1/0")
+    project.commit()
+    project.shardctl("run", "--logs=test-results/shard", code=1)
+    project.write("test_a.py", "try: import optional\nexcept ImportError: pass\ndef test_a(): 1/0")
+    for name in "conftest.py", "test_m.py", "shard/conftest.py", "lib/optional.py":
+        project.write(f"test-results/{name}", "open('intruded', 'w')")
+
+    project.shardctl("rerun", given, "--collect=all", "-j2" if given == "." else "-j1", code=1)
+
+    assert project.ran() == ["test_a.py::test_a"]
+    assert not (project.root / "intruded").exists()
+    project.write("test-results/__init__.py", "")
+    assert "is a Python package" in project.shardctl("rerun", given, code=2).err
+
+
+def test_a_suite_or_lane_that_merge_misses_keeps_a_rerun_from_being_green(project):
+    project.write("test_a.py", BROKEN)
+    for suite in "ab":
+        project.shardctl("run", "--shard=1/1", "--run-id=1", f"--suite={suite}", env=MENDED)
+    project.shardctl("merge")
+    assert "nothing to rerun" in project.shardctl("rerun").err
+    project.shardctl("run", "--shard=1/1", "--run-id=2", "--suite=a", "--lane=fast", code=1)
+
+    assert 'the suite "b" is missing' in project.shardctl("rerun", env=MENDED, code=3).out
+    project.shardctl("run", "--shard=1/1", "--run-id=3", "--suite=a", "--lane=fast", env=MENDED)
+    assert 'the suite "b" is missing' in project.shardctl("rerun", code=3).err
+    project.shardctl("rerun", "--expect-suite=a")
+    project.write("pyproject.toml", "[tool.shardctl.merge]\nboth-lanes = true")
+    assert "the slow lane is missing" in project.shardctl("rerun", "--suite=a", code=3).err
+
+
+def test_the_flags_of_the_run_apply_again_unless_others_are_typed(project):
+    project.write(
+        "test_a.py",
+        """
+        import os, time
+        class TestPair:
+            def test_spoil(self): os.environ["SPOILED"] = "1"
+            def test_spoiled(self): assert "SPOILED" not in os.environ
+        def test_slow(): time.sleep(float(os.environ.get("SECONDS_TO_SLEEP", 600)))
+        """,
+    )
+    project.shardctl("run", "--keep=class", "--timeout=0.5s", code=1)
+
+    (suite,) = project.shardctl("rerun", "--format=json", code=1).json["suites"]
+    assert suite["counts"] == {"passed": 1, "failed": 1, "timeout": 1}
+    done = project.shardctl("rerun", "--timeout=0", env={"SECONDS_TO_SLEEP": "1"}, code=1)
+    assert "FAILED: 1 failed, 2 passed" in done.out
+
+
+def test_the_quarantine_of_the_run_forgives_only_what_it_would_have_then(project):
+    project.write("test_a.py", BROKEN + "    def test_known(): 1/0")
+    project.write("known.txt", "test_known")
+    project.pytest("--shardctl", "-x", env={"SHARDCTL_QUARANTINE": "known.txt"}, code=1)
+
+    assert "1 passed, 1 quarantined" in project.shardctl("rerun", env=MENDED).out
+    project.write("known.txt", "test_known\ntest_bad")
+    assert "1 failed, 1 quarantined" in project.shardctl("rerun", code=1).out
+
+
+def test_each_failure_has_the_seed_again_that_its_process_drew(project):
+    project.plugins.append(pytest.importorskip("pytest_randomly").__name__)
+    project.write(
+        "test_a.py",
+        """
+        import os, random
+        def note_and_crash(name):
+            with open(name, "a") as draws: print(random.random(), file=draws)
+            os.abort()
+        def test_1(): note_and_crash("first")
+        def test_2(): note_and_crash("second")
+        """,
+    )
+    project.shardctl("run", code=1)
+
+    project.shardctl("rerun", code=1)
+
+    for name in "first", "second":
+        in_run, in_rerun = (project.root / name).read_text().split()
+        assert in_rerun == in_run
+
+
+def test_own_arguments_that_leave_out_unlisted_tests_are_not_green(project):
+    project.write("test_a.py", "import absent")
+    project.shardctl("run", "--", "-k", "not other", code=1)
+    project.write("test_a.py", BROKEN + "    def test_other(): 1/0")
+
+    done = project.shardctl("rerun", "--", "--deselect=test_a.py::test_bad", code=3)
+    assert "NOT RUN test_a.py::test_bad" in done.out
+    project.shardctl("rerun", "--", "test_a.py::test_good", code=3)
+    project.shardctl("rerun", "--", "-v", env=MENDED)
+
+
+def test_a_conftest_that_is_still_broken_is_the_only_complaint(project):
+    project.write("conftest.py", "import absent")
+    project.write("test_a.py", BROKEN)
+    project.shardctl("run", code=1)
+
+    (suite,) = project.shardctl("rerun", "--format=json", code=1).json["suites"]
+
+    assert suite["not_run"] == []
+    assert [each["message"] for each in suite["problems"]] == [
+        "a conftest.py could not be imported"
+    ]

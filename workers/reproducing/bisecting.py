@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from ...durations.errors import Warn, quote
@@ -12,6 +12,7 @@ from ...durations.ids import file_of
 from ...durations.units import show_count
 from ...scheduler.results.events import PASSES
 from ...scheduler.results.unfinished import lasting_name
+from ..clock import now
 from .commands import Command
 from .experiments import Experiments, not_started
 from .logged_test import LoggedTest
@@ -30,6 +31,15 @@ _TRIES_OF_ORDER = 3
 _TRIES_FOR_FLAKINESS = 10
 """These find a test that fails one time in five, nine times in ten."""
 _TRIES_OF_FAILING = 5
+
+# Before it is said to fail alone, a test gets further tries while they are cheap. One that passes
+# one time in four fails 20 in a row once in 300 times, and 40 in a row once in 100,000.
+_MOST_TRIES_OF_FAILING = 20
+_SECONDS_FOR_TRIES = 30.0
+_MORE_IF_KNOWN_AS_FLAKY = 2
+
+_MOST_SHORTER_ORDERS = 16
+"""Each costs a probe, for every test that is simply broken."""
 
 
 class Finding(StrEnum):
@@ -51,6 +61,10 @@ class Explanation:
     command: Command | None = None
     """One with which the test was seen to fail."""
     passing_command: Command | None = None
+    failure_alone: Ended | None = None
+    """Of a polluted test that also needs another."""
+    tries_alone: int = 0
+    failures_alone: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +80,17 @@ class _Question:
     suspects: list[Suspect]
     is_effect: Callable[[Observation], bool]
     is_reordered: bool
+    given: Sequence[Suspect] = ()
+    """Those of the `suspects` that every probe has, since the test cannot pass without them."""
     answers: dict[tuple[Suspect, ...], bool] = field(default_factory=dict)
+
+    def with_given(self, choice: list[Suspect]) -> list[Suspect]:
+        """In the order of the `suspects`. A mere import may be none of them, and goes first."""
+        if not self.given:
+            return choice
+        places = {suspect: place for place, suspect in enumerate(self.suspects)}
+        together = dict.fromkeys([*self.given, *choice])
+        return sorted(together, key=lambda suspect: places.get(suspect, -1))
 
 
 class _TooMany(Exception):
@@ -81,14 +105,21 @@ class Bisection:
         *,
         workers: int,
         may_import: Callable[[str], bool],
+        is_known_as_flaky: Callable[[], bool],
         listener: Listener,
     ) -> None:
         """`may_import` is False for a file that rules keep out of the test's process."""
         self._logged, self._experiments, self._workers = logged, experiments, workers
         self._may_import, self._listener = may_import, listener
+        self._is_known_as_flaky = is_known_as_flaky
         self._alone: list[Observation] = []
 
     def explain(self) -> Explanation:
+        explanation = self._explain()
+        failures = sum(seen.has_failed for seen in self._alone)
+        return replace(explanation, tries_alone=len(self._alone), failures_alone=failures)
+
+    def _explain(self) -> Explanation:
         self._listener.step("running the test alone")
         self._run_alone(_FIRST_TRIES_ALONE)
         try:
@@ -104,15 +135,8 @@ class Bisection:
         self._listener.step(f"running it as in the log, after {_counted(suspects)}")
         tries = (self._run_all(suspects) for _ in range(_TRIES_OF_ORDER if suspects else 0))
         first = next((seen for seen in tries if seen.has_failed), None)
-        if first is not None and first.ended is not None:
-            failure = first.ended
-            self._compare_with_log(failure)
-            question = _Question(
-                suspects, lambda seen: _ends_as(seen, failure), _is_reordered(first)
-            )
-            if answer := self._answer(question):
-                culprits, command = answer
-                return Explanation(Finding.POLLUTED, culprits, failure, command)
+        if first is not None and (polluted := self._pollution(suspects, first, needed=[])):
+            return polluted
         self._listener.step("running it alone some more")
         self._run_alone(_TRIES_FOR_FLAKINESS)
         return self._unsteady_alone() or Explanation(Finding.NOT_REPRODUCED)
@@ -123,18 +147,78 @@ class Bisection:
             return unsteady
         failure = self._alone[0].ended
         assert failure is not None
-        if self._logged.result.failed:
+        suspects = self._as_logged() if self._logged.result.failed else []
+        if suspects:
+            self._listener.step(f"running it as in the log, after {_counted(suspects)}")
+        in_order = self._run_all(suspects) if suspects else self._alone[0]
+        if self._is_another_failure(in_order, failure):
+            if polluted := self._pollution(suspects, in_order, needed=[]):
+                passing = self._passing_without_one(polluted.culprits, in_order)
+                return replace(polluted, passing_command=passing, failure_alone=failure)
+        elif self._logged.result.failed:
             self._compare_with_log(failure)
         alone = _Question([], lambda seen: _ends_as(seen, failure), is_reordered=False)
         command = self._command(alone, [], tries=1)
         self._listener.step("it fails alone; looking for a test that it needs")
-        question = self._passing_order()
+        question = self._passing_order() or self._passing_start(suspects)
         if question is not None and (answer := self._answer(question)):
-            culprits, passing = answer
-            return Explanation(Finding.NEEDS_OTHERS, culprits, failure, command, passing)
+            needed, passing = answer
+            # If it had all that it needs in the run, then another test has made it fail there.
+            is_spoiled = in_order.has_failed and set(needed) < set(suspects)
+            if is_spoiled and (polluted := self._pollution(suspects, in_order, needed)):
+                return replace(polluted, passing_command=passing, failure_alone=failure)
+            return Explanation(Finding.NEEDS_OTHERS, needed, failure, command, passing)
         if question is not None:  # It has passed once, and nothing explains that.
             self._run_alone(_TRIES_FOR_FLAKINESS)
+        self._try_for_a_pass(has_passed=question is not None)
         return self._unsteady_alone() or Explanation(Finding.FAILS_ALONE, (), failure, command)
+
+    def _is_another_failure(self, in_order: Observation, alone: Ended) -> bool:
+        """Whether the log's order brings about the log's failure, which the test alone does not."""
+        if in_order.ended is None or not in_order.has_failed or _ends_as(in_order, alone):
+            return False
+        message = self._logged.result.message
+        return in_order.ended.message == message or alone.message != message
+
+    def _pollution(
+        self, suspects: list[Suspect], first: Observation, needed: list[Suspect]
+    ) -> Explanation | None:
+        """`first` has seen the test fail after all `suspects`."""
+        failure = first.ended
+        assert failure is not None
+        self._compare_with_log(failure)
+        question = _Question(
+            suspects, lambda seen: _ends_as(seen, failure), _is_reordered(first), given=needed
+        )
+        if answer := self._answer(question):
+            culprits, command = answer
+            return Explanation(Finding.POLLUTED, culprits, failure, command)
+        return None
+
+    def _passing_without_one(
+        self, culprits: Sequence[Suspect], in_order: Observation
+    ) -> Command | None:
+        """It shows which of the culprits the test needs, and so which one does the harm."""
+        question = _Question(list(culprits), _has_passed, _is_reordered(in_order))
+        needed = self._weaker_with_effect(question, question.suspects)
+        return self._command(question, needed, tries=1) if needed else None
+
+    def _try_for_a_pass(self, *, has_passed: bool) -> None:
+        """A test that passes now and then can fail several times in a row."""
+        if self._unsteady_alone():
+            return
+        self._listener.step("running it alone some more")
+        factor = _MORE_IF_KNOWN_AS_FLAKY if has_passed or self._is_known_as_flaky() else 1
+        deadline = now() + factor * _SECONDS_FOR_TRIES
+        while len(self._alone) < factor * _MOST_TRIES_OF_FAILING and now() < deadline:
+            self._run_alone(1)
+            if not self._alone[-1].has_failed:
+                break
+        # Only another failure tells chance from a lasting change.
+        for _ in range(_TRIES_FOR_FLAKINESS):
+            if self._alone[-1].has_failed:
+                break
+            self._run_alone(1)
 
     def _unsteady_alone(self) -> Explanation | None:
         """If the test does not always end the same by itself."""
@@ -167,6 +251,23 @@ class Bisection:
                 return _Question(suspects, _has_passed, _is_reordered(seen))
         return None
 
+    def _passing_start(self, suspects: list[Suspect]) -> _Question | None:
+        """A start of the log's order has the test that it needs, and not yet one that spoils it."""
+        own_file = file_of(self._experiments.target)
+        ends = range(1, len(suspects))
+        in_file = [end for end in ends if suspects[end - 1].file == own_file]
+        elsewhere = [end for end in ends if suspects[end - 1].file != own_file]
+        chosen = _spread(in_file, _MOST_SHORTER_ORDERS)
+        chosen += _spread(elsewhere, _MOST_SHORTER_ORDERS - len(chosen))
+        starts = [suspects[:end] for end in sorted(chosen)]
+        for first in range(0, len(starts), self._workers):
+            batch = starts[first : first + self._workers]
+            self._listener.step(f"running it after the first {_counted(batch[-1])} of the log")
+            for start, seen in zip(batch, self._experiments.after(batch), strict=True):
+                if _has_passed(seen):
+                    return _Question(start, _has_passed, _is_reordered(seen))
+        return None
+
     def _as_logged(self) -> list[Suspect]:
         files, logged = self._experiments.files, self._logged
         earlier = logged.earlier_tests
@@ -197,7 +298,8 @@ class Bisection:
     def _search(self, question: _Question, width: int) -> list[Suspect] | None:
         def experiment(choices: list[list[Suspect]]) -> list[bool]:
             new = [choice for choice in choices if tuple(choice) not in question.answers]
-            for choice, seen in zip(new, self._experiments.after(new), strict=True):
+            observations = self._experiments.after(list(map(question.with_given, new)))
+            for choice, seen in zip(new, observations, strict=True):
                 question.answers[tuple(choice)] = question.is_effect(seen)
             return [question.answers[tuple(choice)] for choice in choices]
 
@@ -205,7 +307,8 @@ class Bisection:
             so_far = f"{found} found, " if found else ""
             self._listener.step(f"{so_far}{show_count(left, 'suspect')} left")
 
-        return Search(experiment, width, progress).culprits(question.suspects)
+        open_suspects = [each for each in question.suspects if each not in question.given]
+        return Search(experiment, width, progress).culprits(open_suspects)
 
     def _confirm(
         self, question: _Question, culprits: list[Suspect]
@@ -224,7 +327,7 @@ class Bisection:
         for _ in range(_TRIES_WITHOUT):
             if self._weaker_with_effect(question, culprits) is not None:
                 return None
-        return culprits, command
+        return question.with_given(culprits), command
 
     def _weaker_with_effect(
         self, question: _Question, culprits: list[Suspect]
@@ -233,10 +336,10 @@ class Bisection:
         return next((each for each in weakenings if self._has_effect(question, each)), None)
 
     def _has_effect(self, question: _Question, suspects: list[Suspect]) -> bool:
-        return question.is_effect(self._experiments.after([suspects])[0])
+        return question.is_effect(self._experiments.after([question.with_given(suspects)])[0])
 
     def _command(self, question: _Question, culprits: list[Suspect], tries: int) -> Command | None:
-        experiments = self._experiments
+        experiments, culprits = self._experiments, question.with_given(culprits)
         candidates = experiments.commands.candidates(
             culprits, experiments.target, is_reordered=question.is_reordered
         )
@@ -276,6 +379,11 @@ class Bisection:
                 f"it fails here with {quote(failure.message)}, "
                 f"and in the log with {quote(result.message)}"
             )
+
+
+def _spread(numbers: list[int], most: int) -> list[int]:
+    count = min(most, len(numbers))
+    return [numbers[len(numbers) * place // count] for place in range(count)]
 
 
 def _exception(message: str) -> str:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...durations.ids import file_of, function_name
 from ...durations.secrets import Secrets
 from .probe_protocol import KEEP_ORDER_PLUGIN, Layout
 from .suspects import Files, Suspect
+
+_TIME_LIMIT_PLUGIN = "shardctl.workers.in_pytest.time_limit"
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,11 @@ class Command:
     arguments: Sequence[str]
     as_module: bool = False
     """``python -m pytest``, which puts the current folder on ``sys.path``."""
+
+    def with_time_limit(self, test: str, seconds: float) -> Command:
+        """A probe is watched from outside, and plain pytest would wait for the test."""
+        limit = f"--shardctl-time-limit={function_name(test)}={seconds:g}"
+        return replace(self, arguments=["-p", _TIME_LIMIT_PLUGIN, limit, *self.arguments])
 
     def text(self, folder: Path, variables: Mapping[str, str]) -> str:
         """For a shell in the current folder. Secrets are masked."""
@@ -57,7 +66,9 @@ class Commands:
         self, suspects: Sequence[Suspect], target: str, *, is_reordered: bool
     ) -> Iterator[Command]:
         """The plainest first. Only running one shows whether it is enough."""
-        selection = self._selection(suspects, target)
+        selections = [self._naming_tests(suspects, target)]
+        if len(self._files.imported(suspects)) > 1:
+            selections.append(self._naming_whole_files(suspects, target))
         keep_order = ["-p", KEEP_ORDER_PLUGIN]
         additions = [[], keep_order]
         if sum(not suspect.is_import for suspect in suspects) == 0:
@@ -65,11 +76,12 @@ class Commands:
         elif is_reordered:  # A shuffle could give the right order by chance.
             additions = [keep_order]
         additions.append(additions[-1] + self._settings)
-        for addition in additions:
-            for as_module in (False, True):
-                yield Command([*self._options, *addition, *selection], as_module)
+        for addition, as_module, selection in itertools.product(
+            additions, (False, True), selections
+        ):
+            yield Command([*self._options, *addition, *selection], as_module)
 
-    def _selection(self, suspects: Sequence[Suspect], target: str) -> list[str]:
+    def _naming_tests(self, suspects: Sequence[Suspect], target: str) -> list[str]:
         imports = [suspect.name for suspect in suspects if suspect.is_import]
         tests = [suspect.name for suspect in suspects if not suspect.is_import]
         imported = self._files.imported(suspects)
@@ -78,10 +90,23 @@ class Commands:
         early = [name for name in imports if imported.index(name) < imported.index(first_file)]
         late = [name for name in imports if name not in early]
         words = [self._word(name) for name in (*early, *tests, target, *late)]
-        for path in map(self._files.path, imports):
-            if path.name != "conftest.py":
-                words.append(f"--deselect={os.path.relpath(path, self._root)}::")
+        return [*words, *self._deselecting(imports)]
+
+    def _naming_whole_files(self, suspects: Sequence[Suspect], target: str) -> list[str]:
+        """pytest imports a file first if an argument names a test in it, and here none does."""
+        tests = [*(suspect.name for suspect in suspects if not suspect.is_import), target]
+        files = self._files.imported(suspects)
+        with_tests = set(map(file_of, tests))
+        words = list(map(self._word, files))
+        words += self._deselecting([file for file in files if file not in with_tests])
+        functions = list(dict.fromkeys(map(function_name, tests)))
+        if all(function.isidentifier() for function in functions):
+            words += ["-k", " or ".join(functions)]
         return words
+
+    def _deselecting(self, files: Sequence[str]) -> list[str]:
+        paths = [path for path in map(self._files.path, files) if path.name != "conftest.py"]
+        return [f"--deselect={os.path.relpath(path, self._root)}::" for path in paths]
 
     def _word(self, name: str) -> str:
         file, separator, rest = name.partition("::")

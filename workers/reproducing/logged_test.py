@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.ids import function_of
-from ...scheduler.results.events import PASSES, PLAIN, Began, Collected, Environment, Result
+from ...scheduler.results.events import PASSES, Began, Collected, Environment, Needs, Result
 from ...scheduler.results.runlog import Log
 from ...scheduler.results.runs import Attempt, Run
 from ...scheduler.results.unfinished import lasting_name
@@ -43,9 +43,25 @@ class LoggedTest:
 
     @property
     def environment(self) -> Environment:
+        return self._needs.environment
+
+    @property
+    def has_passed_in_run(self) -> bool:
+        """In any try of its attempt, as in a retry."""
+        tries = (each for each in self.attempt.all(Result) if each.test == self.result.test)
+        return any(each.outcome in PASSES for each in tries)
+
+    @property
+    def time_limit(self) -> float | None:
+        """That of its rule or marker, or else the run's."""
+        own = self._needs.timeout
+        return (self.attempt.started.flags.timeout if own is None else own) or None
+
+    @property
+    def _needs(self) -> Needs:
         test = self.result.test
         declared = (each.needs[test] for each in self.log.all(Collected) if test in each.needs)
-        return next((needs.environment for needs in declared), PLAIN)
+        return next(declared, Needs())
 
     @property
     def seconds(self) -> dict[str, float]:

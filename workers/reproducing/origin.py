@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
-from ...scheduler.results.events import UNKNOWN_VERSION, Started
+from ...scheduler.results.events import UNKNOWN_VERSION, RunFlags, Started
 from ...scheduler.results.runs import Attempt
+from ..arguments import split_arguments
 from ..bundled import FOLDER as BUNDLED_FOLDER
 from ..bundled import arguments_for
 from ..runs.journal import environment
@@ -19,6 +21,11 @@ from .vetting import Checkout
 
 _BUNDLED_SETTINGS = re.compile(r"(/.*/workers/kernels)/pytest\.ini", re.DOTALL)
 _LARGEST_SEED = 2**32 - 1
+_SEEDED_PLUGINS = {
+    "--randomly-seed": ("randomly", "pytest_randomly"),
+    "--random-order-seed": ("random_order", "random_order"),
+}
+"""For each option of `known_plugins.seeds_of`, its plugin's name and module."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Origin:
     """Where pytest starts."""
     hash_seed: str | None
     """None if Python drew one."""
+    flags: RunFlags
 
 
 def origin_of(attempt: Attempt, checkout: Checkout) -> Origin:
@@ -45,7 +53,21 @@ def origin_of(attempt: Attempt, checkout: Checkout) -> Origin:
     arguments = _with_own_bundled_suite(started.arguments)
     if started.root.strip("/"):
         arguments = _moved(arguments, started.root, checkout.root)
-    return Origin(tuple(arguments), folder, _hash_seed(attempt))
+    return Origin(tuple(arguments), folder, _hash_seed(attempt), started.flags)
+
+
+def seed_arguments(seeds: Mapping[str, str], added: Sequence[str], log: Path) -> list[str]:
+    """They are not vetted yet. pytest would refuse the seed of a plugin that it lacks.
+
+    `added` are the user's own arguments, which may switch a plugin off.
+    """
+    plugins = {each.value for each in split_arguments(added, {"-p"}) if each.option == "-p"}
+    arguments = []
+    for option, (name, module) in _SEEDED_PLUGINS.items():
+        if option in seeds and f"no:{name}" not in plugins and importlib.util.find_spec(module):
+            _check_passable(seeds[option], log)
+            arguments.append(f"{option}={seeds[option]}")
+    return arguments
 
 
 def differences(started: Started, here: Code) -> list[str]:

@@ -65,6 +65,8 @@ class Conditions:
     folder: Path
     variables: Mapping[str, str]
     timeout_of: Callable[[str], float]
+    arguments: Sequence[str] = ()
+    """They go before each probe's own, and into no printed command."""
 
 
 class Prober:
@@ -116,7 +118,7 @@ class _Session:
 
     def __init__(self, conditions: Conditions, scratch: Path) -> None:
         self.seen = Observation()
-        self._timeout_of = conditions.timeout_of
+        self._timeout_of, self._arguments = conditions.timeout_of, conditions.arguments
         self._target, self._deadline = "", math.inf
         self._busy_with: str | None = None
         self._unread = b""
@@ -142,9 +144,10 @@ class _Session:
 
     def begin(self, probe: Probe) -> None:
         own_cache = ["-o", f"cache_dir={self._folder / 'cache'}"]
+        words = *self._arguments, *probe.arguments, *own_cache
         request = replace(
             probe.request,
-            arguments=[os.fsencode(word) for word in (*probe.arguments, *own_cache)],
+            arguments=list(map(os.fsencode, words)),
             events=os.fsencode(self._folder / "events"),
         )
         (self._folder / "request").write_bytes(msgspec.json.encode(request))

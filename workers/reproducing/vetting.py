@@ -63,7 +63,8 @@ WITH_VALUE = frozenset().union(
 )
 
 _SHORT_SWITCHES = re.compile(r"-[lqsvx]+")
-_BLOCKED_PLUGIN = re.compile(r"-p ?no:[\w.-]+")
+_BLOCKED_PLUGIN = re.compile(r"-p ?no:(?!shardctl)[\w.-]+")
+"""One of shardctl's own keeps pytest out of the logs' folder."""
 _TEST_FILE = re.compile(r"test_[^.]*\.py|[^.]*_test\.py|tests?\.py")
 _BUNDLED_SUITE = ["-c", str(BUNDLED_FOLDER / "pytest.ini"), f"--rootdir={BUNDLED_FOLDER}"]
 

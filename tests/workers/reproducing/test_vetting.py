@@ -47,6 +47,7 @@ def test_harmless_arguments_are_used_as_they_are(checkout, text):
         *("-c x.ini", "-o addopts=-pevil", "--override-ini=x=y", "--rootdir=.", "--confcutdir=/"),
         *("--pyargs tests", "--pdbcls=a:b", "--doctest-modules", "--tx=ssh=host", "--runslow"),
         *("-W error::evil.Warning", "'--pythonwarnings=error:: evil.Warning'", "--basete=x"),
+        "-p no:shardctl.workers.in_pytest.keep_out",
         *("@more", "-k @more", "--tb @more", "--verbose=x", "--op-trace=/elsewhere"),
         *("..", "/", "link", "link/..", "tests/../..", "setup.py", "evil", "evil.test_a.py"),
         *("downloads", "downloads/test_b.py::test_it", "tests/../downloads", ".venv/test_c.py"),

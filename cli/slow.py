@@ -132,11 +132,16 @@ def _note_slow_machine(store: Store, profile: str, pace: Pace) -> None:
     text = f"the last run was {pace.runs[latest]:.1f}x slower throughout"
     machines = {run.serial: run.machine for run in store.runs if run.serial in pace.runs}
     newest = machines.pop(latest, None)
-    earlier = [machine.usual for machine in machines.values() if machine and machine.usual]
+    earlier = [machine for machine in machines.values() if machine and machine.usual]
     if newest is None or not earlier:
         note(f"{text}, which is put down to its machine: there is no measure of that to compare")
         return
-    text += f", and its machine took {newest.usual / median(earlier):.1f}x its usual time"
+    alike = [machine.usual for machine in earlier if machine.workers == newest.workers]
+    if not alike:
+        workers = show_count(newest.workers, "worker")
+        note(f"{text}, which is not judged: no earlier run had {workers} to a machine")
+        return
+    text += f", and its machine took {newest.usual / median(alike):.1f}x its usual time"
     if runs_to_confirm(store, profile) > 1:
         text += "; on a GPU, only a second slow run counts"
     note(text)

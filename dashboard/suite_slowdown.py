@@ -39,10 +39,7 @@ def find_suite_slowdown(store: Store, profile: str) -> Regression | None:
     # By the median test, so that one test which has slowed down a lot is not the whole suite.
     typical = [total * median(times[run.serial].ratios) for run in runs]
     speeds = [run.machine.usual for run in runs if run.machine]
-    on_usual_machine = [
-        seconds * median(speeds) / speed for seconds, speed in zip(typical, speeds, strict=True)
-    ]
-    at = find_onset(typical, on_usual_machine)
+    at = _onset_beyond_machines(typical, speeds)
     if at is None or len(runs) - at < runs_to_confirm(store, profile):
         return None
     totals = [total * times[run.serial].seconds / times[run.serial].usual_seconds for run in runs]
@@ -50,6 +47,22 @@ def find_suite_slowdown(store: Store, profile: str) -> Regression | None:
     if after - before < max(LEAST_SECONDS, before * _LEAST_SHARE):
         return None
     return Regression(WHOLE_SUITE, before, after, runs[at], len(runs) - at, runs[at - 1].commit)
+
+
+def _onset_beyond_machines(seconds: list[float], speeds: list[float]) -> int | None:
+    """Only the slow runs are divided by their machines' measures.
+
+    Dividing the earlier ones too would give them the measure's noise, behind which a real
+    slow-down could hide.
+    """
+    at = find_onset(seconds, seconds)
+    if at is None:
+        return None
+    usual_speed = median(speeds[:at][-BASELINE:])
+    levelled = seconds[:at]
+    for slow, speed in zip(seconds[at:], speeds[at:], strict=True):
+        levelled.append(slow / max(speed / usual_speed, 1.0))
+    return find_onset(seconds, levelled)
 
 
 def runs_to_confirm(store: Store, profile: str) -> int:

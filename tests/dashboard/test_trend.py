@@ -1,7 +1,7 @@
 """A year's trend, and telling a slow machine from a slow suite."""
 
 import json
-import threading
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -144,6 +144,7 @@ STEADY = [(1, 1), (1.1, 0.95), (0.95, 1.1)]
     [
         pytest.param(suite(*STEADY, (2, 1.1)), 1, id="slower code"),
         pytest.param(suite(*STEADY, (4, 2)), 1, id="slower code on a slow machine"),
+        pytest.param(suite((1, 1), (1, 4), (1, 1), (1, 4), (3, 1)), 1, id="a noisy measure"),
         pytest.param(suite(*STEADY, (2, 1.7)), 0, id="a slow machine"),
         pytest.param(suite(*STEADY, (1, 0.4)), 0, id="tests that sleep, on a fast machine"),
         pytest.param(suite(*STEADY, (2, 1), (1, 1)), 0, id="a slow run that has passed"),
@@ -184,7 +185,7 @@ def test_more_workers_on_a_machine_are_no_slow_down_of_the_code(slow):
     edit = suite(*STEADY)
     crowded = measured_run("8", {f"f{n}.py::t": 0.1 for n in range(20)}, day=8, workers=8)
     edit.apply(AddRun(crowded))
-    assert "slower throughout" in slow(edit, "--fail-on-regression").stderr
+    assert "no earlier run had 8 workers" in slow(edit, "--fail-on-regression").stderr
 
 
 @pytest.mark.parametrize(("reference", "code"), [(0.001, 1), (0.002, 0)])
@@ -201,15 +202,12 @@ def test_a_real_run_has_a_summary_and_a_measure_of_its_machine(project):
     assert (trend.runs[0].tests, trend.runs[0].complete) == (1, True)
 
 
-def test_a_busy_thread_that_a_test_has_left_voids_the_measure():
-    def spin():
-        while not stop.is_set():
-            pass
-
-    stop = threading.Event()
-    thread = threading.Thread(target=spin)
-    thread.start()
-    measured = reference_seconds(run_seconds=30)
-    stop.set()
-    thread.join()
-    assert measured == 0
+def test_the_measures_work_is_not_done_where_a_projects_hook_could_slow_it():
+    seen, former = [], sys.getprofile()
+    sys.setprofile(lambda frame, event, argument: seen.append(frame.f_code.co_name))
+    try:
+        measured = reference_seconds(run_seconds=0)
+    finally:
+        sys.setprofile(former)
+    assert measured > 0
+    assert "_work" not in seen

@@ -20,7 +20,7 @@ from ..workers.risk.saving import save_traces
 from ..workers.runs.judging import Question, judge_run, remember_suites
 from ..workers.runs.timings import add_runs
 from . import fleet, options
-from .reporting import report
+from .reporting import report, save_measurements
 from .terminal import note, warn
 
 
@@ -87,6 +87,7 @@ def command(
     verdicts = judge_run(question, warn)
     try:
         if not no_update:
+            save_measurements(store, verdicts)
             _save_timings(verdicts, question)
             save_traces([log for each in verdicts for log in each.run.logs], root, logs, warn)
     finally:

@@ -33,7 +33,7 @@ from ..scheduler.results.events import MAX_SHARDS, Collected, Lane
 from ..workers.bundled import arguments_for
 from ..workers.gpu.devices import any_devices, local_profile
 from . import options
-from .sources import store_to_plan_from
+from .sources import hand_on_suites, store_to_plan_from
 from .terminal import note, warn
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ def command(**given: Any) -> None:
       shardctl plan --target 10m --out plan.json -- -m "not gpu"
     """
     lists_shard = given["output"] == "list"
-    store = store_to_plan_from(given.pop("store"), given["durations"], given["lane"], lists_shard)
+    location = given.pop("store")
+    store = store_to_plan_from(location, given["durations"], given["lane"], lists_shard)
     asked = _Asked(store=store, **given)
     if isinstance(store, NoTimings):  # Only pytest can then say which tests there are.
         asked = replace(asked, no_collect=False)
@@ -108,6 +109,8 @@ def command(**given: Any) -> None:
         plan = _plain_plan(asked, shards, target)
     if index is not None:
         parse_shard(f"{index}/{len(plan.shards)}")
+    if asked.out and asked.durations is None and not isinstance(store, NoTimings):
+        hand_on_suites(plan, location)
     if asked.out:
         plan.save(asked.out)
     _show(plan, asked, index)

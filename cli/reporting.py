@@ -34,14 +34,7 @@ def report(
     store: StoreLocation | None = None,
     publish: bool = False,
 ) -> None:
-    """`store` tells which tests have slowed down, and operators' measurements are kept beside it.
-
-    With `publish`, GitHub hears of it all too.
-    """
-    if store and any(r.properties for verdict in verdicts for r in verdict.results.values()):
-        from .ops_sources import keep_measurements
-
-        keep_measurements(store, [verdict.run for verdict in verdicts])
+    """`store` tells which tests have slowed down. With `publish`, GitHub hears of it all too."""
     publish = publish and github.is_github()
     slowed = slowed_down(store, verdicts) if store and (publish or output == "markdown") else []
     if output == "json":
@@ -64,6 +57,14 @@ def report(
         from ..scheduler.results.junit import write_junit
 
         write_junit(junit, verdicts)
+
+
+def save_measurements(store: StoreLocation, verdicts: list[Verdict]) -> None:
+    """Those of operators, if any test has recorded one."""
+    if any(result.properties for verdict in verdicts for result in verdict.results.values()):
+        from .ops_sources import keep_measurements
+
+        keep_measurements(store, [verdict.run for verdict in verdicts])
 
 
 def slowed_down(location: StoreLocation, verdicts: list[Verdict]) -> list[Regression]:

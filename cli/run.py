@@ -64,6 +64,7 @@ from .run_options import RunOptions
 @options.logs_option
 @click.option("--profile", metavar="NAME", help="Plan by this profile, and record under it.")
 @options.planning_options
+@click.option("--no-update", is_flag=True, help="Only read the store; save nothing in it.")
 @options.debug_option
 @options.junit_option
 @options.format_option("text", "json", "markdown")

@@ -29,5 +29,6 @@ def conclude_replay(asked: RunOptions, tests: Sequence[str], ending: Ending) -> 
 
 
 def _report(asked: RunOptions, ending: Ending, verdict: Verdict) -> int:
+    asked.save_measurements(verdict)
     report([verdict], output=asked.output, junit=asked.junit, seen=ending.shown, store=asked.store)
     return ExitCode.INTERRUPTED if ending.interrupted else verdict.code

@@ -73,6 +73,7 @@ def run_on_fleet(asked: RunOptions, url: str, logs: Path | None) -> int:
     asked.save_traces(request.identity, run.logs)
     if logs is None:  # Nothing is deleted from a folder of the user's.
         prune_local_runs(runs)
+    asked.save_measurements(verdict)
     report([verdict], output=asked.output, junit=asked.junit, seen=shown, store=asked.store)
     return ExitCode.INTERRUPTED if interrupted else verdict.code
 

@@ -71,7 +71,10 @@ def _resume(
         note(f"the code has changed since run {started.run}, so all tests run again")
         return job, identity
     note(f"resuming run {started.run}: {len(earlier.done):,} tests need not run again")
-    sharding = replace(job.sharding, plan=job.sharding.plan or earlier.plan)
+    if started.runs_all:  # What has failed in it may be outside the share that it would get now.
+        sharding = job.sharding.standing_in(earlier.plan)
+    else:
+        sharding = replace(job.sharding, plan=job.sharding.plan or earlier.plan)
     if sharding.runner != job.sharding.runner:  # Only the earlier attempt's plan has named it.
         job = replace(job, machine=asked.machine(sharding.runner))
         identity = replace(identity, profile=job.machine.profile or identity.profile)

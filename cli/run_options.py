@@ -72,6 +72,7 @@ class RunOptions:
     kernels: bool
     op_traces: tuple[Path, ...]
     arguments: tuple[str, ...]
+    no_update: bool
 
     @property
     def console(self) -> Console:
@@ -103,6 +104,8 @@ class RunOptions:
             identity.root,
             run_id=identity.run_id,
             has_durations=self.durations is not None,
+            no_update=self.no_update,
+            names_suite=bool(identity.suite),
         )
         for warning in fetched.warnings:
             warn(warning)
@@ -111,8 +114,16 @@ class RunOptions:
     def save_timings(self, verdict: Verdict) -> None:
         from ..scheduler.results.save_timings import measure  # A shard only reads timings.
 
+        if self.no_update:
+            return
         for warning in record(self.store, measure(verdict)):
             warn(warning)
+
+    def save_measurements(self, verdict: Verdict) -> None:
+        from .reporting import save_measurements
+
+        if not self.no_update:
+            save_measurements(self.store, [verdict])
 
     def risk_weigher(self, identity: Identity) -> WeighRisks | None:
         if not self.failures_first:
@@ -129,7 +140,7 @@ class RunOptions:
         return partial(weigh_risks, RiskSources(root, reach_path(root, identity.logs), base))
 
     def save_traces(self, identity: Identity, logs: Sequence[Log]) -> None:
-        if self.failures_first:
+        if self.failures_first and not self.no_update:
             from ..workers.risk.saving import save_traces
 
             save_traces(logs, identity.root, identity.logs, warn)

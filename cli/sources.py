@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..durations.backends import open_store
 from ..durations.backends.base import NoTimings, Readable
@@ -16,6 +17,9 @@ from ..durations.storage import as_store, project_root
 from ..durations.store import Store
 from . import options
 from .terminal import warn
+
+if TYPE_CHECKING:
+    from ..scheduler.planning.plan import Plan
 
 source_options = options.combined(
     options.profile_option, options.durations_option, options.select_option, options.store_option
@@ -43,8 +47,10 @@ def store_to_plan_from(
     backend = open_store(store)
     if durations is not None or is_local(store):
         return backend
-    root = project_root()
-    run = shared_run(root, Settings(root, "run").text("run-id")) if lane or lists_shard else None
+    root, run = project_root(), None
+    if lane or lists_shard:
+        settings = Settings(root, "run")
+        run = shared_run(root, settings.text("run-id"), no_update=settings.switch("no-update"))
     try:
         return backend.fetch(run, warn)
     except StoreUnavailable as error:
@@ -52,6 +58,14 @@ def store_to_plan_from(
             raise
         backend.warn_of(error, "PLANNING WITHOUT THE STORE", warn)
         return NoTimings()
+
+
+def hand_on_suites(plan: Plan, store: StoreLocation) -> None:
+    """By the shards' logs, they reach a ``merge`` that cannot read the bucket."""
+    from ..workers.runs.timings import read_known_suites
+
+    if known := read_known_suites(store, project_root()):
+        plan.known_suites = known
 
 
 def require_store(store: StoreLocation) -> None:

@@ -11,6 +11,10 @@ from .errors import ShardctlError, quote
 
 _SCHEMES = ("s3", "gs", "file")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
+_NEAR_URL = re.compile(
+    rf"[\"']?(?:{'|'.join(_SCHEMES)})(?::|;/|//)|[\"']?[A-Za-z][\w+.-]+:[/\\]", re.I
+)
+"""Nobody means a file by ``s3:/team/a``, ``s3//team/a`` or a URL that has kept its quotes."""
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _EXAMPLE = "write it as s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or file:///FOLDER"
 
@@ -42,14 +46,21 @@ def is_local(location: StoreLocation) -> bool:
 
 
 def is_url(text: str) -> bool:
-    return _URL.match(text) is not None
+    """Whether it is meant as one, even if it is mistyped."""
+    text = text.strip()
+    return bool(_URL.match(text) or _NEAR_URL.match(text))
 
 
 def parse_location(text: str, here: Path = Path()) -> StoreLocation:
     """A relative path starts at `here`. No error repeats a URL, which could hold a secret."""
-    match = _URL.match(text)
-    if match is None:
+    if not is_url(text):
         return here / text
+    match = _URL.match(text.strip())
+    if match is None:
+        raise ShardctlError(
+            "the store's location looks like a mistyped URL",
+            hint=f"{_EXAMPLE}; begin a file of such a name with ./",
+        )
     scheme, rest = match[1].lower(), match[2]
     if scheme not in _SCHEMES:
         raise ShardctlError(f"a store's URL cannot begin with {quote(scheme, 30)}", hint=_EXAMPLE)

@@ -11,7 +11,7 @@ _KEYS = {
     "plan": f"{_PLANNING} shards runners target shard tests no-collect out format",
     "run": f"{_PLANNING} {_WORKERS} shard plan collect retries timeout exitfirst maxfail isolate "
     "failures-first base recycle-after resume replay quarantine join wait run-id suite logs junit "
-    "format",
+    "no-update format",
     "merge": "run-id redis suite expect-suite both-lanes logs store no-update junit format",
     "rerun": f"{_LOGGED_RUN} expect-suite both-lanes jobs gpus workers-per-gpu memory timeout "
     "retries isolate quarantine keep collect debug format",

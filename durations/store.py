@@ -139,6 +139,15 @@ class Profile(Struct, omit_defaults=True):
         return max(matching, key=lambda key: self.selections[key].run, default=None)
 
 
+class KnownSuites(Struct, frozen=True):
+    """`Store.suites` as a job has read them, for a ``merge`` that cannot read the store."""
+
+    store: str
+    commit: str | None
+    """The job's. A plan that is kept for later commits would not know of their new suites."""
+    since: dict[str, Time]
+
+
 class MachineSpeed(Struct, frozen=True):
     """The seconds that a run's machines took for a fixed piece of work which is shardctl's own."""
 

@@ -33,6 +33,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--shardctl-debug", action="store_true", help="With -n, log each decision with its reason."
     )
+    group.addoption(
+        "--shardctl-no-update", action="store_true", help="Only read the store; save nothing in it."
+    )
     for name, (metavar, text) in _OPTIONS.items():
         group.addoption(f"--shardctl-{name}", metavar=metavar, help=text)
     group.addoption(

@@ -28,6 +28,23 @@ class NoTimings:
         return Store()
 
 
+class CheckedStore:
+    """A download that is known to be readable. It can be pickled."""
+
+    def __init__(self, source: Readable, content: Store) -> None:
+        self._source = source
+        self._unclaimed: Store | None = content
+
+    def read(self) -> Store | dict[str, float]:
+        """Readers change what they get, so only the first is spared the parsing."""
+        content, self._unclaimed = self._unclaimed, None
+        return self._source.read() if content is None else content
+
+    def __getstate__(self) -> dict[str, object]:
+        # Pickling a large store takes longer than parsing it again.
+        return {**vars(self), "_unclaimed": None}
+
+
 @dataclass(frozen=True)
 class SharedRun:
     """What the jobs of a run have in common, to find one snapshot of a store by."""
@@ -36,8 +53,8 @@ class SharedRun:
     commit: str | None
     committed: float | None
     """When the commit was made."""
-    may_be_repeated: bool
-    """Other shards of the run may have planned long ago."""
+    may_write: bool
+    """False with ``--no-update``, which all jobs of a run have or lack alike."""
 
 
 class Backend(ABC):
@@ -55,11 +72,17 @@ class Backend(ABC):
         """For a caller that has the store already."""
         return self.read_with_trend()[1]
 
+    def read_suites(self) -> dict[str, float]:
+        """The newest `Store.suites`, whichever snapshot was fetched."""
+        content = self.read()
+        return content.suites if isinstance(content, Store) else {}
+
     @abstractmethod
     def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
         """The store, for a process that is not to use the network.
 
-        All jobs that give the same `run` get the same content, or else `StoreUnavailable`.
+        All jobs that give the same `run` get the same content. A job that cannot be sure of that
+        gets `StoreUnavailable`, and never a substitute.
         """
 
     @abstractmethod

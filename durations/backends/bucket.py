@@ -16,7 +16,7 @@ from ..secrets import Secrets
 from ..store import Store
 from ..trend.records import Trend, parse_trend
 from . import compaction
-from .base import Backend, Readable, SharedRun
+from .base import Backend, CheckedStore, Readable, SharedRun
 from .objects import Forbidden, Missing, Objects
 from .snapshots import (
     Changes,
@@ -51,6 +51,7 @@ class BucketStore(Backend):
         self.location = url
         self._objects = Objects(url)
         self._last_download: Download | None = None
+        self._last_suites: tuple[Snapshot, dict[str, float]] | None = None
         self._has_warned = False
         self._stamp, self._stamp_time = "", -math.inf
 
@@ -62,16 +63,30 @@ class BucketStore(Backend):
         _, store, trend = self._newest_with_trend()
         return store, trend
 
+    def read_suites(self) -> dict[str, float]:
+        _, downloaded = self._newest()
+        if self._last_suites is not None:
+            snapshot, suites = self._last_suites
+            if snapshot == downloaded.snapshot:  # That spares a large store a second parsing.
+                return suites
+        return downloaded.read().suites
+
     def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
         if run is None:
             _, downloaded = self._newest()
-            return downloaded
+            return self._checked(downloaded)
         self._objects.renew_patience()
-        snapshot = self._pinned(run) or self._at_commit(run, warn)
         try:
-            return self._download(snapshot)
-        except Missing:
-            raise self._expired() from None
+            if run.id is not None and run.may_write:
+                snapshot = self._pinned(run)
+            else:
+                snapshot = self._at_commit(run, warn)
+            return self._checked(self._download(snapshot))
+        except (Expired, Missing):
+            raise StoreUnavailable(
+                f"{self.location}: no longer has the snapshot that this run plans from",
+                hint="hand all shards one --plan, which they can follow at any time",
+            ) from None
 
     @contextlib.contextmanager
     def editing(self, warn: Warn) -> Iterator[Edit]:
@@ -133,6 +148,12 @@ class BucketStore(Backend):
     def place_of(self, attachment: str) -> str:
         return f"{self.location}/{attachment}"
 
+    def _checked(self, downloaded: Download) -> CheckedStore:
+        """Damage must show now. Once pytest has started, a shard's share is fixed."""
+        content = downloaded.read()
+        self._last_suites = downloaded.snapshot, dict(content.suites)
+        return CheckedStore(downloaded, content)
+
     def _download(self, snapshot: Snapshot) -> Download:
         self._last_download = download(self._objects, self.location, snapshot, self._last_download)
         return self._last_download
@@ -181,18 +202,19 @@ class BucketStore(Backend):
                 if compaction.publish(self._objects, self.location, listing, store, trend):
                     return
 
-    def _pinned(self, run: SharedRun) -> Snapshot | None:
-        """The first job of a run that may write chooses the snapshot for all."""
-        if run.id is None:
-            return None
+    def _pinned(self, run: SharedRun) -> Snapshot:
+        """The first job of a run chooses the snapshot for all."""
         name = f"pins/{hashlib.sha256(encode([run.id, run.commit])).hexdigest()[:32]}.json"
         # By a listing, since S3 may deny that an object is missing rather than say so.
         if all(pin.name != name for pin in self._objects.list("pins")):
             snapshot = list_store(self._objects, self.location).snapshot()
             try:
                 self._objects.create(name, encode(snapshot))
-            except Forbidden:
-                return None
+            except Forbidden as error:  # A later job may be allowed to, and choose another.
+                raise StoreUnavailable(
+                    error.message,
+                    hint="if this run's jobs may only read, set SHARDCTL_NO_UPDATE=true for all",
+                ) from None
         return decode(self._objects.get(name), self.location, name, Snapshot)
 
     def _at_commit(self, run: SharedRun, warn: Warn) -> Snapshot:
@@ -201,22 +223,16 @@ class BucketStore(Backend):
         reason = "there is no commit to choose a snapshot by"
         if run.committed is not None:
             moment = run.committed - SETTLING_SECONDS
-            try:
-                snapshot = list_store(self._objects, self.location, moment).snapshot(moment)
-                reason = "the store was empty a minute before this commit"
-            except Expired:
-                if run.may_be_repeated:
-                    raise self._expired() from None
-                reason = "the store's snapshots do not reach back to this commit"
+            if moment > time.time():  # The store as of that moment can still change.
+                raise StoreUnavailable(
+                    f"{self.location}: has no snapshot yet for a commit that is dated ahead",
+                    hint="hand all shards one --plan, or correct the committer's clock",
+                )
+            snapshot = list_store(self._objects, self.location, moment).snapshot(moment)
+            reason = "the store was empty a minute before this commit"
         if not (snapshot.stem or snapshot.changes):
             warn(
                 f"{self.location}: planning without timings, since {reason}\n"
                 "hint: hand all shards one --plan, or give them a run id and the right to write"
             )
         return snapshot
-
-    def _expired(self) -> StoreUnavailable:
-        return StoreUnavailable(
-            f"{self.location}: no longer has the snapshot that this run plans from",
-            hint="hand all shards one --plan, which a re-run can follow at any time",
-        )

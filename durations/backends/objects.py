@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..errors import ShardctlError, quote
 from ..location import StoreUnavailable, StoreUrl
 from ..units import DURATION_HINT, parse_seconds, show_seconds
+from .variables import allows_http, check_variables
 
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, GCSStore, LocalStore, RetryConfig, S3Store
@@ -36,10 +37,6 @@ _SERVER_CODE = re.compile(r"<Code>([A-Za-z]{1,40})</Code>")
 _AWS_FILES = {
     "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
     "AWS_CONFIG_FILE": "~/.aws/config",
-}
-_ENDPOINTS = {
-    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
-    "gs": ("GOOGLE_BASE_URL",),
 }
 
 
@@ -181,8 +178,9 @@ class Objects:
         scheme, bucket = self._url.scheme, self._url.bucket
         if scheme == "file":
             return LocalStore()
+        check_variables(self._url)
         options: ClientConfig = {"timeout": timedelta(seconds=self._timeout)}
-        if any(os.environ.get(name, "").startswith("http://") for name in _ENDPOINTS[scheme]):
+        if allows_http(self._url):
             options["allow_http"] = True
         # A request that has timed out is not repeated, or the wait would be several timeouts.
         patience = timedelta(seconds=min(_RETRY_SECONDS, self._timeout / 2))

@@ -13,6 +13,7 @@ from ...durations import jsonio
 from ...durations.errors import ShardctlError
 from ...durations.files import read_utf8, write_atomic
 from ...durations.ids import class_of, file_of, scopes_of
+from ...durations.store import KnownSuites
 from ..digest import digest, spread
 from ..results.events import Lane, ShardNumber
 from ..results.views import by_function
@@ -177,6 +178,7 @@ class Plan(Struct, kw_only=True):
     """How many known tests are left to the other lane."""
     entangled: list[str] = []
     """See `Store.entangled`. A shard that follows a plan may have no store."""
+    known_suites: KnownSuites | UnsetType = UNSET
     shards: list[Shard]
     rules: Rules
 

@@ -12,6 +12,7 @@ from ...durations.history import History
 from ...durations.ids import file_of, function_of, has_volatile_id
 from ...durations.matching import match_files
 from ...durations.runners import Runner
+from ...durations.store import KnownSuites
 from ...durations.suite import Suite, suite_of_files, suite_of_tests
 from ...durations.totals import files_with_totals
 from ...durations.units import show_count
@@ -35,6 +36,8 @@ class Sharding:
     """A shard was named, so ``merge`` gives the verdict on the whole."""
     stands_in_for: tuple[int, int] | None = None
     """The index and count of a shard that could not learn its share, and so runs every test."""
+    known_suites: KnownSuites | None = None
+    """What the shard hands on to ``merge``."""
 
     def __post_init__(self) -> None:
         if self.plan is None:
@@ -54,6 +57,18 @@ class Sharding:
                     f"the plan was not made with --{name} {asked}",
                     hint=f"give --{name} to `shardctl plan`; it is fixed in the plan",
                 )
+
+    def standing_in(self, plan: Plan | None = None) -> Sharding:
+        """This shard, running every test. `plan` is one for a single shard."""
+        return replace(
+            self,
+            index=1,
+            count=1,
+            plan=plan,
+            lane=self.own_lane,
+            collect_all=True,
+            stands_in_for=self.place,
+        )
 
     @property
     def place(self) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta, Struct
 
 from ...durations.runners import Runner
-from ...durations.store import Count, Seconds, Time
+from ...durations.store import Count, KnownSuites, Seconds, Time
 
 FORMAT: Final = "shardctl-run"
 VERSION: Final = 2
@@ -128,6 +128,7 @@ class Started(_Event, kw_only=True):
     """The lane holds tests for want of timings, and the other lane may run them too."""
     runs_all: bool = False
     """The shard could not read the store that the others plan from, and so runs every test."""
+    known_suites: KnownSuites | None = None
     ci_attempt: int = 1
     resumed: bool = False
     """Whether the results of the shard's earlier attempts still count."""

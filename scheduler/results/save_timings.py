@@ -70,7 +70,7 @@ def measure(verdict: Verdict) -> MeasuredRun:
         selection=selection,
         machine=_machine_speed(latest),
         summary=_summary(verdict, selection),
-        logs=[_measure_log(log, verdict) for log in verdict.run.logs],
+        logs=_measure_logs(verdict),
         seen=_seen(collections),
         unordered=[function for collected in collections for function in collected.unordered],
         judged_whole=[collected.file for collected in collections if collected.one_shard],
@@ -79,6 +79,24 @@ def measure(verdict: Verdict) -> MeasuredRun:
         unserved=verdict.unserved,
         completion=completion,
     )
+
+
+def _measure_logs(verdict: Verdict) -> list[MeasuredLog]:
+    """Shards that ran every test must not flush a test's history with one run's samples."""
+    logs = verdict.run.logs
+    measured = [_measure_log(log, verdict) for log in logs]
+    if not any(log.started.runs_all for log in logs):
+        return measured
+    # A test counts in its own shard, and else in the first that has run it.
+    owners_first = sorted(zip(logs, measured, strict=True), key=lambda p: p[0].started.runs_all)
+    counted_in: dict[tuple[str, str], int] = {}
+    for log, each in owners_first:
+        shard = log.started.shard
+        for sample in each.tests:
+            counted_in.setdefault((each.profile, sample.test), shard)
+        if log.started.runs_all:
+            each.tests = [s for s in each.tests if counted_in[each.profile, s.test] == shard]
+    return measured
 
 
 def _measure_log(log: Log, verdict: Verdict) -> MeasuredLog:

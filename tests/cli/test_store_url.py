@@ -12,6 +12,7 @@ import pytest
 
 from shardctl import api
 from shardctl.durations.backends import open_store
+from shardctl.durations.changes import ExpectSuites
 from shardctl.durations.location import parse_location
 from shardctl.durations.operators.records import Benchmark, OpRow
 from shardctl.durations.operators.shelf import load_benchmarks, save_benchmark
@@ -45,7 +46,7 @@ def upset_the_plan(url):
 def test_shards_without_a_plan_job_agree_while_others_write(project, url, s3, may_write):
     project.env["SHARDCTL_RUN_ID"] = "7"
     if not may_write:
-        project.env["AWS_SKIP_SIGNATURE"] = "true"
+        project.env |= {"AWS_SKIP_SIGNATURE": "true", "SHARDCTL_NO_UPDATE": "true"}
         with pytest.MonkeyPatch.context() as patch:
             moment = int(time.time()) + 1
             patch.setenv("GIT_COMMITTER_DATE", f"{moment + 60} +0000")
@@ -57,7 +58,7 @@ def test_shards_without_a_plan_job_agree_while_others_write(project, url, s3, ma
     project.pytest("--shardctl-shard", "2/2")
     assert (len(first), sorted(first + project.ran())) == (1, TESTS)
     objects = s3.objects(str(url))
-    merged = project.shardctl("merge")
+    merged = project.shardctl("merge", env={"SHARDCTL_NO_UPDATE": "false"})
     assert merged.err.count("access is denied") == (not may_write)
     assert (s3.objects(str(url)) != objects) == may_write
 
@@ -74,6 +75,37 @@ def test_a_shard_that_cannot_read_the_store_runs_every_test(project, url, cut_of
         assert done.text.count("this shard runs every test") == (index in cut_off)
         assert (project.ran() == TESTS) == (index in cut_off)
     assert "4 passed" in project.shardctl("merge").out
+    store, trend = open_store(url).read_with_trend()
+    assert [len(timing.seconds) for timing in store.profile("cpu").tests.values()] == [2] * 4
+    assert [summary.tests for summary in trend.runs] == [4, 4]
+
+
+def test_resuming_a_shard_that_ran_every_test_repeats_a_failure_outside_its_share(project, url):
+    project.env["SHARDCTL_RUN_ID"] = "7"
+    project.shardctl("run", "--shard", "1/2")
+    project.shardctl("run", "--shard", "2/2", env={**DENIED, "BROKEN": "a"}, code=1)
+    project.ran()
+    resume = "run", "--shard", "2/2", "--resume"
+    project.shardctl(*resume, env={"BROKEN": "a"}, code=1)
+    project.shardctl("merge", "--no-update", code=1)
+    project.shardctl(*resume)
+    assert project.ran() == [TESTS[0]] * 2
+    assert "4 passed" in project.shardctl("merge").out
+
+
+def test_no_command_writes_to_a_store_that_is_not_to_be_updated(project, url, s3):
+    row = json.dumps({"operator": "exp", "inputs": "x", "forward_ms": 1})
+    project.write(
+        "test_a.py", f"def test_it(record_property): record_property('op_measurement', '{row}')"
+    )
+    objects = s3.objects(str(url))
+    project.pytest("--shardctl", "--shardctl-no-update")
+    project.env["SHARDCTL_NO_UPDATE"] = "true"
+    project.pytest("--shardctl")
+    project.shardctl("run")
+    project.shardctl("run", "--shard", "1/1", "--lane", "fast", "--run-id", "7")
+    project.shardctl("merge", "--run-id", "7")
+    assert s3.objects(str(url)) == objects
 
 
 def test_a_shard_without_the_store_hides_no_failure_and_no_missing_shard(project, url):
@@ -90,7 +122,7 @@ def test_a_shard_with_a_plan_and_a_mangled_key_runs_its_share_and_imports_every_
     project.shardctl("plan", "--shards", "2", "--no-collect", "--out", "plan.json")
     mangled = {"AWS_ACCESS_KEY_ID": f"{KEY_ID}\n"}
     done = project.shardctl("run", "--shard", "2/2", "--plan", "plan.json", env=mangled)
-    assert "look for a line break" in done.err
+    assert "AWS_ACCESS_KEY_ID has a line break" in done.err
     assert KEY_ID not in done.text
     assert "4 of 4 files" in done.err
     assert project.ran() == TESTS[1:]
@@ -105,9 +137,25 @@ def test_a_lane_without_the_store_still_fits_the_other(project, url):
 
 
 def test_named_suites_are_not_green_while_the_store_that_lists_them_is_unknown(project, url):
-    project.shardctl("run", "--shard", "1/1", "--suite", "one")
+    project.shardctl("run", "--shard", "1/1", "--suite", "one", env=DENIED)
     assert "--expect-suite" in project.shardctl("merge", env=DENIED, code=3).out
     project.shardctl("merge", "--expect-suite", "one", env=DENIED)
+
+
+@pytest.mark.parametrize("reader", ["shard", "plan"])
+def test_a_job_that_read_the_store_tells_merge_which_suites_to_expect(project, url, reader):
+    add(url, ExpectSuites({"one": 1.0, "two": 1.0}, []))
+    run, env = ["run", "--shard", "1/1", "--run-id", "7"], {}
+    if reader == "plan":
+        project.shardctl("plan", "--shards", "1", "--no-collect", "--out", "plan.json")
+        run, env = [*run, "--plan", "plan.json"], DENIED
+    merge = "merge", "--run-id", "7"
+    project.shardctl(*run, "--suite", "one", env=env)
+    assert 'the suite "two" is missing' in project.shardctl(*merge, env=DENIED, code=3).out
+    project.shardctl(*run, "--suite", "two", env=DENIED)
+    project.shardctl(*merge, env=DENIED)
+    other_store = project.shardctl(*merge, "--store", f"{url}-other", env=DENIED, code=3)
+    assert "unknown which suites" in other_store.out
 
 
 def test_a_silent_bucket_is_asked_once_and_costs_only_commands_that_are_about_it(project, url):

@@ -38,6 +38,7 @@ from ..runs.workspace import Code
 T = TypeVar("T")
 
 _FLAGS = ("shard", "plan", "store", "durations", "logs", "profile", "run-id", "suite", "keep")
+_SWITCHES = ("--shardctl", "--shardctl-debug", "--shardctl-no-update")
 
 
 class Options:
@@ -54,6 +55,7 @@ class Options:
         self.memory = settings.size("memory")
         self.warnings: list[str] = []
         self.store = settings.store()
+        self._no_update = config.option.shardctl_no_update or settings.switch("no-update")
         self._durations, self._select = settings.path("durations"), settings.text("select")
         self._fetched = self._fetch_timings(_sharding(settings))
         self.sharding = self._fetched.sharding
@@ -148,6 +150,8 @@ class Options:
     def save_timings(self, verdict: Verdict) -> None:
         from ...scheduler.results.save_timings import measure  # A shard only reads timings.
 
+        if self._no_update:
+            return
         if isinstance(self._fetched.store, NoTimings):  # That has been waited for, and said.
             return
         try:
@@ -163,6 +167,8 @@ class Options:
             self.root,
             run_id=self._settings.text("run-id"),
             has_durations=self._durations is not None,
+            no_update=self._no_update,
+            names_suite=bool(self._settings.text("suite")),
         )
         return self._with_store(fetch)
 
@@ -205,6 +211,6 @@ def _without_ours(arguments: tuple[str, ...]) -> list[str]:
     for word in words:
         if not word.startswith("--shardctl"):
             kept.append(word)
-        elif word not in ("--shardctl", "--shardctl-debug") and "=" not in word:
+        elif word not in _SWITCHES and "=" not in word:
             next(words, None)
     return kept

@@ -156,6 +156,7 @@ class Journal:
             shard=index,
             shards=count,
             runs_all=sharding.stands_in_for is not None,
+            known_suites=sharding.known_suites,
             lane=sharding.own_lane,
             runner=sharding.runner,
             first_of_runner=sharding.runner is not None and sharding.is_first,
@@ -183,7 +184,7 @@ class Journal:
             self._begin(self.started)
         if share is not None:
             self.write(share.walked())
-            if (self.started.shards > 1 or self.started.lane) and not self.started.runs_all:
+            if self.started.shards > 1 or self.started.lane:
                 share.plan.save(plan_path(self._writers[0].log))
         self.write(*self._early)
 

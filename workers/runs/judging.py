@@ -10,7 +10,6 @@ from ...durations.backends import open_store
 from ...durations.changes import Edit, ExpectSuites
 from ...durations.errors import ShardctlError, Warn, quote
 from ...durations.location import StoreLocation
-from ...durations.store import Store
 from ...scheduler.results.merging import check_expected, judge_logs
 from ...scheduler.results.runlog import runs_folder
 from ...scheduler.results.verdict import Verdict
@@ -71,10 +70,13 @@ def remember_suites(edit: Edit, verdicts: list[Verdict], question: Question) -> 
 def _check_former_suites(verdicts: list[Verdict], store: StoreLocation, warn: Warn) -> None:
     present = {verdict.run.started.suite for verdict in verdicts}
     backend = open_store(store)
+    former: dict[str, float] | None
     try:
-        content = backend.read()
+        former = backend.read_suites()
     except ShardctlError as error:
         backend.warn_of(error, "JUDGING WITHOUT THE STORE", warn)
+        former = _suites_handed_on(verdicts, store)
+    if former is None:
         if any(present):  # A run that names one suite may have lost another without a trace.
             verdicts[0].add_gap(
                 "the store cannot be read, so it is unknown which suites this run should have",
@@ -82,7 +84,6 @@ def _check_former_suites(verdicts: list[Verdict], store: StoreLocation, warn: Wa
             )
         return
     run_time = max(verdict.run.started.time for verdict in verdicts)
-    former = content.suites if isinstance(content, Store) else {}
     for name, since in sorted(former.items()):
         if name not in present and since <= run_time:  # An older run cannot have a newer suite.
             verdicts[0].add_gap(
@@ -90,6 +91,19 @@ def _check_former_suites(verdicts: list[Verdict], store: StoreLocation, warn: Wa
                 "if it is gone for good, name all the others with --expect-suite once; "
                 "to judge one suite alone, give --suite",
             )
+
+
+def _suites_handed_on(verdicts: list[Verdict], store: StoreLocation) -> dict[str, float] | None:
+    """What the run's plan or shards have read in this store. None if none of them has."""
+    suites: dict[str, float] | None = None
+    for attempt in (attempt for verdict in verdicts for attempt in verdict.run.attempts):
+        known = attempt.started.known_suites
+        if known is not None and (known.store, known.commit) == (
+            str(store),
+            attempt.started.commit,
+        ):
+            suites = known.since | (suites or {})
+    return suites
 
 
 def _check_checkout(

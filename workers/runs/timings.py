@@ -15,7 +15,7 @@ from ...durations.loading import load_timings
 from ...durations.location import StoreLocation, StoreUnavailable, is_local
 from ...durations.operators.following import Renames
 from ...durations.storage import project_root
-from ...durations.store import Store
+from ...durations.store import KnownSuites, Store
 from ...scheduler.planning.share import Sharding
 from .checkout import git
 from .ci import find_pipeline
@@ -42,39 +42,60 @@ def fetch_timings(
     *,
     run_id: str | None,
     has_durations: bool,
+    no_update: bool = False,
+    names_suite: bool = False,
 ) -> Fetched:
     """Get the store before pytest starts: the same snapshot as the run's other jobs, if need be."""
     backend, warnings = open_store(location), list[str]()
     derives_plan = sharding.plan is None and not has_durations
     must_agree = derives_plan and (sharding.count > 1 or sharding.lane is not None)
-    run = shared_run(root, run_id) if must_agree and not is_local(location) else None
+    run = None
+    if must_agree and not is_local(location):
+        run = shared_run(root, run_id, no_update=no_update)
     try:
-        return Fetched(backend.fetch(run, warnings.append), sharding, warnings)
+        store = backend.fetch(run, warnings.append)
     except StoreUnavailable as error:
         consequence = "RUNNING WITHOUT THE STORE"
         # The store may know of files whose tests depend on which others are imported.
         sharding = replace(sharding, collect_all=True)
         if must_agree and sharding.count > 1:
             # The others may have read it. Nothing tells which tests their plan leaves to this one.
-            place = sharding.index, sharding.count
-            sharding = replace(sharding, index=1, count=1, stands_in_for=place)
+            sharding = sharding.standing_in()
             consequence += ", so this shard runs every test"
         backend.warn_of(error, consequence, warnings.append)
-        return Fetched(NoTimings(), sharding, warnings)
+        store = NoTimings()
+    known = None
+    if names_suite and not isinstance(store, NoTimings):
+        known = read_known_suites(location, root)
+    if known is None and sharding.plan is not None:
+        known = sharding.plan.known_suites or None
+    return Fetched(store, replace(sharding, known_suites=known), warnings)
 
 
-def shared_run(root: Path, run_id: str | None) -> SharedRun:
+def read_known_suites(location: StoreLocation, root: Path) -> KnownSuites | None:
+    """None for a file, which has no outage."""
+    if is_local(location):
+        return None
+    try:
+        since = open_store(location).read_suites()
+    except StoreUnavailable:  # Another job may still read them, or `merge` itself.
+        return None
+    commit, _ = _head(root)
+    return KnownSuites(str(location), commit, since)
+
+
+def shared_run(root: Path, run_id: str | None, *, no_update: bool) -> SharedRun:
     pipeline = find_pipeline()
     run_id = run_id or (pipeline.run_id if pipeline else None)
-    is_first_attempt = pipeline is not None and pipeline.counts_attempts and pipeline.attempt == 1
+    commit, committed = _head(root)
+    return SharedRun(id=run_id, commit=commit, committed=committed, may_write=not no_update)
+
+
+def _head(root: Path) -> tuple[str | None, float | None]:
+    """The checkout's commit, and when that was made."""
     head = git(root, "show", "--no-patch", "--no-show-signature", "--format=%H %ct", "HEAD") or ""
     commit, _, time = head.strip().partition(" ")
-    return SharedRun(
-        id=run_id,
-        commit=commit or None,
-        committed=float(time) if time.isdecimal() else None,
-        may_be_repeated=run_id is not None and not is_first_attempt,
-    )
+    return commit or None, float(time) if time.isdecimal() else None
 
 
 def history_or_none(

@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -179,9 +180,9 @@ def test_old_generations_go_when_they_outgrow_their_room(url, s3, monkeypatch):
 
 
 class TestSnapshots:
-    def fetched(self, url, run_id="7", committed=None, may_be_repeated=False, warn=pytest.fail):
-        shared = SharedRun(run_id, "commit", committed, may_be_repeated)
-        return samples(BucketStore(url).fetch(shared, warn).read())
+    def fetched(self, url, run_id="7", committed=None, may_write=True):
+        shared = SharedRun(run_id, "commit", committed, may_write)
+        return samples(BucketStore(url).fetch(shared, pytest.fail).read())
 
     def test_the_first_job_of_a_run_chooses_for_all_until_that_snapshot_is_gone(self, url):
         add(url, run(1))
@@ -197,10 +198,10 @@ class TestSnapshots:
     def test_jobs_that_may_not_write_take_the_store_as_it_was_at_their_commit(
         self, url, s3, monkeypatch
     ):
-        def as_pull_request(**options):
+        def as_pull_request():
             with monkeypatch.context() as patch:
                 patch.setenv("AWS_SKIP_SIGNATURE", "true")
-                return self.fetched(url, committed=committed, **options)
+                return self.fetched(url, committed=committed, may_write=False)
 
         add(url, run(1))
         listed = [Objects(url).list(folder) for folder in ("heads", "changes")]
@@ -211,11 +212,50 @@ class TestSnapshots:
         assert not any(name.startswith("pins") for name in s3.objects(str(url)))
 
         add(url, run(4))
-        warnings = []
-        assert as_pull_request(warn=warnings.append) == {}
-        assert "do not reach back to this commit" in warnings[0]
         with pytest.raises(StoreUnavailable, match="no longer has the snapshot"):
-            as_pull_request(may_be_repeated=True)
+            as_pull_request()
+
+    def test_a_commit_that_is_dated_ahead_has_no_snapshot_yet(self, folder_url):
+        add(folder_url, run(1))
+        with pytest.raises(StoreUnavailable, match="dated ahead"):
+            self.fetched(folder_url, run_id=None, committed=time.time() + 3600)
+
+    def test_a_job_that_is_refused_its_pin_does_not_go_by_the_commit(self, url, monkeypatch):
+        add(url, run(1))
+        monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+        with pytest.raises(StoreUnavailable, match="SHARDCTL_NO_UPDATE"):
+            self.fetched(url, committed=time.time())
+
+    @pytest.mark.parametrize("folder", ["bases", "changes", "pins"])
+    def test_a_damaged_snapshot_is_refused_when_it_is_fetched(self, folder_url, folder):
+        add(folder_url, run(1))
+        root = Path("/", folder_url.folder)
+        if folder == "changes":  # Only one that no base holds yet is read.
+            (root / "heads" / "000000000001.json").unlink()
+        self.fetched(folder_url)
+        (damaged,) = (root / folder).iterdir()
+        damaged.write_text("<html>")
+        with pytest.raises(StoreUnavailable, match=damaged.name):
+            BucketStore(folder_url).fetch(SharedRun("7", "commit", None, True), pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "complaint"),
+    [
+        ("AWS_ENDPOINT_URL", "127.0.0.1:9", "is no URL"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:hunter2", "is no URL"),
+        ("AWS_ACCESS_KEY_ID", "hunter2\n", "has a line break"),
+        ("AWS_SESSION_TOKEN", "hunter2\r\n", "has a line break"),
+    ],
+)
+def test_a_variable_that_makes_no_request_is_named_without_a_panic(
+    url, monkeypatch, capfd, name, value, complaint
+):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(StoreUnavailable, match=f"{name} {complaint}") as raised:
+        BucketStore(url).read()
+    assert "hunter2" not in str(raised.value)
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("folder", ["heads", "bases"])
@@ -237,6 +277,8 @@ def test_a_damaged_object_is_named_and_its_remedy_loses_nothing(folder_url, fold
     ("text", "location"),
     [
         ("S3://team.ci//a/b/", StoreUrl("s3", "team.ci", "a/b")),
+        (" s3://team/a\n", StoreUrl("s3", "team", "a")),
+        ("./s3:/team", Path("s3:/team")),
         ("gs://team", StoreUrl("gs", "team", "")),
         ("file:///mnt/a%20b", StoreUrl("file", "", "mnt/a b")),
         ("file://localhost/mnt/store.json", Path("/mnt/store.json")),
@@ -258,6 +300,11 @@ def test_a_location_is_read_as_people_write_it(text, location):
         "s3://hunter2:9000/a",
         "s3://team/../hunter2",
         "s3://",
+        "s3:/hunter2/a",
+        "s3:hunter2",
+        "gs//hunter2",
+        "file:/hunter2",
+        "'s3://hunter2/a'",
     ],
 )
 def test_a_bad_url_is_refused_without_being_repeated(text):

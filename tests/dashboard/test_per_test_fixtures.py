@@ -54,6 +54,25 @@ def test_the_advice_names_the_fixture_and_its_time_stays_in_the_tests(project, c
     assert all(len(list(log.all(events.PerTestFixtures))) <= 1 for log in run.logs)
 
 
+def test_a_parameter_is_no_fixture_however_long_it_takes_to_hand_over(project):
+    hook = """
+        import time, pytest
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_fixture_setup():
+            time.sleep(0.03)
+    """
+    project.write("conftest.py", hook)
+    project.write(
+        "test_a.py",
+        "import pytest\n@pytest.mark.parametrize('n', [1])\ndef test_it(n, cache): pass",
+    )
+    project.pytest("--shardctl")
+    (run,) = read_runs(project.logs())
+    (totals,) = run.attempts[0].all(events.PerTestFixtures)
+    assert list(totals.fixtures) == ["cache"]
+
+
 @pytest.fixture
 def logged(tmp_path, made_up_log):
     """Logs a run of 1 s tests, of which a fixture takes `share`, and adds it to the store."""

@@ -133,6 +133,11 @@ def marker_matcher(text: str) -> Callable[[pytest.Item], bool]:
     return lambda item: expression.evaluate(MarkMatcher.from_markers(item.iter_markers()))
 
 
+def is_plain_parameter(fixture: pytest.FixtureDef[Any]) -> bool:
+    """pytest hands a ``parametrize`` value to its test through a fixture of its own making."""
+    return getattr(fixture.func, "__name__", "") == "get_direct_param_fixture_func"
+
+
 def shared_teardown(error: BaseException, ending: Sequence[Node]) -> Node | None:
     """The class, module or session in whose teardown an error arose; None for a test's own error.
 

@@ -11,6 +11,7 @@ import pytest
 from ...scheduler.results.events import Event, Shared
 from ..clock import now
 from ..text import clean
+from .compat import is_plain_parameter
 from .naming import Names
 from .per_test_fixtures import PerTestTotals
 
@@ -72,6 +73,8 @@ class FixtureTimer:
         self, fixturedef: pytest.FixtureDef[Any], request: Any
     ) -> Generator[None, object, object]:
         """Its time stays in the test's, and is only added up."""
+        if is_plain_parameter(fixturedef):
+            return (yield)
         began = self._unbilled_clock()
         value = yield
         file = self._names.file(request.node)

@@ -14,6 +14,8 @@ from ..text import clean
 _MOST_FIXTURES = 10
 _LEAST_SECONDS = 0.02
 """In one process. Most quick suites then log nothing."""
+_LEAST_SECONDS_EACH = 0.0002
+"""Below it, a set-up's time is mostly pytest's own."""
 
 
 class PerTestTotals:
@@ -25,7 +27,7 @@ class PerTestTotals:
     def add(
         self, fixture: pytest.FixtureDef[Any], file: str, seconds: float, *, setups: int
     ) -> None:
-        """It is called twice for each fixture and parameter of each test, so it does little."""
+        """It is called twice for each fixture of each test, so it does little."""
         if seconds < 0:  # A plugin runs tests side by side, and others were billed meanwhile.
             seconds = 0.0
         where = getattr(fixture, "baseid", "")  # pytest has deprecated it, and no test needs it.
@@ -45,6 +47,11 @@ class PerTestTotals:
             logged.setups += use.setups
             logged.seconds = round(min(logged.seconds + use.seconds, MAX_SECONDS), 6)
             totals[name] += use.seconds
-        ranked = sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_FIXTURES]
-        fixtures = {name: by_name[name] for name in ranked if totals[name] >= _LEAST_SECONDS}
+        noticeable = []
+        for name, uses in by_name.items():
+            setups = sum(use.setups for use in uses.values())
+            if totals[name] >= max(_LEAST_SECONDS, setups * _LEAST_SECONDS_EACH):
+                noticeable.append(name)
+        noticeable.sort(key=totals.__getitem__, reverse=True)
+        fixtures = {name: by_name[name] for name in noticeable[:_MOST_FIXTURES]}
         return PerTestFixtures(fixtures=fixtures) if fixtures else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ...durations.errors import Warn, quote
@@ -15,18 +15,13 @@ from ...scheduler.results.unfinished import lasting_name
 from ..clock import now
 from .commands import Command
 from .experiments import Experiments, not_started
+from .inquiry import Inquiry, Question
 from .logged_test import LoggedTest
 from .probe_protocol import Ended
 from .probes import Observation
-from .search import Search
 from .suspects import Suspect
 
-# An answer must show in 3 runs of its command, and not in 5 without it. A test that fails at random
-# gets through these and the search less than once in 1,000 times, at any rate of failure.
 _FIRST_TRIES_ALONE = 2
-_TRIES_OF_COMMAND = 3
-_TRIES_WITHOUT = 2
-
 _TRIES_OF_ORDER = 3
 _TRIES_FOR_FLAKINESS = 10
 """These find a test that fails one time in five, nine times in ten."""
@@ -73,26 +68,6 @@ class Listener:
     warn: Warn
 
 
-@dataclass
-class _Question:
-    """Which of the suspects have the effect?"""
-
-    suspects: list[Suspect]
-    is_effect: Callable[[Observation], bool]
-    is_reordered: bool
-    given: Sequence[Suspect] = ()
-    """Those of the `suspects` that every probe has, since the test cannot pass without them."""
-    answers: dict[tuple[Suspect, ...], bool] = field(default_factory=dict)
-
-    def with_given(self, choice: list[Suspect]) -> list[Suspect]:
-        """In the order of the `suspects`. A mere import may be none of them, and goes first."""
-        if not self.given:
-            return choice
-        places = {suspect: place for place, suspect in enumerate(self.suspects)}
-        together = dict.fromkeys([*self.given, *choice])
-        return sorted(together, key=lambda suspect: places.get(suspect, -1))
-
-
 class _TooMany(Exception):
     pass
 
@@ -111,6 +86,7 @@ class Bisection:
         """`may_import` is False for a file that rules keep out of the test's process."""
         self._logged, self._experiments, self._workers = logged, experiments, workers
         self._may_import, self._listener = may_import, listener
+        self._inquiry = Inquiry(experiments, listener.step)
         self._is_known_as_flaky = is_known_as_flaky
         self._alone: list[Observation] = []
 
@@ -157,8 +133,8 @@ class Bisection:
                 return replace(polluted, passing_command=passing, failure_alone=failure)
         elif self._logged.result.failed:
             self._compare_with_log(failure)
-        alone = _Question([], lambda seen: _ends_as(seen, failure), is_reordered=False)
-        command = self._command(alone, [], tries=1)
+        alone = Question([], lambda seen: _ends_as(seen, failure), is_reordered=False)
+        command = self._inquiry.command(alone, [], tries=1)
         self._listener.step("it fails alone; looking for a test that it needs")
         question = self._passing_order() or self._passing_start(suspects)
         if question is not None and (answer := self._answer(question)):
@@ -187,7 +163,7 @@ class Bisection:
         failure = first.ended
         assert failure is not None
         self._compare_with_log(failure)
-        question = _Question(
+        question = Question(
             suspects, lambda seen: _ends_as(seen, failure), _is_reordered(first), given=needed
         )
         if answer := self._answer(question):
@@ -199,9 +175,9 @@ class Bisection:
         self, culprits: Sequence[Suspect], in_order: Observation
     ) -> Command | None:
         """It shows which of the culprits the test needs, and so which one does the harm."""
-        question = _Question(list(culprits), _has_passed, _is_reordered(in_order))
-        needed = self._weaker_with_effect(question, question.suspects)
-        return self._command(question, needed, tries=1) if needed else None
+        question = Question(list(culprits), _has_passed, _is_reordered(in_order))
+        needed = self._inquiry.weaker_with_effect(question, question.suspects)
+        return self._inquiry.command(question, needed, tries=1) if needed else None
 
     def _try_for_a_pass(self, *, has_passed: bool) -> None:
         """A test that passes now and then can fail several times in a row."""
@@ -230,7 +206,7 @@ class Bisection:
         is_lasting = len(streaks) == 2 and streaks[1] >= _TRIES_FOR_FLAKINESS
         return Explanation(Finding.LASTING if is_lasting else Finding.FLAKY, failure=failure)
 
-    def _passing_order(self) -> _Question | None:
+    def _passing_order(self) -> Question | None:
         """The log's if the test passed there. Otherwise pytest's: in its file, then in all."""
         target, files = self._experiments.target, self._experiments.files
         orders: list[Callable[[], list[Suspect]]] = [
@@ -248,10 +224,10 @@ class Bisection:
             self._listener.step(f"running it after {_counted(suspects)}")
             seen = self._run_all(suspects)
             if _has_passed(seen):
-                return _Question(suspects, _has_passed, _is_reordered(seen))
+                return Question(suspects, _has_passed, _is_reordered(seen))
         return None
 
-    def _passing_start(self, suspects: list[Suspect]) -> _Question | None:
+    def _passing_start(self, suspects: list[Suspect]) -> Question | None:
         """A start of the log's order has the test that it needs, and not yet one that spoils it."""
         own_file = file_of(self._experiments.target)
         ends = range(1, len(suspects))
@@ -265,7 +241,7 @@ class Bisection:
             self._listener.step(f"running it after the first {_counted(batch[-1])} of the log")
             for start, seen in zip(batch, self._experiments.after(batch), strict=True):
                 if _has_passed(seen):
-                    return _Question(start, _has_passed, _is_reordered(seen))
+                    return Question(start, _has_passed, _is_reordered(seen))
         return None
 
     def _as_logged(self) -> list[Suspect]:
@@ -281,72 +257,18 @@ class Bisection:
         earlier = tests[: tests.index(target)] if target in tests else tests
         return self._experiments.files.line_up(files, earlier)
 
-    def _answer(self, question: _Question) -> tuple[list[Suspect], Command | None] | None:
+    def _answer(self, question: Question) -> tuple[list[Suspect], Command | None] | None:
         # Probes that run side by side can disturb each other, through files or ports.
         for width in dict.fromkeys([self._workers, 1]):
             question.answers.clear()
-            culprits = self._search(question, width)
+            culprits = self._inquiry.search(question, width)
             if culprits is None and width == 1:
                 raise _TooMany
-            if culprits is not None and (answer := self._confirm(question, culprits)):
+            if culprits is not None and (answer := self._inquiry.confirm(question, culprits)):
                 return answer
             self._run_alone(1)
             if self._unsteady_alone():
                 break
-        return None
-
-    def _search(self, question: _Question, width: int) -> list[Suspect] | None:
-        def experiment(choices: list[list[Suspect]]) -> list[bool]:
-            new = [choice for choice in choices if tuple(choice) not in question.answers]
-            observations = self._experiments.after(list(map(question.with_given, new)))
-            for choice, seen in zip(new, observations, strict=True):
-                question.answers[tuple(choice)] = question.is_effect(seen)
-            return [question.answers[tuple(choice)] for choice in choices]
-
-        def progress(found: int, left: int) -> None:
-            so_far = f"{found} found, " if found else ""
-            self._listener.step(f"{so_far}{show_count(left, 'suspect')} left")
-
-        open_suspects = [each for each in question.suspects if each not in question.given]
-        return Search(experiment, width, progress).culprits(open_suspects)
-
-    def _confirm(
-        self, question: _Question, culprits: list[Suspect]
-    ) -> tuple[list[Suspect], Command | None] | None:
-        """One probe at a time: each culprit is needed, and together they are enough."""
-        self._listener.step("confirming the answer, one probe at a time")
-        while (weaker := self._weaker_with_effect(question, culprits)) is not None:
-            if not weaker:
-                return None
-            culprits = weaker
-        command = self._command(question, culprits, tries=_TRIES_OF_COMMAND)
-        tries = range(_TRIES_OF_COMMAND if command is None else 0)
-        if not all(self._has_effect(question, culprits) for _ in tries):
-            return None
-        # Once more afterwards, since a culprit may have left its effect on the disk.
-        for _ in range(_TRIES_WITHOUT):
-            if self._weaker_with_effect(question, culprits) is not None:
-                return None
-        return question.with_given(culprits), command
-
-    def _weaker_with_effect(
-        self, question: _Question, culprits: list[Suspect]
-    ) -> list[Suspect] | None:
-        weakenings = self._experiments.files.weakenings(culprits)
-        return next((each for each in weakenings if self._has_effect(question, each)), None)
-
-    def _has_effect(self, question: _Question, suspects: list[Suspect]) -> bool:
-        return question.is_effect(self._experiments.after([question.with_given(suspects)])[0])
-
-    def _command(self, question: _Question, culprits: list[Suspect], tries: int) -> Command | None:
-        experiments, culprits = self._experiments, question.with_given(culprits)
-        candidates = experiments.commands.candidates(
-            culprits, experiments.target, is_reordered=question.is_reordered
-        )
-        for command in candidates:
-            runs = (experiments.by_command(command, culprits) for _ in range(tries))
-            if all(map(question.is_effect, runs)):
-                return command
         return None
 
     def _run_alone(self, times: int) -> None:

@@ -55,6 +55,8 @@ class SharedRun:
     """When the commit was made."""
     may_write: bool
     """False with ``--no-update``, which all jobs of a run have or lack alike."""
+    is_retry: bool = False
+    """The CI system says so. The run's other jobs may then have planned long ago."""
 
 
 class Backend(ABC):

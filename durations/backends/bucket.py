@@ -206,7 +206,10 @@ class BucketStore(Backend):
         """The first job of a run chooses the snapshot for all."""
         name = f"pins/{hashlib.sha256(encode([run.id, run.commit])).hexdigest()[:32]}.json"
         # By a listing, since S3 may deny that an object is missing rather than say so.
-        if all(pin.name != name for pin in self._objects.list("pins")):
+        pins = [pin.name for pin in self._objects.list("pins")]
+        if name not in pins:
+            if run.is_retry and len(pins) >= compaction.MAX_PINS:
+                raise Expired(f"{self.place_of(name)}: may have made way for newer ones")
             snapshot = list_store(self._objects, self.location).snapshot()
             try:
                 self._objects.create(name, encode(snapshot))

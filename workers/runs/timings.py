@@ -88,7 +88,13 @@ def shared_run(root: Path, run_id: str | None, *, no_update: bool) -> SharedRun:
     pipeline = find_pipeline()
     run_id = run_id or (pipeline.run_id if pipeline else None)
     commit, committed = _head(root)
-    return SharedRun(id=run_id, commit=commit, committed=committed, may_write=not no_update)
+    return SharedRun(
+        id=run_id,
+        commit=commit,
+        committed=committed,
+        may_write=not no_update,
+        is_retry=pipeline is not None and pipeline.attempt > 1,
+    )
 
 
 def _head(root: Path) -> tuple[str | None, float | None]:

@@ -180,8 +180,8 @@ def test_old_generations_go_when_they_outgrow_their_room(url, s3, monkeypatch):
 
 
 class TestSnapshots:
-    def fetched(self, url, run_id="7", committed=None, may_write=True):
-        shared = SharedRun(run_id, "commit", committed, may_write)
+    def fetched(self, url, run_id="7", committed=None, may_write=True, is_retry=False):
+        shared = SharedRun(run_id, "commit", committed, may_write, is_retry)
         return samples(BucketStore(url).fetch(shared, pytest.fail).read())
 
     def test_the_first_job_of_a_run_chooses_for_all_until_that_snapshot_is_gone(self, url):
@@ -214,6 +214,13 @@ class TestSnapshots:
         add(url, run(4))
         with pytest.raises(StoreUnavailable, match="no longer has the snapshot"):
             as_pull_request()
+
+    def test_a_retry_whose_pin_may_be_gone_does_not_choose_anew(self, folder_url, monkeypatch):
+        monkeypatch.setattr(compaction, "MAX_PINS", 1)
+        add(folder_url, run(1))
+        assert self.fetched(folder_url, is_retry=True) == {"a.py::t": [1]}
+        with pytest.raises(StoreUnavailable, match="no longer has the snapshot"):
+            self.fetched(folder_url, run_id="6", is_retry=True)
 
     def test_a_commit_that_is_dated_ahead_has_no_snapshot_yet(self, folder_url):
         add(folder_url, run(1))

@@ -106,7 +106,7 @@ def rank_imports(profile: Profile) -> list[Cost]:
 
 
 def find_flaky(store: Store, profile: str) -> list[Flaky]:
-    """Tests that passed on a retry, or that both failed and passed on one commit."""
+    """Tests that passed on a retry, or that both failed and passed on one commit in one suite."""
     records = {run.serial: run for run in store.runs}
     found = []
     for test, timing in store.profiles.get(profile, Profile()).tests.items():
@@ -123,16 +123,17 @@ def find_flaky(store: Store, profile: str) -> list[Flaky]:
 def _flaked_runs(timing: Timing, records: Mapping[int, RunRecord]) -> set[int]:
     samples = list(zip(timing.runs, timing.outcomes, strict=True))
     # A local run may have had uncommitted edits: failing and then passing there is a fix.
-    commits = {
-        run: records[run].commit
+    # Another suite has another environment, in which the test may fail every time.
+    conditions = {
+        run: (record.commit, record.suite)
         for run in timing.runs
-        if run in records and not records[run].id.startswith(LOCAL_PREFIX)
+        if (record := records.get(run)) and record.commit and not record.id.startswith(LOCAL_PREFIX)
     }
-    good = {commits.get(run) for run, outcome in samples if outcome == PASSED} - {None}
+    good = {conditions.get(run) for run, outcome in samples if outcome == PASSED} - {None}
     return {
         run
         for run, outcome in samples
-        if outcome == FLAKY or (outcome == FAILED and commits.get(run) in good)
+        if outcome == FLAKY or (outcome == FAILED and conditions.get(run) in good)
     }
 
 

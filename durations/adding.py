@@ -53,6 +53,7 @@ def add_measured(store: Store, run: MeasuredRun, logs: list[MeasuredLog]) -> Non
     writers = {log.writer: log.events for log in logs}
     record = store.add_run(run.id, run.time, writers, commit=run.commit)
     record.machine = run.machine
+    record.suite = run.summary.suite
     for name, new in news.items():
         profile = store.profile(name)
         if new.tests:

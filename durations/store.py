@@ -170,6 +170,7 @@ class RunRecord(Struct, omit_defaults=True):
     writers: dict[str, Count] = {}
     """How many events of each run log (or of each imported file, by digest) are folded in."""
     machine: MachineSpeed | None = None
+    suite: str = ""
 
 
 class Unserved(Struct, omit_defaults=True):

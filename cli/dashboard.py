@@ -12,11 +12,12 @@ from typing import get_args
 
 import click
 
+from ..dashboard.checkout_stamp import CheckoutStamp
 from ..dashboard.liveness import Liveness
 from ..dashboard.page import render
 from ..dashboard.planning_payload import PlanRequest
 from ..dashboard.report import Report
-from ..dashboard.run_source import AskMerge, RunSource
+from ..dashboard.run_source import RunSource
 from ..dashboard.scaling import PlanOptions
 from ..durations.backends import open_store
 from ..durations.errors import ShardctlError, Warn
@@ -30,7 +31,9 @@ from ..scheduler.planning.planner import SLOW_SECONDS
 from ..scheduler.results.events import MAX_SHARDS, Lane
 from ..scheduler.results.runlog import runs_folder
 from ..scheduler.results.verdict import Verdict
-from ..workers.runs.judging import Question, judge_run
+from ..workers.runs.ci import find_pipeline
+from ..workers.runs.judging import Question, check_suites_and_lanes, judge_run
+from ..workers.runs.workspace import Workspace
 from .options import FILE, logs_option
 from .sources import read_source, source_options
 from .terminal import note, warn
@@ -58,6 +61,9 @@ _DEFAULT_FILE = Path("shardctl-report.html")
     metavar="N",
     help="How many shards the suite runs on.  [default: its last run's workers]",
 )
+@click.option(
+    "--run-id", metavar="ID", help="The overview's run.  [default: the CI system's, or the latest]"
+)
 @logs_option
 @source_options
 def command(
@@ -68,6 +74,7 @@ def command(
     port: int,
     browse: bool,
     shards: int | None,
+    run_id: str | None,
     profile: str | None,
     durations: Path | None,
     select: str | None,
@@ -85,10 +92,14 @@ def command(
     """
     root = _project_of(store)
     warn_once = functools.cache(warn)  # A server reads the logs again and again.
+    question = Question(root=root, store=store, logs=logs, paths=paths, run_id=run_id)
+    merge = _Merge(question, warn_once)
     runs = RunSource(
         paths=list(paths) or ([] if durations else [runs_folder(root, logs)]),
         given=bool(paths),
-        ask_merge=_merge(Question(root=root, store=store, logs=logs, paths=paths), warn_once),
+        run_id=merge.run_id,
+        merge=merge,
+        checkout=CheckoutStamp(merge.look_at_checkout) if serve else None,
     )
     report = Report(
         title=as_unicode((durations or root).name),
@@ -115,19 +126,45 @@ def _project_of(store: StoreLocation) -> Path:
     return project_root()
 
 
-def _merge(question: Question, warn: Warn) -> AskMerge:
+class _Merge:
     """``merge``, with the project's settings for it."""
-    settings = Settings(question.root, "merge")
-    question = dataclasses.replace(
-        question,
-        expected_suites=settings.texts("expect-suite"),
-        both_lanes=settings.switch("both-lanes"),
-    )
 
-    def ask(run_id: str | None) -> list[Verdict]:
-        return judge_run(dataclasses.replace(question, run_id=run_id), warn)
+    def __init__(self, question: Question, warn: Warn) -> None:
+        settings = Settings(question.root, "merge")
+        self._warn = warn
+        self._suites: tuple[object, dict[str, float]] | None = None
+        self._question = dataclasses.replace(
+            question,
+            run_id=question.run_id or settings.text("run-id"),
+            expected_suites=settings.texts("expect-suite"),
+            both_lanes=settings.switch("both-lanes"),
+            read_suites=self._read_suites,
+        )
 
-    return ask
+    @property
+    def run_id(self) -> str | None:
+        pipeline = find_pipeline()
+        return self._question.run_id or (pipeline.run_id if pipeline else None)
+
+    def judge(self, run_id: str | None) -> list[Verdict]:
+        question = dataclasses.replace(self._question, run_id=self._question.run_id or run_id)
+        return judge_run(question, self._warn)
+
+    def check_suites_and_lanes(self, verdicts: list[Verdict]) -> None:
+        check_suites_and_lanes(verdicts, self._question, self._warn)
+
+    def look_at_checkout(self) -> str:
+        question = self._question
+        code = Workspace(question.root, question.logs, [question.store]).look()
+        return f"{code.commit} {code.version and code.version.digest}"
+
+    def _read_suites(self) -> dict[str, float]:
+        """Once for each state of the store, which may be large, and not for each run."""
+        backend = open_store(self._question.store)
+        stamp = backend.stamp()
+        if self._suites is None or self._suites[0] != stamp:
+            self._suites = stamp, backend.read_suites()
+        return self._suites[1]
 
 
 def _plan_options(root: Path) -> PlanOptions:

@@ -16,8 +16,9 @@ from ..scheduler.results.verdict import Verdict, cannot_be_collected
 from .outputs import longest_output, shortened, without_escapes
 from .timeline import place_names
 
-Status = Literal["stands", "incomplete", "quarantined", "flaky", "withdrawn", "cleared", "earlier"]
-"""The most serious first. An earlier failure has given way to a later try or to other code."""
+Status = Literal["incomplete", "stands", "quarantined", "flaky", "withdrawn", "cleared", "earlier"]
+"""In the order of the list, where the few reasons for an incomplete run must not hide behind many
+failures. An earlier failure has given way to a later try or to other code."""
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Tries:
 
 
 def incidents_of(verdict: Verdict, tries: Tries) -> list[Incident]:
-    """The most serious first, and a test's tries together."""
+    """In the order of `Status`, and a test's tries together."""
     places = place_names(verdict.run)
     by_name = defaultdict(list)
     for incident in (*_problems(verdict, places), *_failed_tries(verdict.run, tries, places)):

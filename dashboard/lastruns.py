@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ..durations.errors import ShardctlError, Warn
@@ -25,10 +25,11 @@ def latest_runs(
     warn: Warn,
     *,
     given: bool = False,
+    run_id: str | None = None,
     judge: Callable[[Build], list[Verdict]] = judge_build,
     is_wanted: Callable[[Started], bool] = lambda started: False,
 ) -> list[Verdict]:
-    """The newest first, and however old those with a log that `is_wanted`.
+    """The run `run_id`, then the newest first, and however old those with a log that `is_wanted`.
 
     `given` says that the user has named the files. A log that cannot be read costs only its run.
     """
@@ -36,7 +37,7 @@ def latest_runs(
     wanted = {path for path, started in found.items() if is_wanted(started)}
     verdicts: list[Verdict] = []
     size = 0
-    for place, build in enumerate(builds_among(found, given=given)):
+    for place, build in enumerate(_builds(found, run_id, given=given)):
         size += sum(length for _, _, length in file_states(build.logs))
         fits = place < _MOST_BUILDS and (size <= _MOST_BYTES or not verdicts)
         if not (fits or wanted):
@@ -48,6 +49,13 @@ def latest_runs(
                 warn(f"left out a run: {error.message}")
         wanted.difference_update(build.logs)
     return verdicts
+
+
+def _builds(found: dict[Path, Started], run_id: str | None, *, given: bool) -> Iterator[Build]:
+    named = {path: started for path, started in found.items() if started.run == run_id}
+    others = {path: started for path, started in found.items() if path not in named}
+    yield from builds_among(named, given=given)
+    yield from builds_among(others, given=given)
 
 
 def first_lines(files: list[Path], warn: Warn) -> dict[Path, Started]:

@@ -74,6 +74,7 @@ class Report:
             "written": time.time(),
             "warnings": warnings,
             "runs": [_run(run, history, seen) for run in runs],
+            "unjudged": self.runs.unjudged(runs),
         }
         if history.stamp not in seen:
             data |= {"historyStamp": history.stamp, **history.sections}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,6 +12,9 @@ from ..durations.store import Profile
 from ..durations.suite import Suite, suite_of_history
 from ..scheduler.results.events import MAX_SHARDS, Lane, Started
 from .rankings import RankedTest, rank_tests
+
+_OUTPUT_OPTION = re.compile(r"-[qvs]+|-r\w+|--(quiet|verbose)|--(tb|color|durations|junit-?xml)=.*")
+"""The usual arguments that select nothing, and that people give one day and not the next."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,19 @@ def usual_selection(profile: Profile) -> str | None:
         selected = list(filter(selection.selects, existing))
         unselected.difference_update(selected)
         ranks[key] = len(selected), selection.run
-    widest = max(ranks, key=ranks.__getitem__)
+    widest = max(_current_selections(profile), key=ranks.__getitem__)
     if len(unselected) > ranks[widest][0]:
         return profile.selection_for([])
     return widest
+
+
+def _current_selections(profile: Profile) -> list[str]:
+    """Without those whose arguments now select other tests, as after a change to ``addopts``."""
+    latest = {}
+    for key, selection in sorted(profile.selections.items(), key=lambda pair: pair[1].run):
+        selecting = tuple(w for w in selection.arguments if not _OUTPUT_OPTION.fullmatch(w))
+        latest[selecting] = key
+    return list(latest.values())
 
 
 def todays_tests(profile: Profile, selection: str | None) -> list[RankedTest]:

@@ -26,7 +26,7 @@ _KEYS = {
     "store": "store profile collect dry-run format",
     "slow": "store durations select profile by top within flaky regressions fail-on-regression "
     "format",
-    "dashboard": "store durations select profile logs shards out open serve port",
+    "dashboard": "store durations select profile logs run-id shards out open serve port",
     "ops": "store profile by compare sort top format",
     "profile": "store profile from kernels op-trace slowest timeout top format",
 }

@@ -38,6 +38,7 @@ function arrive() {
   const place = enterEntry();
   const focusAfterOwnLink = staysInView && wantedView().focusAfterOwnLink;
   const top = scrollY;
+  dropRoomToScroll();
   draw({ afresh: true });
   if (place) {
     restorePlace(place);
@@ -96,6 +97,9 @@ async function start() {
   addEventListener("popstate", arrive);
   addEventListener("pagehide", savePlace);
   addEventListener("keydown", onKey);
+  for (const type of ["pointermove", "pointerdown", "wheel", "keydown", "focusin"]) {
+    addEventListener(type, noteInput, { passive: true });
+  }
   addEventListener("pointermove", showTip);
   addEventListener("focusin", showTip);
   let width = innerWidth;

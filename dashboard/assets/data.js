@@ -108,7 +108,7 @@ function flakyTests() {
 
 // Runs
 
-const VERDICTS_WORST_FIRST = ["running", "failed", "incomplete", "passed"];
+const VERDICTS_WORST_FIRST = ["failed", "running", "incomplete", "passed"];
 const derived = new WeakMap();
 
 /** Computes a value once for a part of the data. */
@@ -117,11 +117,14 @@ function ofObject(part, compute) {
   return derived.get(part);
 }
 
-/** Of the suites and lanes that `merge` judges together, the one that needs a look most. */
+/**
+ * Of the suites and lanes that `merge` judges together, the one that needs a look most.
+ * There is none if their logs are missing: see `data.unjudged`.
+ */
 function leadingRun() {
   const rank = (run) => VERDICTS_WORST_FIRST.indexOf(run.verdict);
   const latest = data.runs.filter((run) => run.isLatest);
-  return latest.sort((a, b) => rank(a) - rank(b))[0] ?? data.runs[0];
+  return latest.sort((a, b) => rank(a) - rank(b))[0];
 }
 
 /** The same shards on the same code get the same id again, so an attempt tells such runs apart. */
@@ -136,6 +139,15 @@ function runWithKey(key) {
 const workerCount = (run) => run.tracks.filter((track) => track.isLatest).length;
 const hasKilledShard = (run) => run.shards.some((shard) => shard.state === "killed");
 const wasCutShort = (shard) => shard.state === "killed" || shard.state === "interrupted";
+
+/** The tests that are running now, the longest first. */
+function runningTests(run) {
+  const tests = run.tracks.flatMap((track) => {
+    const [, name, , seconds] = track.spans.findLast(([kind]) => kind === "running") ?? [];
+    return name ? [{ key: track.key, name, seconds, place: track.name }] : [];
+  });
+  return tests.sort((a, b) => b.seconds - a.seconds);
+}
 
 function spansOf(track) {
   return ofObject(track, () =>

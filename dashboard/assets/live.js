@@ -17,7 +17,7 @@ function changesUrl() {
 
 function shownState() {
   const runs = data.runs.map((run) => [run.stamp, run.isLatest]);
-  return JSON.stringify([data.historyStamp, runs, data.warnings]);
+  return JSON.stringify([data.historyStamp, runs, data.unjudged, data.warnings]);
 }
 
 function showStatus(text) {
@@ -30,7 +30,7 @@ async function follow() {
     if (!response.ok) throw new Error(await response.text());
     const before = shownState();
     accept(await response.json());
-    if (shownState() !== before) draw();
+    if (shownState() !== before) keepInPlace(draw);
     showStatus("● Live");
   } catch (error) {
     showStatus(`Not updating: ${error.message}`);

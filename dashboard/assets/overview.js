@@ -15,10 +15,13 @@ views.overview = {
   title: "Overview",
   draw() {
     const run = leadingRun();
-    if (!testsOf().length && !run) return noTimings();
+    const latest = data.runs.filter((each) => each.isLatest);
+    if (!testsOf().length && !run) return [unjudgedAlert(), noTimings()];
     return [
       headline(run),
-      data.runs.filter((each) => each.isLatest).map(troubleAlert),
+      unjudgedAlert(),
+      latest.map(troubleAlert),
+      latest.map(runningAlert),
       suiteSlowdownAlert(),
       pair(adviceCard(), h("div", {}, wallTimeCard(run), slowestCard())),
     ];
@@ -37,7 +40,7 @@ function headline(run) {
     count || hasHistory() ? [showNumber(count), remark] : ["–", "needs more runs"];
   return figures(
     figure("Total test time", showSeconds(totalSeconds()), tests, "#tests"),
-    run ? lastRunFigure(run) : predictedFigure(planning.now),
+    lastRunFigure(run) ?? predictedFigure(planning.now),
     suiteSlowdown
       ? figure("Slowed down", "The suite", added, "#changes")
       : figure("Slowed down", ...known(regressions.length, added), "#changes"),
@@ -50,7 +53,15 @@ function headline(run) {
 }
 
 function lastRunFigure(run) {
-  return figure(["Last run ", badge(run.verdict)], showWall(run), summaryOf(run), runHref(run));
+  const label = (verdict) => ["Last run ", badge(verdict)];
+  const named = (id, remark) => (id ? [h("bdi", {}, shorten(id, 60)), h("br"), remark] : remark);
+  if (data.unjudged) return figure(label("incomplete"), "–", named(data.unjudged.id, "no results"));
+  if (!run) return null;
+  return figure(label(run.verdict), showWall(run), named(run.id, summaryOf(run)), runHref(run));
+}
+
+function unjudgedAlert() {
+  return data.unjudged && alertLine(badge("incomplete"), data.unjudged.reason);
 }
 
 /** Says why a run is not green where no failed test explains it. */

@@ -56,3 +56,49 @@ function restorePlace({ top, focus, boxes }) {
   (elementAt(focus) ?? mainElement()).focus({ preventScroll: true });
   scrollTo(0, top);
 }
+
+// The reader's place while a served page grows. A browser's own scroll anchoring holds only what is
+// at the top of the window, and nothing on a page that is not scrolled.
+
+let usesPointer = false;
+
+function noteInput(event) {
+  usesPointer = event instanceof MouseEvent;
+}
+
+/** What the reader points at or has focused; else, once they have scrolled, what is mid-window. */
+function elementInUse() {
+  const main = mainElement();
+  const pointed = [...main.querySelectorAll(":hover")].at(-1);
+  const focused = document.activeElement;
+  const isVisiblePart = (element) => {
+    if (!element?.closest("main :is(.card, .figure, .toolbar, .alert)")) return false;
+    const { top, bottom } = element.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
+  };
+  const used = (usesPointer ? [pointed, focused] : [focused, pointed]).find(isVisiblePart);
+  if (used || scrollY === 0) return used;
+  const parts = [...main.querySelectorAll(".head, .incident, .lane, tr")];
+  return parts.find((part) => part.getBoundingClientRect().bottom > innerHeight / 2);
+}
+
+/** Calls `change`, and scrolls by as much as that has moved the element in use. */
+function keepInPlace(change) {
+  // The element may be gone afterwards, and then the nearest one around it counts.
+  const tops = new Map();
+  for (let node = elementInUse(); mainElement().contains(node ?? null); node = node.parentNode) {
+    tops.set(node, node.getBoundingClientRect().top);
+  }
+  change();
+  const anchor = [...tops.keys()].find((node) => node.isConnected);
+  const moved = anchor ? anchor.getBoundingClientRect().top - tops.get(anchor) : 0;
+  if (!moved) return;
+  const top = scrollY + moved;
+  // A page that is shorter than the window could not scroll that far.
+  document.documentElement.style.minHeight = `${Math.ceil(top + innerHeight)}px`;
+  scrollTo(scrollX, top);
+}
+
+function dropRoomToScroll() {
+  document.documentElement.style.minHeight = "";
+}

@@ -39,11 +39,18 @@ function recommendationText() {
   return h("p", { class: "recommendation" }, h("strong", {}, action), reason);
 }
 
+/** The planner writes "347 s" for the page's "5 min 47 s". A test's name, in brackets, is left. */
+function withPageUnits(limit) {
+  return limit.replace(/\(.*|\b(\d{3,}) s\b/gs, (text, seconds) =>
+    seconds ? showSeconds(Number(seconds)) : text,
+  );
+}
+
 function limitList(points) {
   const distinct = points.filter((point, at) => point.limit !== points[at - 1]?.limit);
   const entry = ({ shards, limit }) => [
     h("dt", {}, `What limits ${showCount(shards, "shard")}`),
-    h("dd", {}, h("bdi", {}, shorten(limit, 400))),
+    h("dd", {}, h("bdi", {}, shorten(withPageUnits(limit), 400))),
   ];
   return h("dl", { class: "limits" }, distinct.map(entry));
 }

@@ -3,6 +3,7 @@
 views.timeline = {
   title: "Runs",
   draw(query) {
+    if (data.unjudged && !query.has("run")) return [unjudgedAlert(), otherRunsCard()];
     const run = query.has("run") ? runWithKey(query.get("run")) : leadingRun();
     if (!run) return query.has("run") ? missingRun(query.get("run")) : noRuns();
     // Without its name in the address, the next run to start would take its place.
@@ -10,6 +11,7 @@ views.timeline = {
     const range = rangeOf(query, chartEnd(run));
     const content = [
       runFigures(run),
+      runningAlert(run),
       run.shards.filter(wasCutShort).map((shard) => cutShortAlert(shard, run)),
       run.incidents.length > 0 &&
         card("What went wrong", null, incidentList("incidents", run.incidents, 10)),
@@ -21,6 +23,7 @@ views.timeline = {
         lanes(run, range),
         lanesLegend(run),
       ),
+      runningCard(run),
       pair(shardsCard(run), missesCard(run)),
     ];
     return [runChooser(run), h("div", { "data-key": run.id }, content)];
@@ -38,7 +41,7 @@ function runChooser(run) {
   return toolbar(
     menu("Run", "run", options, { chosen: runKey(run), choose }),
     h("small", {}, [run.profile, run.commit?.slice(0, 12)].filter(Boolean).join(" · ")),
-    leading.time > run.time &&
+    leading?.time > run.time &&
       h("a", { class: "link", href: runHref(leading) }, "There is a newer run"),
   );
 }
@@ -47,12 +50,14 @@ function missingRun(key) {
   const text =
     `This report has no run “${key.split("~")[0]}”. ` +
     "It holds only the latest runs whose logs it was given.";
+  return [empty(text, "shardctl dashboard FOLDER_OF_LOGS"), otherRunsCard()];
+}
+
+function otherRunsCard() {
   const link = (run) =>
     h("li", {}, h("a", { class: "link", href: runHref(run) }, describeRun(run)));
-  return [
-    empty(text, "shardctl dashboard FOLDER_OF_LOGS"),
-    data.runs.length > 0 && card("The runs that it has", null, h("ul", {}, data.runs.map(link))),
-  ];
+  const list = h("ul", {}, data.runs.map(link));
+  return data.runs.length > 0 && card("The runs that it has", null, list);
 }
 
 /** As the last line of `shardctl merge` has it. */
@@ -99,6 +104,27 @@ function cutShortAlert({ index, state, underWay }, run) {
     h("a", { class: "link", href: href("test", { id: name }) }, code(name)),
   ];
   return alertLine(badge("unfinished"), `${who} ${what}.`, underWay.map(link));
+}
+
+/** Names the test that has been running longest, which is the one that hangs if any does. */
+function runningAlert(run) {
+  if (run.verdict !== "running") return null;
+  const [longest] = runningTests(run);
+  const doing = longest
+    ? [" has been in ", code(longest.name), ` for ${showSeconds(longest.seconds)}.`]
+    : " is in no test at the moment.";
+  const link = h("a", { class: "link", href: runHref(run) }, h("bdi", {}, shorten(run.id, 60)));
+  return alertLine(badge("running"), link, doing);
+}
+
+function runningCard(run) {
+  const rows = runningTests(run);
+  const columns = [
+    nameColumn("Test", (row) => testLink(row.name)),
+    { title: "Worker", cell: (row) => row.place, minor: true },
+    timeColumn("So far", (row) => row.seconds),
+  ];
+  return rows.length > 1 && card("Running now", null, table("running", columns, rows, 10));
 }
 
 function notRunCard(run) {

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import json
 import os
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -241,3 +242,70 @@ def test_the_page_holds_the_latest_run_against_the_checkout_as_merge_does(projec
     page = data_of(project.shardctl("dashboard", "--out=-").out)
     merged = project.shardctl("merge", "--format=json", code=3).json
     assert assert_same_verdict(page, merged)["verdict"] == "incomplete"
+
+
+@pytest.fixture
+def log_run(made_up_log):
+    """Logs a whole run of one test, in an empty project."""
+    with empty_project() as root:
+
+        def log_run(name, outcome="passed", **fields):
+            log = made_up_log(root / ".shardctl" / "runs", name, **fields).collect(["a.py::t"])
+            log.result("a.py::t", outcome)
+            log.finish()
+
+        yield log_run
+
+
+@pytest.mark.parametrize("named_by", ["CI", "option", "setting"])
+def test_the_overview_is_of_the_named_run_and_of_no_other(log_run, tab, named_by):
+    words = ["--run-id=77"] if named_by == "option" else []
+    if named_by == "CI":
+        os.environ.update(GITHUB_ACTIONS="true", GITHUB_RUN_ID="77")
+    elif named_by == "setting":
+        Path("pyproject.toml").write_text('[tool.shardctl.merge]\nrun-id = "77"\n')
+
+    def last_run(file):
+        shardctl("dashboard", f"--out={file}", *words)
+        page = tab.open(Path(file).resolve().as_uri())
+        return page.locator(".figure", has_text="Last run").inner_text()
+
+    log_run("76")
+    assert re.search(r"incomplete.*\n77\n", last_run("without.html"), re.S)
+    assert "no readable log of the run" in tab.visit("timeline").inner_text()
+    log_run("77", "failed")
+    log_run("78")
+    assert re.search(r"failed.*\n77\n", last_run("with.html"), re.S)
+    merged = json.loads(shardctl("merge", "--format=json", *words))
+    assert_same_verdict(data_of(Path("with.html").read_text()), merged)
+
+
+def test_an_earlier_run_that_lacks_a_suite_stays_incomplete(log_run):
+    for name, suites in {"r1": "ab", "r2": "a", "r3": "ab"}.items():
+        for suite in suites:
+            log_run(name, suite=suite)
+        shardctl("merge")
+    page = data_of(shardctl("dashboard", "--out=-"))
+    verdicts = {run["id"]: run["verdict"] for run in page["runs"]}
+    merged = json.loads(shardctl("merge", "--run-id=r2", "--format=json"))
+    assert verdicts.pop("r2 a") == merged["verdict"] == "incomplete"
+    assert set(verdicts.values()) == {"passed"}
+
+
+def test_the_reasons_for_an_incomplete_run_come_before_its_failures(log_run):
+    log_run("run", "failed", shards=2)
+    (run,) = data_of(shardctl("dashboard", "--out=-"))["runs"]
+    assert [incident["status"] for incident in run["incidents"]] == ["incomplete", "stands"]
+
+
+def test_a_test_is_flaky_only_if_it_fails_and_passes_in_the_same_suite(log_run):
+    def flaky_after_merge():
+        shardctl("merge")
+        slow = json.loads(shardctl("slow", "--flaky", "--format=json"))
+        return [row["name"] for row in slow["flaky"]]
+
+    log_run("r1", "failed", suite="old", commit="c0ffee")
+    log_run("r1", suite="new", commit="c0ffee")
+    assert flaky_after_merge() == []
+    log_run("r2", suite="old", commit="c0ffee")
+    assert flaky_after_merge() == ["a.py::t"]

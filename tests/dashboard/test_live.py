@@ -6,6 +6,7 @@ import os
 import pytest
 from playwright.sync_api import expect
 
+from shardctl.dashboard.checkout_stamp import CheckoutStamp
 from shardctl.dashboard.liveness import Liveness
 from shardctl.scheduler.results.runs import read_runs
 
@@ -100,6 +101,66 @@ def test_new_results_and_new_runs_leave_the_reader_undisturbed(server, tab, new_
     page.mouse.up()
     expect(page.locator("details[open]")).to_have_count(2)
     log.finish()
+
+
+@pytest.mark.parametrize("use", ["focus", "hover"])
+def test_new_failures_do_not_move_what_the_reader_is_using(server, tab, new_log, use):
+    tests = [f"a.py::t{n}" for n in range(9)]
+    log = new_log("run").collect(tests)
+    log.result(tests[0])
+    page = tab.open(f"{server.url}#timeline")
+    button = page.locator("#zoom-in")
+    getattr(button, use)()
+    before = button.bounding_box()["y"]
+    for test in tests[1:]:
+        log.result(test, "failed")
+    expect(page.locator(".incident")).to_have_count(8)
+    assert button.bounding_box()["y"] == pytest.approx(before, abs=1)
+    log.finish()
+
+
+def test_a_run_in_progress_names_its_longest_test_and_shows_a_failed_suite(server, tab, new_log):
+    hung = new_log("run", suite="a").collect(["a.py::test_hangs"])
+    hung.begin("a.py::test_hangs")
+    failed = new_log("run", suite="b").collect(["a.py::t"])
+    failed.result("a.py::t", "failed")
+    failed.finish()
+    page = tab.open(server.url)
+    expect(verdict(page)).to_contain_text("failed")
+    expect(page.locator(".alert")).to_contain_text("run a has been in a.py::test_hangs for")
+    page.click(".alert a")
+    expect(verdict(page)).to_contain_text("running")
+    expect(page.locator(".alert")).to_contain_text("a.py::test_hangs")
+    hung.close()
+
+
+def test_a_served_verdict_does_not_outlast_an_edit(server, tab, project):
+    project.write("test_a.py", "def test_ok(): pass\n")
+    project.commit()
+    project.pytest("--shardctl")
+    page = tab.open(server.url)
+    expect(verdict(page)).to_contain_text("passed")
+    project.write("test_a.py", "def test_ok(): assert 0\n")
+    expect(verdict(page)).to_contain_text("incomplete")
+    expect(page.locator(".alert")).to_contain_text("has been edited since the run")
+
+
+@pytest.mark.parametrize(("look_seconds", "pause"), [(0, 3), (2, 20)])
+def test_the_checkout_is_looked_at_only_after_a_pause_or_for_a_new_verdict(look_seconds, pause):
+    now = looks = 0
+
+    def look():
+        nonlocal now, looks
+        now, looks = now + look_seconds, looks + 1
+        return f"look {looks}"
+
+    stamp = CheckoutStamp(look, clock=lambda: now)
+    assert stamp.read("logs") == "look 1"
+    now += pause - 1
+    assert stamp.read("logs") == "look 1"
+    now += 1
+    assert stamp.read("logs") == "look 2"
+    assert stamp.read("newer logs") == "look 3"
 
 
 def test_a_run_on_another_machine_is_alive_only_once_its_log_has_grown(project, new_log):

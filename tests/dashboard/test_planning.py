@@ -9,6 +9,7 @@ from shardctl.cli.sources import read_source
 from shardctl.dashboard.payload import history_sections
 from shardctl.dashboard.planning_payload import PlanRequest
 from shardctl.durations.operators.names import OperatorNames
+from shardctl.durations.store import FileSelection, Selection
 from support.browser import data_of
 from support.stores import store_with, timing_of
 
@@ -105,6 +106,29 @@ def test_advice_follows_a_split_and_a_skip_and_ignores_a_run_of_a_few_tests(proj
     after, _ = planned()
     plan = project.shardctl("plan", "--shards=2", "--format=json").json
     assert (after["now"]["shards"], after["now"]["makespan"]) == (2, plan["makespan"])
+
+
+@pytest.mark.parametrize("first_arguments", [[], ["-q"]])
+def test_a_selection_that_the_configuration_has_replaced_is_not_planned(first_arguments):
+    store = store_with({"a.py::t": [9], "a.py::u": [9], "b.py::t": [2], "b.py::u": [1]})
+    whole = FileSelection()
+    store.profiles["cpu"].selections = {
+        ".": Selection(1, first_arguments, {"a.py": whole, "b.py": whole}),
+        ". ignore=a.py": Selection(2, [], {"b.py": whole}),
+        ". keyword=u": Selection(3, ["-k", "u"], {"b.py": FileSelection(only=frozenset("u"))}),
+    }
+    assert planning(store, 1)["now"].makespan == 3
+
+
+def test_a_phone_shows_long_predictions_whole_and_in_the_units_of_the_page(tab, show):
+    tab.page.set_viewport_size({"width": 375, "height": 700})
+    samples = {f"f{n}.py::t": [60] for n in range(70)} | {"a.py::t[100 s]": [347]}
+    page = show(store_with(samples), "#shards")
+    expect(page.locator(".limits")).to_contain_text("one test takes 5 min 47 s")
+    expect(page.locator(".limits")).to_contain_text("a.py::t[100 s]")
+    assert page.locator(".predictions .scroll").evaluate(
+        "box => box.scrollWidth <= box.clientWidth"
+    )
 
 
 def test_every_view_gives_one_recommendation_and_a_phone_shows_the_limit(tab, show):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,8 @@ class Question:
     suite: str | None = None
     expected_suites: Collection[str] = ()
     both_lanes: bool = False
+    read_suites: Callable[[], dict[str, float]] | None = None
+    """In place of the store's own, for a caller that judges many runs and parses it only once."""
 
 
 def judge_run(question: Question, warn: Warn) -> list[Verdict]:
@@ -49,7 +51,7 @@ def check_suites_and_lanes(verdicts: list[Verdict], question: Question, warn: Wa
     """Add a gap for each that should have left a log, and has not."""
     check_expected(verdicts, question.expected_suites, both_lanes=question.both_lanes)
     if question.suite is None and not question.expected_suites:
-        _check_former_suites(verdicts, question.store, warn)
+        _check_former_suites(verdicts, question, warn)
 
 
 def check_checkouts(verdicts: list[Verdict], question: Question, warn: Warn) -> None:
@@ -67,15 +69,16 @@ def remember_suites(edit: Edit, verdicts: list[Verdict], question: Question) -> 
     edit.apply(ExpectSuites(since, list(question.expected_suites)))
 
 
-def _check_former_suites(verdicts: list[Verdict], store: StoreLocation, warn: Warn) -> None:
+def _check_former_suites(verdicts: list[Verdict], question: Question, warn: Warn) -> None:
     present = {verdict.run.started.suite for verdict in verdicts}
-    backend = open_store(store)
+    backend = open_store(question.store)
+    read_suites = question.read_suites or backend.read_suites
     former: dict[str, float] | None
     try:
-        former = backend.read_suites()
+        former = read_suites()
     except ShardctlError as error:
         backend.warn_of(error, "JUDGING WITHOUT THE STORE", warn)
-        former = _suites_handed_on(verdicts, store)
+        former = _suites_handed_on(verdicts, question.store)
     if former is None:
         if any(present):  # A run that names one suite may have lost another without a trace.
             verdicts[0].add_gap(

@@ -99,7 +99,7 @@ def test_a_named_fixture_replaces_the_guess_and_a_run_of_a_few_tests_changes_not
     logged, show, tmp_path
 ):
     logged("whole", 40, 0.95, time=1000)
-    logged("few", 2, 0.5, time=2000, selection="-k few")
+    logged("few", 2, 0.5, time=2000, selection="-k few", arguments=["-k", "few"])
     page = show(logged.store, logs=[tmp_path / "runs"])
     named = page.locator(".advice li", has_text="per-test fixture")
     expect(named).to_contain_text("<b>wholetakes 38.0 s in 40 set-ups, which is 95% of all")

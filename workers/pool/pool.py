@@ -137,6 +137,8 @@ class Pool:
         self._history: History | None = None
         self._risks: Risks | None = None
         self._notices = FailureNotices()
+        self._shown_errors: set[str] = set()
+        """What could not be collected, as far as the user and the plugins have heard of it."""
         self._seats: list[_Seat] = []
         self.rules = load_rules(project_root())
         self._memory = MemoryWatch()
@@ -281,7 +283,9 @@ class Pool:
     def _on_ready(self, seat: _Seat, ready: Ready) -> None:
         intake = self.intake
         assert intake is not None
-        collections = seat.collections + [Collected(file=file) for file in seat.left_out or ()]
+        # A process that has left a file out has not seen the whole suite, so it checks no other.
+        left_out = [Collected(file=file, apart=True) for file in seat.left_out or ()]
+        collections = seat.collections + left_out
         if not intake.share.settled:
             intake.settle(collections)
             self._open_once_settled()
@@ -401,6 +405,10 @@ class Pool:
     def _record(self, seat: _Seat, order: engine.Record) -> None:
         event = order.event
         seat.log.write(event)
+        if isinstance(event, Uncollected) and is_failure(event):
+            if event.name in self._shown_errors:  # Each worker meets it.
+                return
+            self._shown_errors.add(event.name)
         if self._job.announces_failures and is_failure(event) and order.label is None:
             assert isinstance(event, Result | Uncollected)
             self._hooks.announce(self._notices.text(event))

@@ -7,6 +7,8 @@ import sysconfig
 
 import pytest
 
+from shardctl.workers.system import usable_cores
+
 X, Y = "test_z.py::test_x", "test_z.py::test_y"
 USUAL = [*(f"test_{name}.py::test_{n}" for name in "abc" for n in range(4)), X, Y]
 
@@ -250,3 +252,21 @@ def test_with_x_a_risky_test_is_tried_again_at_once(suite, workers):
 def test_learning_can_be_switched_off(suite):
     suite.order("--", "-o", "shardctl_learn=false")
     assert not (suite.root / ".shardctl/reach.json").exists()
+
+
+def test_a_file_that_kills_every_worker_on_import_is_shown_once(suite):
+    # Each worker waits until the other has begun the import too.
+    suite.write(
+        "test_0.py",
+        """
+        import glob, os, time
+        open(f"{os.environ['WITNESS']}-importing-{os.getpid()}", "w").close()
+        while len(glob.glob(f"{os.environ['WITNESS']}-importing-*")) < min(2, CORES):
+            time.sleep(0.01)
+        os._exit(0)
+        """.replace("CORES", str(usable_cores())),
+    )
+    done = suite.shardctl("run", "--failures-first", "-j2", code=1)
+    assert done.err.count("ERROR test_0.py") == 1
+    assert "14 passed, 1 error in" in done.out
+    assert "INCOMPLETE" not in done.out

@@ -24,6 +24,7 @@ from shardctl.durations.measured import MeasuredRun
 from shardctl.durations.store import Store
 from shardctl.durations.trend.records import DAY, WEEK, Trend, week_of
 from shardctl.durations.trend.weekly import MAX_WEEKS, WeeklyTable, pack
+from shardctl.scheduler.planning.plan import load_plan
 
 from .dashboard import large_store
 from .harness import ROOT, SHARDCTL, Bench, Skipped, WrongResults
@@ -82,7 +83,9 @@ def _year(bench: Bench, server: s3_server.S3Server) -> None:
     times = bench.side_by_side(
         {"file": lambda: plan("local.json", "file.plan"), "S3": lambda: plan(url, "s3.plan")}
     )
-    if (bench.scratch / "file.plan").read_bytes() != (bench.scratch / "s3.plan").read_bytes():
+    from_file, from_bucket = (load_plan(bench.scratch / f"{n}.plan") for n in ("file", "s3"))
+    # Not the files' bytes: a plan also says which store it has its suites from.
+    if (from_file.digest, from_file.shards) != (from_bucket.digest, from_bucket.shards):
         raise WrongResults("the bucket and its copy give different plans")
     bench.figure("a plan from S3 over one from a file", times["S3"] / times["file"], "x", at_most=2)
 

@@ -46,8 +46,7 @@ def say(message: str) -> None:
 
 
 def _announce(failure: str) -> None:
-    """On a line of its own, since pytest is in the middle of a line of dots."""
-    print(f"\n{failure}", file=sys.stderr, flush=True)
+    print(failure, file=sys.stderr, flush=True)
 
 
 class Controller:

@@ -32,8 +32,7 @@ class _WatchedItems(list[pytest.Item]):
 
     def check_for_unseen_moves(self) -> None:
         """As by ``list.sort(items)``, which passes these methods by."""
-        remaining = iter(self._last_seen)
-        if not self.writers and not all(item in remaining for item in self):
+        if not self.writers and not _keeps_order(self, self._last_seen):
             self.writers.add("unknown")
 
     def _note(self) -> None:
@@ -111,9 +110,8 @@ class OrderWatch:
     def _is_ordered_unseen(self, session: pytest.Session) -> bool:
         option = session.config.option
         by_pytest = any(getattr(option, name, False) for name in _ORDERING_OPTIONS)
-        remaining = iter(self._after_hooks)
         # A pytest_collection_finish hook may have changed the order since.
-        same_order = all(item in remaining for item in session.items)
+        same_order = _keeps_order(session.items, self._after_hooks)
         return bool(self._is_replaced or by_pytest or not same_order)
 
     @pytest.hookimpl(wrapper=True)
@@ -137,6 +135,12 @@ class OrderWatch:
             # pytest counts its own list, so that one must be the session's again.
             self._original[:] = session.items
             session.items, self._original = self._original, None
+
+
+def _keeps_order(items: list[pytest.Item], earlier: list[pytest.Item]) -> bool:
+    """Whether the items are the earlier ones in the same order, though some may be gone."""
+    remaining = iter(earlier)
+    return all(item in remaining for item in items)
 
 
 def _is_tie(keys: dict[pytest.Item, Any], one: pytest.Item, other: pytest.Item) -> bool:

@@ -47,8 +47,7 @@ class LoneWorker:
         # -x is left to pytest, which counts the earlier processes' failures as they are replayed.
         policy = replace(job.policy(), single_batch=True)
         engine = Engine(policy, queue, job.machine.gpu_sharing(), self._debug)
-        # pytest is in the middle of a line of dots.
-        hooks = Hooks(self._start, self._first_rank, say, announce=lambda text: say(f"\n{text}"))
+        hooks = Hooks(self._start, self._first_rank, say, announce=say)
         self._pool = Pool(job, engine, queue, journal, hooks)
 
     def run(self, signals: list[int]) -> Done | None:

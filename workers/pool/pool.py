@@ -411,7 +411,8 @@ class Pool:
             self._shown_errors.add(event.name)
         if self._job.announces_failures and is_failure(event) and order.label is None:
             assert isinstance(event, Result | Uncollected)
-            self._hooks.announce(self._notices.text(event))
+            # On a line of its own, since pytest is in the middle of a line of dots.
+            self._hooks.announce(f"\n{self._notices.text(event)}")
         if event is seat.victim:
             assert isinstance(event, Result | Uncollected)
             label = "xfailed" if event.outcome == "xfailed" else order.label

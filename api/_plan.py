@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from ..durations.errors import ShardctlError, quote
-from ..durations.settings import Settings
-from ..durations.storage import project_root
-from ..durations.suite import suite_of_history, suite_of_tests
-from ..durations.totals import with_totals
+from ..durations.estimates.suite import suite_of_history, suite_of_tests
+from ..durations.estimates.totals import with_totals
+from ..durations.settings.lookup import CommandSettings
+from ..durations.store.store_file import project_root
 from ..scheduler.planning import plan, planner
 from ..scheduler.results.events import Lane
 from ._store import Store, StrPath
@@ -32,7 +32,7 @@ class Plan:
     """The seconds of the slowest shard."""
     lower_bound: float
     shards: tuple[Shard, ...]
-    _content: plan.Plan = field(repr=False)
+    _content: plan.ShardPlan = field(repr=False)
 
     def save(self, *, path: StrPath) -> None:
         """Write the file that ``shardctl run --plan`` takes."""
@@ -60,7 +60,7 @@ def make_plan(
         suite = suite_of_tests(with_totals(history, names), names)
     if not suite.seconds:
         raise ShardctlError("there is no test to plan", hint="give tests, or a store with timings")
-    settings = Settings(project_root(), "plan")
+    settings = CommandSettings(project_root(), "plan")
     threshold = settings.seconds("slow-threshold")
     made = planner.make_plan(
         suite,

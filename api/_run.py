@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..durations.errors import ShardctlError
-from ..durations.settings import Settings
-from ..durations.storage import project_root
+from ..durations.settings.lookup import CommandSettings
+from ..durations.store.store_file import project_root
 from ..scheduler.results.verdict import Verdict, worst
-from ..workers.runs.judging import Question, judge_run
+from ..workers.runs.judging import RunQuery, judge_run
 from ._store import StrPath, warn
 
 
@@ -56,13 +56,13 @@ def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = No
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     log_paths = [Path(path) for path in given]
     root = project_root()
-    settings = Settings(root, "merge")
+    settings = CommandSettings(root, "merge")
     if not log_paths and (redis := settings.find("redis")):
         raise ShardctlError(
             f"{redis.origin}: read_run reads no run from Redis",
             hint="fetch it with `shardctl merge`, and give the folder of its logs as paths",
         )
-    question = Question(
+    question = RunQuery(
         root=root,
         store=settings.store(),
         logs=settings.path("logs"),

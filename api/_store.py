@@ -6,14 +6,14 @@ import os
 import warnings
 from dataclasses import dataclass, field
 
-from ..durations import storage, store
 from ..durations.backends import open_store
-from ..durations.history import History
-from ..durations.loading import load_timings
-from ..durations.location import parse_location
-from ..durations.maintenance import check_profile
+from ..durations.estimates.history import History
+from ..durations.estimates.loading import load_timings
 from ..durations.operators.names import OperatorNames
-from ..durations.settings import Settings
+from ..durations.settings.lookup import CommandSettings
+from ..durations.store import contents, store_file
+from ..durations.store.location import parse_location
+from ..durations.updates.maintenance import check_profile
 
 StrPath = str | os.PathLike[str]
 
@@ -24,7 +24,7 @@ class Store:
 
     profiles: tuple[str, ...]
     default_profile: str
-    _content: store.Store = field(repr=False)
+    _content: contents.StoreContents = field(repr=False)
     _names: OperatorNames = field(repr=False)
 
     def estimates(self, *, profile: str | None = None) -> dict[str, float]:
@@ -42,14 +42,14 @@ def load_store(*, path: StrPath | None = None) -> Store:
 
     No file is an empty store.
     """
-    root = storage.project_root()
-    settings = Settings(root, "plan")
+    root = store_file.project_root()
+    settings = CommandSettings(root, "plan")
     location = settings.store() if path is None else parse_location(os.fspath(path))
     durations = settings.path("durations") if path is None else None
     timings, renames = load_timings(
         open_store(location), durations, select=settings.text("select"), root=root, warn=warn
     )
-    content = storage.as_store(timings, durations or location)
+    content = store_file.as_store(timings, durations or location)
     return Store(
         profiles=tuple(sorted(content.profiles)),
         default_profile=settings.text("profile") or content.default_profile,

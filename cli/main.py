@@ -1,4 +1,4 @@
-"""The ``shardctl`` command. Each subcommand is a module here, imported when it is used."""
+"""The ``shardctl`` command. Each subcommand is a module of its own, imported when it is used."""
 
 from __future__ import annotations
 
@@ -10,27 +10,27 @@ import click
 
 from ..durations.errors import ShardctlError
 from ..durations.files import is_disk_full
-from .settings import apply_settings
-from .terminal import fail
+from .options.defaults import apply_settings
+from .output.terminal import fail
 
 _MODULES = {
-    "plan": "plan",
-    "run": "run",
-    "merge": "merge",
-    "rerun": "rerun",
-    "bisect": "bisect",
-    "cache": "cache",
-    "explain": "explain",
-    "worker": "worker",
-    "status": "status",
-    "cancel": "cancel",
-    "import": "import_",
-    "export": "export",
-    "store": "store",
-    "slow": "slow",
-    "dashboard": "dashboard",
-    "ops": "ops",
-    "profile": "profile",
+    "plan": "planning.plan",
+    "run": "running.run",
+    "merge": "running.merge",
+    "rerun": "reproducing.rerun",
+    "bisect": "reproducing.bisect",
+    "cache": "running.cache",
+    "explain": "planning.explain",
+    "worker": "fleet.worker",
+    "status": "fleet.status",
+    "cancel": "fleet.cancel",
+    "import": "timings.import_",
+    "export": "timings.export",
+    "store": "timings.store",
+    "slow": "timings.slow",
+    "dashboard": "timings.dashboard",
+    "ops": "operators.ops",
+    "profile": "operators.profile",
 }
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from rq.defaults import RQ_KEY_PREFIX
 
 from ..durations.errors import ShardctlError
-from ..durations.settings import Settings, bad_setting
-from ..durations.storage import project_root
+from ..durations.settings.lookup import CommandSettings, bad_setting
+from ..durations.store.store_file import project_root
 from ..workers.fleet.host import HostOptions, WorkerHost
 from ..workers.fleet.lease import DEFAULT_LEASE, LEASE_HINT, is_lease
 from ..workers.fleet.link import Link
@@ -19,7 +19,7 @@ from ..workers.fleet.on_rq import KEY_PREFIX
 from ..workers.fleet.on_rq.worker import RqWorker
 from ..workers.fleet.standing_worker import serve_runs
 from ..workers.pool.machines import machine_for
-from .terminal import fail, note, warn
+from .output.terminal import fail, note, warn
 
 __all__ = ["Worker"]
 
@@ -41,7 +41,7 @@ class Worker(RqWorker):
         for name in ("RQ_REDIS_URL", "SHARDCTL_REDIS"):
             os.environ.pop(name, None)
         root = project_root()
-        settings = Settings(root, "worker")
+        settings = CommandSettings(root, "worker")
         machine = machine_for(
             settings.text("jobs"),
             settings.text("gpus"),
@@ -72,7 +72,7 @@ def _check(max_jobs: int | None) -> None:
         )
 
 
-def _lease(settings: Settings) -> float:
+def _lease(settings: CommandSettings) -> float:
     setting, seconds = settings.find("lease"), settings.seconds("lease")
     if setting is None or seconds is None:
         return DEFAULT_LEASE

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from ..durations.estimates.suite import EstimatedSuite
 from ..durations.ids import file_of, function_of
-from ..durations.opnames import OTHER, OpName
-from ..durations.store import Profile
-from ..durations.suite import Suite
+from ..durations.operators.opnames import OTHER, OpName
+from ..durations.store.contents import Profile
 from ..durations.units import show_count
 from ..scheduler.planning.bounds import lower_bound
 from ..scheduler.planning.pieces import MICROSECONDS
@@ -49,7 +49,7 @@ class _Idea:
     costs: dict[str, float] = field(default_factory=dict)
     startup: float = 0.0
 
-    def applied_to(self, suite: Suite) -> Suite:
+    def applied_to(self, suite: EstimatedSuite) -> EstimatedSuite:
         deviations = dict(suite.deviations)
         for test in self.tests.keys() & deviations.keys():
             left = 1 - self.tests[test] / (suite.seconds[test] or 1.0)
@@ -105,7 +105,7 @@ def _saving(idea: _Idea, curve: Curve, now: Forecast) -> float:
     return min(saving, removed)
 
 
-def _undoing(suite: Suite, regressions: list[Regression]) -> Iterator[_Idea]:
+def _undoing(suite: EstimatedSuite, regressions: list[Regression]) -> Iterator[_Idea]:
     slowed = [each for each in regressions if suite.seconds.get(each.test)]
     if not slowed:
         return
@@ -115,7 +115,7 @@ def _undoing(suite: Suite, regressions: list[Regression]) -> Iterator[_Idea]:
     yield _Idea(advice, {s.test: max(suite.seconds[s.test] - s.before, 0.0) for s in slowed})
 
 
-def _faster_tests(suite: Suite) -> Iterator[_Idea]:
+def _faster_tests(suite: EstimatedSuite) -> Iterator[_Idea]:
     if not suite.seconds:
         return
     test = max(suite.seconds, key=suite.seconds.__getitem__)
@@ -132,7 +132,7 @@ def _faster_tests(suite: Suite) -> Iterator[_Idea]:
             yield _halving(noun, name, groups[name])
 
 
-def _faster_operator(suite: Suite, operators: Mapping[str, OpName]) -> Iterator[_Idea]:
+def _faster_operator(suite: EstimatedSuite, operators: Mapping[str, OpName]) -> Iterator[_Idea]:
     if not operators:
         return
     groups = _groups(suite, lambda test: operators[test].operator if test in operators else OTHER)
@@ -142,7 +142,9 @@ def _faster_operator(suite: Suite, operators: Mapping[str, OpName]) -> Iterator[
         yield _halving("operator", name, groups[name])
 
 
-def _faster_per_test_fixture(suite: Suite, fixtures: list[PerTestFixture]) -> Iterator[_Idea]:
+def _faster_per_test_fixture(
+    suite: EstimatedSuite, fixtures: list[PerTestFixture]
+) -> Iterator[_Idea]:
     if not fixtures or fixtures[0].share < _LEAST_FIXTURE_SHARE:
         return
     fixture = fixtures[0]
@@ -155,7 +157,7 @@ def _faster_per_test_fixture(suite: Suite, fixtures: list[PerTestFixture]) -> It
     yield _Idea(advice, {test: seconds / 2 for test, seconds in spent.items()})
 
 
-def _repeated_setup(suite: Suite, fixtures: list[PerTestFixture]) -> Iterator[_Idea]:
+def _repeated_setup(suite: EstimatedSuite, fixtures: list[PerTestFixture]) -> Iterator[_Idea]:
     """What the times alone suggest, where no run's log names a fixture that explains them."""
     found = find_repeated_setup(suite.seconds)
     if found is None:
@@ -177,7 +179,7 @@ def _repeated_setup(suite: Suite, fixtures: list[PerTestFixture]) -> Iterator[_I
     yield _Idea(advice, dict.fromkeys(found.tests, found.seconds / 2))
 
 
-def _cheaper_overheads(suite: Suite, profile: Profile) -> Iterator[_Idea]:
+def _cheaper_overheads(suite: EstimatedSuite, profile: Profile) -> Iterator[_Idea]:
     used = {key for keys in suite.uses.values() for key in keys}
     for noun, costs in (("fixture", rank_fixtures(profile)), ("import", rank_imports(profile))):
         if cost := next((each for each in costs if each.key in used), None):
@@ -190,7 +192,7 @@ def _cheaper_overheads(suite: Suite, profile: Profile) -> Iterator[_Idea]:
         yield _Idea(advice, startup=suite.startup / 2)
 
 
-def _groups(suite: Suite, key: Callable[[str], str]) -> dict[str, dict[str, float]]:
+def _groups(suite: EstimatedSuite, key: Callable[[str], str]) -> dict[str, dict[str, float]]:
     groups: dict[str, dict[str, float]] = defaultdict(dict)
     for test, seconds in suite.seconds.items():
         groups[key(test)][test] = seconds

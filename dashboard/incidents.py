@@ -9,9 +9,9 @@ from operator import attrgetter
 from typing import Literal, get_args
 
 from ..scheduler.digest import digest
-from ..scheduler.results.events import Problem, Result, Uncollected
+from ..scheduler.results.events import Problem, TryResult, Uncollected
 from ..scheduler.results.runlog import Log
-from ..scheduler.results.runs import Run
+from ..scheduler.results.runs import SuiteRun
 from ..scheduler.results.verdict import Verdict, cannot_be_collected
 from .outputs import longest_output, shortened, without_escapes
 from .timeline import place_names
@@ -47,21 +47,21 @@ class Tries:
         self._verdict = verdict
         self._reasons = {id(result): reason for result, reason in verdict.withdrawn}
         self._flaky = {id(result) for results in verdict.flaky.values() for result in results}
-        self._by_test: dict[str, list[Result]] = defaultdict(list)
+        self._by_test: dict[str, list[TryResult]] = defaultdict(list)
         for attempt in verdict.run.attempts:
-            for result in sorted(attempt.all(Result), key=attrgetter("retry", "time")):
+            for result in sorted(attempt.all(TryResult), key=attrgetter("retry", "time")):
                 self._by_test[result.test].append(result)
 
     def count(self, test: str) -> int:
         return len(self._by_test[test])
 
-    def number(self, result: Result) -> int:
+    def number(self, result: TryResult) -> int:
         return next(n for n, each in enumerate(self._by_test[result.test], 1) if each is result)
 
-    def reason(self, failure: Result) -> str:
+    def reason(self, failure: TryResult) -> str:
         return self._reasons.get(id(failure), "")
 
-    def status(self, failure: Result) -> Status:
+    def status(self, failure: TryResult) -> Status:
         if self._verdict.results.get(failure.test) is failure:
             return "quarantined" if failure.quarantined else "stands"
         if id(failure) in self._reasons:
@@ -90,10 +90,10 @@ def _rank(incident: Incident) -> int:
     return get_args(Status).index(incident.status)
 
 
-def _failed_tries(run: Run, tries: Tries, places: dict[str, str]) -> Iterator[Incident]:
+def _failed_tries(run: SuiteRun, tries: Tries, places: dict[str, str]) -> Iterator[Incident]:
     for log in run.logs:
         for index, result in enumerate(log.events):
-            if isinstance(result, Result) and result.failed:
+            if isinstance(result, TryResult) and result.failed:
                 yield Incident(
                     key=digest(log.started.writer, index)[:10],
                     name=result.test,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from ..scheduler.results.runs import Attempt, Run
+from ..scheduler.results.runs import Attempt, SuiteRun
 
 _HANDOVER_SECONDS = 3.0
 """For a moment nobody has the log open, as a controller hands it back to its supervisor."""
@@ -40,7 +40,7 @@ class Liveness:
     def __init__(self) -> None:
         self._watches: dict[str, _Watch] = {}
 
-    def of_run(self, run: Run) -> dict[str, Life]:
+    def of_run(self, run: SuiteRun) -> dict[str, Life]:
         """By attempt, for those that count and have not ended."""
         latest = [chain[-1] for chain in run.standing()]
         lives = {}

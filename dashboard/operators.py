@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..durations.history import History
+from ..durations.estimates.history import History
 from ..durations.ids import function_of
 from ..durations.operators.names import OperatorNames
-from ..durations.opnames import OpName, read_op_name
+from ..durations.operators.opnames import OpName, read_op_name
 from .rankings import Total, total_by
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from ..durations.history import History
+from ..durations.estimates.history import History
 from ..durations.operators.names import OperatorNames
-from ..durations.opnames import OTHER, OpName
-from ..durations.store import RunRecord, Store
+from ..durations.operators.opnames import OTHER, OpName
+from ..durations.store.contents import RunRecord, StoreContents
 from ..durations.trend.records import Trend
 from .operators import classify
-from .planning_payload import Planning, PlanRequest
+from .planning_payload import PlanningPayload, PlanRequest
 from .rankings import RankedTest, find_flaky, rank_fixtures, rank_imports
 from .regressions import Regression, find_regressions, measure_pace
 from .suite_slowdown import find_suite_slowdown
@@ -23,7 +23,7 @@ Section = dict[str, Any]
 
 
 def history_sections(
-    store: Store,
+    store: StoreContents,
     profile: str,
     request: PlanRequest,
     names: OperatorNames,
@@ -32,7 +32,7 @@ def history_sections(
     """All that follows from the store and its trend."""
     history = History.of(store, profile, names)
     own = history.profile
-    planning = Planning(history, request) if history.seconds else None
+    planning = PlanningPayload(history, request) if history.seconds else None
     planned = planning.seconds if planning else {}
     rows = todays_tests(own, planning.selection if planning else None)
     places = {row.test: at for at, row in enumerate(rows)}
@@ -72,7 +72,9 @@ def _regression(regression: Regression) -> Section:
     return {**vars(regression), "run": regression.run and regression.run.serial}
 
 
-def _trend(store: Store, trend: Trend | None, profile: str, recent: list[Regression]) -> Section:
+def _trend(
+    store: StoreContents, trend: Trend | None, profile: str, recent: list[Regression]
+) -> Section:
     if trend is None or trend.is_empty:
         return {"series": [], "slowdowns": [], "recentWeeks": []}
     from .trend import trend_section  # It loads numpy.

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..durations.ids import file_of
-from ..scheduler.results.events import Lane, PerTestFixtures, Result
+from ..scheduler.results.events import Lane, PerTestFixtures, TryResult
 from ..scheduler.results.verdict import Verdict
 
 
@@ -48,7 +48,7 @@ def latest_whole_runs(verdicts: Iterable[Verdict]) -> dict[RunKind, Verdict]:
             # A pool's workers may have another profile than its lead log, and they ran the tests.
             started = verdict.run.started
             for log in verdict.run.logs:
-                if any(log.all(Result)):
+                if any(log.all(TryResult)):
                     kind = RunKind(log.started.profile, started.selection, started.lane)
                     latest.setdefault(kind, verdict)
     return latest
@@ -63,7 +63,7 @@ def rank_per_test_fixtures(verdict: Verdict, profile: str) -> list[PerTestFixtur
         return []
     test_seconds: dict[str, float] = defaultdict(float)
     for log in logs:
-        for result in log.all(Result):
+        for result in log.all(TryResult):
             test_seconds[file_of(result.test)] += result.seconds
     whole = math.fsum(test_seconds.values())
     found: dict[str, PerTestFixture] = {}

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..durations.history import History
-from ..durations.opnames import OpName
+from ..durations.estimates.history import History
+from ..durations.operators.opnames import OpName
 from ..scheduler.results.verdict import Verdict
 from .advice import advise
 from .per_test_fixtures import PerTestFixture, RunKind, rank_per_test_fixtures
@@ -30,7 +30,7 @@ class PlanRequest:
     """See `latest_whole_runs`."""
 
 
-class Planning:
+class PlanningPayload:
     def __init__(self, history: History, request: PlanRequest) -> None:
         self._profile = history.profile
         self.selection = usual_selection(history.profile)

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from ..durations.ids import file_of
-from ..durations.store import FAILED, FLAKY, PASSED, Profile, RunRecord, Store, Timing
+from ..durations.store.contents import (
+    FAILED,
+    FLAKY,
+    PASSED,
+    Profile,
+    RunRecord,
+    StoreContents,
+    Timing,
+)
 from ..scheduler.results.runs import LOCAL_PREFIX
 
 
@@ -33,7 +41,7 @@ class Total:
 
 
 @dataclass
-class Cost:
+class SharedCost:
     """An import or a fixture, which every worker that needs it pays for."""
 
     name: str
@@ -82,30 +90,30 @@ def total_by(seconds: Mapping[str, float], key: Callable[[str], str]) -> list[To
     return sorted(totals, key=lambda total: (-total.seconds, total.name))
 
 
-def rank_fixtures(profile: Profile) -> list[Cost]:
+def rank_fixtures(profile: Profile) -> list[SharedCost]:
     users = Counter(key for timing in profile.tests.values() for key in timing.uses)
     return _dearest(
-        Cost(key.partition(":")[2], key.partition(":")[0], timing.estimate(), users[key], key)
+        SharedCost(key.partition(":")[2], key.partition(":")[0], timing.estimate(), users[key], key)
         for key, timing in profile.shared.items()
         if not key.startswith("library:")
     )
 
 
-def rank_imports(profile: Profile) -> list[Cost]:
+def rank_imports(profile: Profile) -> list[SharedCost]:
     held = Counter(map(file_of, profile.tests)) if profile.files else Counter()
     users: Counter[str] = Counter()
     costs = []
     for file, timing in profile.files.items():
-        costs.append(Cost(file, "file", timing.estimate(), held[file], f"import:{file}"))
+        costs.append(SharedCost(file, "file", timing.estimate(), held[file], f"import:{file}"))
         users.update(dict.fromkeys(timing.uses, held[file]))
     for key, timing in profile.shared.items():
         kind, _, name = key.partition(":")
         if kind == "library":
-            costs.append(Cost(name, kind, timing.estimate(), users[key], key))
+            costs.append(SharedCost(name, kind, timing.estimate(), users[key], key))
     return _dearest(costs)
 
 
-def find_flaky(store: Store, profile: str) -> list[Flaky]:
+def find_flaky(store: StoreContents, profile: str) -> list[Flaky]:
     """Tests that passed on a retry, or that both failed and passed on one commit in one suite."""
     records = {run.serial: run for run in store.runs}
     found = []
@@ -143,5 +151,5 @@ def _quantile(ordered: list[float], fraction: float) -> float:
     return low + (high - low) * (place % 1)
 
 
-def _dearest(costs: Iterable[Cost]) -> list[Cost]:
+def _dearest(costs: Iterable[SharedCost]) -> list[SharedCost]:
     return sorted(costs, key=lambda cost: (-cost.seconds, cost.name))

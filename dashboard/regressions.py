@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from ..durations.ids import file_of
-from ..durations.store import Profile, RunRecord, Store, Timing
+from ..durations.store.contents import Profile, RunRecord, StoreContents, Timing
 from ..durations.trend.updating import LEAST_RATIO, LEAST_SECONDS
 
 SLOW_MACHINE = 1.25
@@ -50,7 +50,9 @@ class Pace:
         return self.files.get((run, file)) or self.runs.get(run, 1.0)
 
 
-def find_regressions(store: Store, profile: str, *, pace: Pace | None = None) -> list[Regression]:
+def find_regressions(
+    store: StoreContents, profile: str, *, pace: Pace | None = None
+) -> list[Regression]:
     """The slow-downs that last until the newest sample, the dearest first."""
     measured = store.profiles.get(profile, Profile())
     pace = _checked_against_machines(pace or measure_pace(measured), measured, store.runs)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from ..durations.backends import open_store
 from ..durations.errors import ShardctlError, Warn
-from ..durations.location import StoreLocation
 from ..durations.operators.following import Renames
-from ..durations.operators.shelf import load_profiles
-from ..durations.store import Store
+from ..durations.operators.storage import load_profiles
+from ..durations.store.contents import StoreContents
+from ..durations.store.location import StoreLocation
 from ..durations.trend.records import Trend
 from ..scheduler.digest import digest
 from ..scheduler.results.save_timings import fold
@@ -40,7 +40,7 @@ class _History:
 class Report:
     title: str
     timings: StoreLocation
-    load: Callable[[], tuple[Store, Renames]]
+    load: Callable[[], tuple[StoreContents, Renames]]
     """Reads `timings`."""
     runs: RunSource
     warn: Warn

@@ -12,7 +12,7 @@ from .breakdown import break_down
 from .incidents import Tries, incidents_of
 from .liveness import Life
 from .outputs import without_escapes
-from .timeline import Span, Track, place_names, tracks_of_attempt
+from .timeline import TimelineSpan, Track, place_names, tracks_of_attempt
 
 _ENDED = Life(is_alive=False, quiet_seconds=0.0)
 
@@ -105,7 +105,7 @@ def _track(
     }
 
 
-def _span(span: Span, tries: Tries) -> list[object]:
+def _span(span: TimelineSpan, tries: Tries) -> list[object]:
     """A row that ends early where the rest is as usual, since a run may have a million."""
     row: list[object] = [span.kind, span.name, round(span.start, 4), round(span.seconds, 4)]
     if result := span.result:

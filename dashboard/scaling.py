@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from ..durations.suite import Suite
+from ..durations.estimates.suite import EstimatedSuite
 from ..durations.units import show_count
 from ..scheduler.planning.bounds import lower_bound
 from ..scheduler.planning.pieces import MICROSECONDS
@@ -32,7 +32,7 @@ class PlanOptions:
     lane: Lane | None = None
     slow_threshold: float = SLOW_SECONDS
 
-    def planner(self, suite: Suite) -> Planner:
+    def planner(self, suite: EstimatedSuite) -> Planner:
         return Planner(suite, self.keep, self.lane, self.slow_threshold)
 
 
@@ -46,7 +46,7 @@ class Recommendation:
 class Curve:
     """One suite's forecasts, each made once."""
 
-    def __init__(self, suite: Suite, options: PlanOptions) -> None:
+    def __init__(self, suite: EstimatedSuite, options: PlanOptions) -> None:
         self.suite, self.options = suite, options
         self.planner = options.planner(suite)
         self.is_large = len(suite.seconds) > _LARGE_SUITE

@@ -21,7 +21,7 @@ ADDRESS = "127.0.0.1"
 _OWN_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?", re.IGNORECASE)
 
 
-class Server(ThreadingHTTPServer):
+class DashboardServer(ThreadingHTTPServer):
     def __init__(self, report: Report, port: int) -> None:
         self.report = report
         self.lock = threading.Lock()
@@ -39,7 +39,7 @@ class Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: DashboardServer
     timeout = 60
 
     def do_GET(self) -> None:

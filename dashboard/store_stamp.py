@@ -7,8 +7,8 @@ import math
 import time
 
 from ..durations.backends import open_store
-from ..durations.location import StoreLocation, StoreUnavailable, is_local
-from ..durations.operators.shelf import profile_files
+from ..durations.operators.storage import profile_files
+from ..durations.store.location import StoreLocation, StoreUnavailable, is_local
 from ..scheduler.digest import digest
 
 _LISTING_SECONDS = 15

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import median
 
-from ..durations.store import Profile, RunRecord, Store
+from ..durations.store.contents import Profile, RunRecord, StoreContents
 from ..durations.trend.updating import LEAST_SECONDS
 from .regressions import BASELINE, LEAST_WITNESSES, MOST_WITNESSES, Regression, find_onset
 
@@ -28,7 +28,7 @@ class _RunTimes:
     usual_seconds: float = 0.0
 
 
-def find_suite_slowdown(store: Store, profile: str) -> Regression | None:
+def find_suite_slowdown(store: StoreContents, profile: str) -> Regression | None:
     """It lasts until the newest run. Its times are those of all tests together."""
     if not any(run.machine for run in store.runs):  # Spare a large import the search.
         return None
@@ -65,7 +65,7 @@ def _onset_beyond_machines(seconds: list[float], speeds: list[float]) -> int | N
     return find_onset(seconds, levelled)
 
 
-def runs_to_confirm(store: Store, profile: str) -> int:
+def runs_to_confirm(store: StoreContents, profile: str) -> int:
     """The measure is of the CPU. A GPU that is throttled or shared is seldom so twice in a row."""
     timings = store.profiles.get(profile, Profile()).tests.values()
     uses_gpu = profile.startswith("cuda") or any(timing.gpu_memory for timing in timings)

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ..scheduler.results.events import Collected, Result, Shared, Started
+from ..scheduler.results.events import Collected, Shared, Started, TryResult
 from ..scheduler.results.runlog import Log
-from ..scheduler.results.runs import Attempt, Run, unanswered_start
+from ..scheduler.results.runs import Attempt, SuiteRun, unanswered_start
 
 Kind = Literal["startup", "import", "fixture", "test", "retry", "running", "unfinished"]
 
 
 @dataclass(slots=True)
-class Span:
+class TimelineSpan:
     kind: Kind
     """A ``retry`` is a try that another replaced. A test without a result is still ``running``,
     or else ``unfinished``: it took at least `seconds`."""
@@ -23,7 +23,7 @@ class Span:
     start: float
     """Seconds since the shard began. The clocks of two machines need not agree."""
     seconds: float
-    result: Result | None = None
+    result: TryResult | None = None
 
     @property
     def end(self) -> float:
@@ -38,10 +38,10 @@ class Track:
     name: str
     writer: str
     """Of its first log."""
-    spans: list[Span]
+    spans: list[TimelineSpan]
 
 
-def tracks_of(run: Run) -> list[Track]:
+def tracks_of(run: SuiteRun) -> list[Track]:
     """One track for each worker of each shard's latest attempt."""
     return [track for chain in run.standing() for track in tracks_of_attempt(chain[-1])]
 
@@ -72,7 +72,7 @@ def tracks_of_attempt(
         yield Track(attempt, _worker_name(logs[0].started), logs[0].started.writer, spans)
 
 
-def place_names(run: Run) -> dict[str, str]:
+def place_names(run: SuiteRun) -> dict[str, str]:
     """In words, the shard, attempt and worker of each log, by its writer."""
     totals = Counter(attempt.started.shard for attempt in run.attempts)
     numbers: Counter[int] = Counter()
@@ -101,7 +101,7 @@ def _was_cut_short(attempt: Attempt) -> bool:
     return attempt.finished is None or attempt.finished.interrupted
 
 
-def _origin(attempt: Attempt, worker: Started, spans: list[Span]) -> float:
+def _origin(attempt: Attempt, worker: Started, spans: list[TimelineSpan]) -> float:
     """When the attempt began, by the worker's clock."""
     origin = attempt.started.time
     if not (worker.kind and spans):
@@ -112,19 +112,21 @@ def _origin(attempt: Attempt, worker: Started, spans: list[Span]) -> float:
     return min(origin, min(span.start for span in spans))
 
 
-def _spans(log: Log, final: set[int]) -> Iterator[Span]:
+def _spans(log: Log, final: set[int]) -> Iterator[TimelineSpan]:
     started = log.started
     if started.startup:
-        yield Span("startup", "start-up", started.time, started.startup)
+        yield TimelineSpan("startup", "start-up", started.time, started.startup)
     for event in log.events:
         if isinstance(event, Collected) and event.time:
-            yield Span("import", event.file, event.time, event.seconds)
+            yield TimelineSpan("import", event.file, event.time, event.seconds)
         elif isinstance(event, Shared):
             library = event.key.startswith("library:")
-            yield Span("import" if library else "fixture", event.key, event.time, event.seconds)
-        elif isinstance(event, Result):
+            yield TimelineSpan(
+                "import" if library else "fixture", event.key, event.time, event.seconds
+            )
+        elif isinstance(event, TryResult):
             kind: Kind = "test" if id(event) in final else "retry"
             seconds = event.seconds + event.shared_seconds
-            yield Span(kind, event.test, event.time or started.time, seconds, event)
+            yield TimelineSpan(kind, event.test, event.time or started.time, seconds, event)
     if began := unanswered_start(log):
-        yield Span("unfinished", began.test, began.time, 0.0)
+        yield TimelineSpan("unfinished", began.test, began.time, 0.0)

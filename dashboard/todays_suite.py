@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ..durations.history import History
-from ..durations.store import Profile
-from ..durations.suite import Suite, suite_of_history
+from ..durations.estimates.history import History
+from ..durations.estimates.suite import EstimatedSuite, suite_of_history
+from ..durations.store.contents import Profile
 from ..scheduler.results.events import MAX_SHARDS, Lane, Started
 from .rankings import RankedTest, rank_tests
 
@@ -66,7 +66,7 @@ def todays_history(history: History) -> History:
     return replace(history, seconds={row.test: row.seconds for row in rows})
 
 
-def todays_suite(history: History, selection: str | None) -> Suite:
+def todays_suite(history: History, selection: str | None) -> EstimatedSuite:
     """What ``plan`` would collect, as far as the runs have shown it."""
     suite = suite_of_history(history, selection)
     # A later run of another selection may have shown that a test is gone.

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..scheduler.results.events import Started
 from ..scheduler.results.verdict import Verdict
-from .timeline import Span, tracks_of
+from .timeline import TimelineSpan, tracks_of
 
 _MICROSECONDS = 1_000_000
 
@@ -39,7 +39,7 @@ def _label(kind: str, name: str, process: int, thread: int) -> dict[str, Any]:
     return {"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": name}}
 
 
-def _slices(spans: list[Span], offset: float) -> Iterator[dict[str, Any]]:
+def _slices(spans: list[TimelineSpan], offset: float) -> Iterator[dict[str, Any]]:
     """Perfetto drops a slice that half overlaps another, so only a fixture goes inside a test,
     and anything else waits for what came before it."""
     outer_end = inner_end = 0
@@ -63,7 +63,7 @@ def _slices(spans: list[Span], offset: float) -> Iterator[dict[str, Any]]:
         }
 
 
-def _arguments(span: Span) -> dict[str, object]:
+def _arguments(span: TimelineSpan) -> dict[str, object]:
     if (result := span.result) is None:
         return {}
     extras = {"predicted_seconds": result.predicted, "message": result.message or None}

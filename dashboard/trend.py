@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from ..durations.store import Store
+from ..durations.store.contents import StoreContents
 from ..durations.trend.records import WEEK, Rise, RunSummary, Trend, week_of
 from ..durations.trend.updating import LEAST_RATIO, LEAST_SECONDS
 from ..durations.trend.weekly import WeeklyTable, weekly_table
@@ -64,7 +64,7 @@ class Slowdown:
 
 
 def trend_section(
-    store: Store, trend: Trend, profile: str, recent: Sequence[str] = ()
+    store: StoreContents, trend: Trend, profile: str, recent: Sequence[str] = ()
 ) -> dict[str, object]:
     """All that a page needs. `recent` are the tests that the store's samples show as slower."""
     table = _table(store, trend, profile)
@@ -106,12 +106,12 @@ def _by_week(runs: list[RunSummary]) -> list[SuiteWeek]:
     ]
 
 
-def find_slowdowns(store: Store, trend: Trend, profile: str) -> list[Slowdown]:
+def find_slowdowns(store: StoreContents, trend: Trend, profile: str) -> list[Slowdown]:
     """By the rule for recent samples, with a week for a sample. The most expensive comes first."""
     return _slowdowns_in(_table(store, trend, profile), store, trend, profile)
 
 
-def _table(store: Store, trend: Trend, profile: str) -> WeeklyTable | None:
+def _table(store: StoreContents, trend: Trend, profile: str) -> WeeklyTable | None:
     if profile not in trend.weeks or profile not in store.profiles:
         return None
     return weekly_table(store, profile, trend.weeks[profile])
@@ -123,7 +123,7 @@ def _weeks(table: WeeklyTable, column: int) -> list[tuple[int, float]]:
 
 
 def _slowdowns_in(
-    table: WeeklyTable | None, store: Store, trend: Trend, profile: str
+    table: WeeklyTable | None, store: StoreContents, trend: Trend, profile: str
 ) -> list[Slowdown]:
     if table is None or len(table.mondays) < 2:
         return []

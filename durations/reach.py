@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from .errors import ShardctlError
 from .files import read_utf8, write_atomic
-from .storage import FOLDER, make_folder
+from .store.store_file import FOLDER, make_folder
 
 OUTSIDE_FUNCTIONS: Final = ""
 """The name of a file's code that is in no function: imports, constants and class bodies."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..durations.errors import ShardctlError, quote
 from ..durations.secrets import note_variables_of_children
-from ..durations.settings import read_table
+from ..durations.settings.lookup import read_table
 from .declarations import KEYS, convert
 from .results.events import Environment
 

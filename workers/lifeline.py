@@ -16,7 +16,7 @@ from . import system
 _Socket = socket.socket
 
 
-class Ties(NamedTuple):
+class SupervisorPipes(NamedTuple):
     """What a supervisor gives a new process."""
 
     lifeline: int

@@ -13,7 +13,7 @@ Part = Literal["all", "files", "tests"]
 """How much of the suite a session runs: all of it, some of its files, or only some tests."""
 
 
-class Settings(Struct, omit_defaults=True):
+class ProcessSettings(Struct, omit_defaults=True):
     """How a process that shardctl starts is to differ from plain pytest."""
 
     cwd_first: bool = False
@@ -46,7 +46,7 @@ class Settings(Struct, omit_defaults=True):
 class LateStart(Struct):
     """For a process with a head start, what any other has on its command line."""
 
-    settings: Settings
+    settings: ProcessSettings
     arguments: list[bytes]
     variables: dict[str, bytes]
     prints_to_stderr: bool

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ..scheduler.results.events import Result, Uncollected
+from ..scheduler.results.events import TryResult, Uncollected
 
 _encode = json.JSONEncoder(default=repr, skipkeys=True, separators=(",", ":")).encode
 
@@ -26,7 +26,7 @@ def from_line(line: str) -> tuple[str, Any] | None:
     return kind, data
 
 
-def crash_line(crash: Result | Uncollected, label: str | None) -> str:
+def crash_line(crash: TryResult | Uncollected, label: str | None) -> str:
     if isinstance(crash, Uncollected):
         return to_line("import crash", [crash.name, crash.detail])
     return to_line("crash", [crash.test, crash.detail, crash.seconds, label])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from ..location import StoreLocation, StoreUrl
+from ..store.location import StoreLocation, StoreUrl
 from .base import Backend
 from .file import FileStore
 

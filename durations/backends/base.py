@@ -9,33 +9,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from ..errors import ShardctlError, Warn
-from ..store import Store
+from ..store.contents import StoreContents
 
 if TYPE_CHECKING:
-    from ..changes import Edit
     from ..trend.records import Trend
+    from ..updates.changes import Edit
 
 
 class Readable(Protocol):
-    def read(self) -> Store | dict[str, float]:
+    def read(self) -> StoreContents | dict[str, float]:
         """Plain durations are left as they are. No store yet is an empty one."""
 
 
 class NoTimings:
     """In place of a store that cannot be reached."""
 
-    def read(self) -> Store:
-        return Store()
+    def read(self) -> StoreContents:
+        return StoreContents()
 
 
 class CheckedStore:
     """A download that is known to be readable. It can be pickled."""
 
-    def __init__(self, source: Readable, content: Store) -> None:
+    def __init__(self, source: Readable, content: StoreContents) -> None:
         self._source = source
-        self._unclaimed: Store | None = content
+        self._unclaimed: StoreContents | None = content
 
-    def read(self) -> Store | dict[str, float]:
+    def read(self) -> StoreContents | dict[str, float]:
         """Readers change what they get, so only the first is spared the parsing."""
         content, self._unclaimed = self._unclaimed, None
         return self._source.read() if content is None else content
@@ -64,20 +64,20 @@ class Backend(ABC):
     """For messages."""
 
     @abstractmethod
-    def read(self) -> Store | dict[str, float]:
+    def read(self) -> StoreContents | dict[str, float]:
         """See `Readable`."""
 
     @abstractmethod
-    def read_with_trend(self) -> tuple[Store, Trend]: ...
+    def read_with_trend(self) -> tuple[StoreContents, Trend]: ...
 
     def read_trend(self) -> Trend:
         """For a caller that has the store already."""
         return self.read_with_trend()[1]
 
     def read_suites(self) -> dict[str, float]:
-        """The newest `Store.suites`, whichever snapshot was fetched."""
+        """The newest `StoreContents.suites`, whichever snapshot was fetched."""
         content = self.read()
-        return content.suites if isinstance(content, Store) else {}
+        return content.suites if isinstance(content, StoreContents) else {}
 
     @abstractmethod
     def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:

@@ -8,22 +8,22 @@ import math
 import time
 from collections.abc import Iterator
 
-from ..changes import Edit
-from ..cleaning import masked_copy
 from ..errors import ShardctlError, Warn
-from ..location import StoreUnavailable, StoreUrl
 from ..secrets import Secrets
-from ..store import Store
+from ..store.cleaning import masked_copy
+from ..store.contents import StoreContents
+from ..store.location import StoreUnavailable, StoreUrl
 from ..trend.records import Trend, parse_trend
+from ..updates.changes import Edit
 from . import compaction
 from .base import Backend, CheckedStore, Readable, SharedRun
 from .objects import Forbidden, Missing, Objects
 from .snapshots import (
+    BucketSnapshot,
     Changes,
     Download,
     Expired,
     Listing,
-    Snapshot,
     compress,
     decode,
     download,
@@ -51,15 +51,15 @@ class BucketStore(Backend):
         self.location = url
         self._objects = Objects(url)
         self._last_download: Download | None = None
-        self._last_suites: tuple[Snapshot, dict[str, float]] | None = None
+        self._last_suites: tuple[BucketSnapshot, dict[str, float]] | None = None
         self._has_warned = False
         self._stamp, self._stamp_time = "", -math.inf
 
-    def read(self) -> Store:
+    def read(self) -> StoreContents:
         _, downloaded = self._newest()
         return downloaded.read()
 
-    def read_with_trend(self) -> tuple[Store, Trend]:
+    def read_with_trend(self) -> tuple[StoreContents, Trend]:
         _, store, trend = self._newest_with_trend()
         return store, trend
 
@@ -154,7 +154,7 @@ class BucketStore(Backend):
         self._last_suites = downloaded.snapshot, dict(content.suites)
         return CheckedStore(downloaded, content)
 
-    def _download(self, snapshot: Snapshot) -> Download:
+    def _download(self, snapshot: BucketSnapshot) -> Download:
         self._last_download = download(self._objects, self.location, snapshot, self._last_download)
         return self._last_download
 
@@ -170,7 +170,7 @@ class BucketStore(Backend):
         listing = list_store(self._objects, self.location)
         return listing, self._download(listing.snapshot())
 
-    def _newest_with_trend(self) -> tuple[Listing, Store, Trend]:
+    def _newest_with_trend(self) -> tuple[Listing, StoreContents, Trend]:
         lacking = ""
         while True:
             listing, downloaded = self._newest()
@@ -202,7 +202,7 @@ class BucketStore(Backend):
                 if compaction.publish(self._objects, self.location, listing, store, trend):
                     return
 
-    def _pinned(self, run: SharedRun) -> Snapshot:
+    def _pinned(self, run: SharedRun) -> BucketSnapshot:
         """The first job of a run chooses the snapshot for all."""
         name = f"pins/{hashlib.sha256(encode([run.id, run.commit])).hexdigest()[:32]}.json"
         # By a listing, since S3 may deny that an object is missing rather than say so.
@@ -218,11 +218,11 @@ class BucketStore(Backend):
                     error.message,
                     hint="if this run's jobs may only read, set SHARDCTL_NO_UPDATE=true for all",
                 ) from None
-        return decode(self._objects.get(name), self.location, name, Snapshot)
+        return decode(self._objects.get(name), self.location, name, BucketSnapshot)
 
-    def _at_commit(self, run: SharedRun, warn: Warn) -> Snapshot:
+    def _at_commit(self, run: SharedRun, warn: Warn) -> BucketSnapshot:
         """Jobs that cannot tell each other anything still know when their commit was made."""
-        snapshot = Snapshot(stem="", changes=[])
+        snapshot = BucketSnapshot(stem="", changes=[])
         reason = "there is no commit to choose a snapshot by"
         if run.committed is not None:
             moment = run.committed - SETTLING_SECONDS

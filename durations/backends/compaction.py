@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..cleaning import mask_secrets, mask_trend
 from ..files import MAX_BYTES
-from ..location import StoreUnavailable, StoreUrl
 from ..secrets import Secrets
-from ..store import Store
+from ..store.cleaning import mask_secrets
+from ..store.contents import StoreContents
+from ..store.location import StoreUnavailable, StoreUrl
+from ..trend.cleaning import mask_trend
 from ..trend.records import Trend, dump_trend
-from .objects import Listed, Objects
+from .objects import ListedObject, Objects
 from .snapshots import (
     Head,
     Listing,
@@ -38,7 +39,9 @@ MAX_PINS = 900
 """One page of a listing."""
 
 
-def publish(objects: Objects, url: StoreUrl, listing: Listing, store: Store, trend: Trend) -> bool:
+def publish(
+    objects: Objects, url: StoreUrl, listing: Listing, store: StoreContents, trend: Trend
+) -> bool:
     """Make what was read by a listing the next generation, unless somebody else is first."""
     number = listing.head.number + 1
     holds = {change.name: listing.head.holds.get(change.name, number) for change in listing.changes}
@@ -95,7 +98,7 @@ def _delete_unneeded(objects: Objects, head: Head, listing: Listing) -> None:
         objects.delete(name)
 
 
-def _oldest_to_keep(head: Head, bases: list[Listed], changes: list[Listed]) -> int:
+def _oldest_to_keep(head: Head, bases: list[ListedObject], changes: list[ListedObject]) -> int:
     sizes: Counter[int] = Counter()
     for base in bases:  # Of several with one number, only one stays.
         sizes[number_of(base.name)] = base.size

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import storage
 from ..errors import ShardctlError, Warn
 from ..files import cannot_write, exists, read_utf8, remove_leftovers, write_atomic
-from ..store import Store
+from ..store import store_file
+from ..store.contents import StoreContents
 from .base import Backend, Readable, SharedRun
 
 if TYPE_CHECKING:
-    from ..changes import Edit
     from ..trend.records import Trend
+    from ..updates.changes import Edit
 
 
 @dataclass
@@ -28,11 +28,11 @@ class FileStore(Backend):
         """Its name does not end in ``.json``, so that ``*.json`` still finds only stores."""
         return self.location.parent / f"{self.location.name.removesuffix('.json')}.trend"
 
-    def read(self) -> Store | dict[str, float]:
-        return storage.load_durations(self.location)
+    def read(self) -> StoreContents | dict[str, float]:
+        return store_file.load_durations(self.location)
 
-    def read_with_trend(self) -> tuple[Store, Trend]:
-        return storage.load_store(self.location), self.read_trend()
+    def read_with_trend(self) -> tuple[StoreContents, Trend]:
+        return store_file.load_store(self.location), self.read_trend()
 
     def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
         """Each job has a copy of its own, which only ``merge`` changes."""
@@ -41,7 +41,7 @@ class FileStore(Backend):
     @contextlib.contextmanager
     def editing(self, warn: Warn) -> Iterator[Edit]:
         """The trend is only for reports, so its faults never cost the store a sample."""
-        from ..changes import Edit  # A shard only reads.
+        from ..updates.changes import Edit  # A shard only reads.
 
         def save_trend() -> None:
             try:
@@ -49,7 +49,7 @@ class FileStore(Backend):
             except ShardctlError as error:
                 warn(f"the trend was not saved: {error}")
 
-        with storage.editing(self.location, afterwards=save_trend) as store:
+        with store_file.editing(self.location, afterwards=save_trend) as store:
             edit = Edit(store)
             try:
                 edit.trend = self.read_trend()
@@ -86,7 +86,7 @@ class FileStore(Backend):
 
     def write_attachment(self, name: str, data: bytes) -> None:
         path = self.location.parent / name
-        storage.make_folder(path.parent)
+        store_file.make_folder(path.parent)
         write_atomic(path, data)
 
     def delete_attachment(self, name: str) -> None:
@@ -106,8 +106,8 @@ class FileStore(Backend):
         return parse_trend(read_utf8(path), path) if exists(path) else Trend()
 
     def _save_trend(self, edit: Edit) -> None:
-        from ..cleaning import mask_trend
         from ..secrets import Secrets
+        from ..trend.cleaning import mask_trend
         from ..trend.records import dump_trend
 
         path = self._trend_path

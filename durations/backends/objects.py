@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import ShardctlError, quote
-from ..location import StoreUnavailable, StoreUrl
+from ..store.location import StoreUnavailable, StoreUrl
 from ..units import DURATION_HINT, parse_seconds, show_seconds
 from .variables import allows_http, check_variables
 
@@ -49,7 +49,7 @@ class Missing(StoreUnavailable):
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedObject:
     name: str
     """From the store's folder."""
     size: int
@@ -76,13 +76,13 @@ class Objects:
         """The requests from here on share one timeout."""
         self._waited = 0.0
 
-    def list(self, folder: str) -> list[Listed]:
+    def list(self, folder: str) -> list[ListedObject]:
         """Sorted by name. It is no snapshot: an object that comes or goes meanwhile may show."""
         found = self._ask("read", lambda: self._client.list(self._path(folder)).collect())
         listed = []
         for entry in found:
             name = f"{folder}/{entry['path'].rpartition('/')[2]}"
-            listed.append(Listed(name, entry["size"], entry["last_modified"].timestamp()))
+            listed.append(ListedObject(name, entry["size"], entry["last_modified"].timestamp()))
         return sorted(listed, key=lambda each: each.name)
 
     def get(self, name: str) -> bytes:

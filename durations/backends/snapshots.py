@@ -23,15 +23,15 @@ from typing import Annotated, Final, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from ..changes import Change
 from ..errors import ShardctlError
 from ..files import inflate
 from ..jsonio import decode_versioned
-from ..location import StoreUnavailable, StoreUrl
-from ..storage import as_store, parse_durations
-from ..store import Count, Store
+from ..store.contents import Count, StoreContents
+from ..store.location import StoreUnavailable, StoreUrl
+from ..store.store_file import as_store, parse_durations
 from ..trend.records import Trend
-from .objects import Listed, Missing, Objects
+from ..updates.changes import Change
+from .objects import ListedObject, Missing, Objects
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ class Head(_Object, kw_only=True):
     first had it."""
 
 
-class Snapshot(_Object, kw_only=True):
+class BucketSnapshot(_Object, kw_only=True):
     stem: Stem
     changes: list[str]
 
@@ -71,13 +71,13 @@ class Snapshot(_Object, kw_only=True):
 @dataclass(frozen=True)
 class Listing:
     head: Head
-    changes: list[Listed]
+    changes: list[ListedObject]
     """With those that the head holds."""
 
-    def snapshot(self, moment: float = math.inf) -> Snapshot:
+    def snapshot(self, moment: float = math.inf) -> BucketSnapshot:
         held = self.head.holds
         pending = [c.name for c in self.changes if c.name not in held and c.modified <= moment]
-        return Snapshot(stem=self.head.stem, changes=pending)
+        return BucketSnapshot(stem=self.head.stem, changes=pending)
 
 
 class Expired(StoreUnavailable):
@@ -89,12 +89,12 @@ class Download:
     """The objects of one snapshot. It can be pickled, and read without the network."""
 
     url: StoreUrl
-    snapshot: Snapshot
+    snapshot: BucketSnapshot
     objects: dict[str, bytes]
 
-    def read(self, trend: Trend | None = None) -> Store:
+    def read(self, trend: Trend | None = None) -> StoreContents:
         """`trend` is the base's, and takes the changes too."""
-        store = Store()
+        store = StoreContents()
         try:
             if self.snapshot.stem:
                 name = base_name(self.snapshot.stem)
@@ -141,7 +141,7 @@ def read_head(objects: Objects, url: StoreUrl, name: str) -> Head:
 
 
 def download(
-    objects: Objects, url: StoreUrl, snapshot: Snapshot, earlier: Download | None = None
+    objects: Objects, url: StoreUrl, snapshot: BucketSnapshot, earlier: Download | None = None
 ) -> Download:
     known = earlier.objects if earlier else {}
     names = [base_name(snapshot.stem)] if snapshot.stem else []
@@ -149,7 +149,7 @@ def download(
     return Download(url, snapshot, {name: known.get(name) or objects.get(name) for name in names})
 
 
-def numbered(objects: Objects, folder: str) -> list[Listed]:
+def numbered(objects: Objects, folder: str) -> list[ListedObject]:
     """Lowest first. Objects with other names are not shardctl's."""
     return [each for each in objects.list(folder) if _NAME.fullmatch(each.name)]
 
@@ -162,7 +162,7 @@ def new_stem(number: int) -> str:
     return f"{number:012}-{uuid.uuid4().hex}"
 
 
-def next_change_name(changes: Iterable[Listed]) -> str:
+def next_change_name(changes: Iterable[ListedObject]) -> str:
     """It sorts after all that its writer has seen, whatever any clock says."""
     highest = max((number_of(change.name) for change in changes), default=0)
     return f"changes/{new_stem(highest + 1)}.json.gz"

@@ -9,7 +9,7 @@ import os
 import re
 from urllib.parse import urlsplit
 
-from ..location import StoreUnavailable, StoreUrl
+from ..store.location import StoreUnavailable, StoreUrl
 
 _ENDPOINTS = {
     "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),

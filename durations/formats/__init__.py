@@ -11,12 +11,12 @@ from pathlib import Path
 from .. import jsonio
 from ..errors import Warn
 from ..files import read_utf8
-from ..plain import read_numbers
-from ..storage import parse_durations
-from ..store import Store
-from .reading import PLAIN, Reading, Source
+from ..store.contents import StoreContents
+from ..store.plain import read_numbers
+from ..store.store_file import parse_durations
+from .reading import PLAIN, InputFile, Reading
 
-__all__ = ["Reading", "Source", "is_own_file", "read_durations", "read_timings"]
+__all__ = ["InputFile", "Reading", "is_own_file", "read_durations", "read_timings"]
 
 _OBJECT = re.compile(rb"\s*\{")
 _REPORT_LOG = re.compile(rb'\s*\{[^\n]{0,100000}?"\$report_type"')
@@ -28,7 +28,7 @@ _XML = re.compile(
 
 def read_durations(
     path: Path, *, select: str | None = None, warn: Warn, root: Path = Path()
-) -> Store | dict[str, float]:
+) -> StoreContents | dict[str, float]:
     """One of shardctl's own stores, or ``{name: seconds}`` from any other timing file.
 
     `root` is the checkout, whose files help to turn JUnit's class names back into ids.
@@ -36,14 +36,14 @@ def read_durations(
     data = read_utf8(path)
     if is_own_file(data):
         return parse_durations(data, path)
-    return read_timings(Source(path, data, warn, select, root)).seconds
+    return read_timings(InputFile(path, data, warn, select, root)).seconds
 
 
 def is_own_file(data: bytes) -> bool:
     return _OBJECT.match(data) is not None and jsonio.own_format(data) is not None
 
 
-def read_timings(source: Source) -> Reading:
+def read_timings(source: InputFile) -> Reading:
     """Read a timing file that another tool, or a person, has written."""
     reading = _recognise(source)
     if source.select is not None and reading.selected is None:
@@ -51,7 +51,7 @@ def read_timings(source: Source) -> Reading:
     return reading
 
 
-def _recognise(source: Source) -> Reading:
+def _recognise(source: InputFile) -> Reading:
     if (seconds := read_numbers(source.data)) is not None:
         return Reading(PLAIN, seconds)
     if _REPORT_LOG.match(source.data):

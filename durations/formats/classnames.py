@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 from functools import lru_cache
 
-from .reading import Source
+from .reading import InputFile
 
 _MAX_PARTS = 40
 
 
 class Namer:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: InputFile) -> None:
         self._source = source
         self._holders: dict[tuple[str, str, bool], str] = {}
 

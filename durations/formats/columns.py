@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..errors import quote
 from ..units import parse_seconds
-from .reading import Source
+from .reading import InputFile
 
 # Each list runs from the most telling heading to the least.
 _NAMES = ("nodeid", "testid", "testname", "test", "testcase", "tests", "name", "id")
@@ -32,7 +32,7 @@ class Columns:
     outcome: int | None = None
 
 
-def columns_of(source: Source, header: list[str], below: list[str]) -> Columns | None:
+def columns_of(source: InputFile, header: list[str], below: list[str]) -> Columns | None:
     """The columns that a row names, if it is a header. `below` is the row after it."""
     words = [[word.lower() for word in _WORD.findall(cell[:100])] for cell in header]
     keys = ["".join(each) for each in words]

@@ -6,12 +6,12 @@ from typing import Any
 
 from .. import jsonio
 from ..errors import quote
-from ..plain import SHAPE_HINT, convert
+from ..store.plain import SHAPE_HINT, convert
 from . import pytorch
-from .reading import PLAIN, Reading, Source
+from .reading import PLAIN, InputFile, Reading
 
 
-def read(source: Source, data: bytes) -> Reading:
+def read(source: InputFile, data: bytes) -> Reading:
     """`data` is the JSON in the source, which may have text around it."""
     content = jsonio.decode(data, source.path)
     if isinstance(content, list):
@@ -27,7 +27,7 @@ def read(source: Source, data: bytes) -> Reading:
     return Reading(PLAIN, convert(content, source.path))
 
 
-def _pairs(source: Source, content: list[Any]) -> dict[str, Any]:
+def _pairs(source: InputFile, content: list[Any]) -> dict[str, Any]:
     for number, pair in enumerate(content, 1):
         if not (isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str)):
             raise source.error(

@@ -10,10 +10,10 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import ParseError, XMLParser
 
 from ..jsonio import MAX_DEPTH
-from ..store import FAILED, FLAKY, PASSED, SKIPPED
+from ..store.contents import FAILED, FLAKY, PASSED, SKIPPED
 from .classnames import Namer
-from .reading import Reading, Source
-from .tally import Row, leave_out, tally
+from .reading import InputFile, Reading
+from .rows import Row, leave_out, tally
 
 _HINT = "give a JUnit report, as `pytest --junitxml FILE` writes it"
 _PYTEST_SUITES = ("pytest", "pytest tests", "shardctl")
@@ -63,7 +63,7 @@ class _Case:
 class _Cases:
     """A parser target that keeps the cases and lets their captured output go by."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: InputFile) -> None:
         self.cases: list[_Case] = []
         self.suites = 0
         self._source = source
@@ -85,7 +85,7 @@ class _Cases:
         self._open.pop()
 
 
-def read(source: Source) -> Reading:
+def read(source: InputFile) -> Reading:
     cases = _parse(source)
     namer = Namer(source)
     rows = [_row(case, namer) for case in cases if case.is_test]
@@ -101,7 +101,7 @@ def _row(case: _Case, namer: Namer) -> Row:
     return Row(name, get("time", ""), case.outcome)
 
 
-def _parse(source: Source) -> list[_Case]:
+def _parse(source: InputFile) -> list[_Case]:
     target = _Cases(source)
     parser = XMLParser(target=target)
     try:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .reading import Reading, Source
-from .tally import Row, is_missing, is_time, is_total, leave_out, tally
+from .reading import InputFile, Reading
+from .rows import Row, is_missing, is_time, is_total, leave_out, tally
 
 # The last separator counts, since a parameter may hold one too.
 _LINE = re.compile(r"(?:[-*\u2022] )?(.*[^:])(?::\s|:$|\s=\s|:(?=[\d.]+[a-z]+$))(.*)")
@@ -13,7 +13,7 @@ _COMMENT = re.compile(r"\s#\s[^\]]*$")
 _MAX_LINE = 10_000
 
 
-def read(source: Source, text: str) -> Reading | None:
+def read(source: InputFile, text: str) -> Reading | None:
     rows, prose = [], []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line.startswith(("#", "//", "```")) or not line.strip("-=."):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from ..store import FAILED, PASSED
-from .reading import Reading, Source
-from .tally import Row, tally
+from ..store.contents import FAILED, PASSED
+from .reading import InputFile, Reading
+from .rows import Row, tally
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _PHASE = re.compile(r"(?<![\w.])(-?\d+\.\d+)s[^\S\n]+(setup|call|teardown)[^\S\n]+(\S.*)")
 _FAILURE = re.compile(r"\b(?:FAILED|ERROR) (\S.*)")
 
 
-def read(source: Source, text: str) -> Reading | None:
+def read(source: InputFile, text: str) -> Reading | None:
     text = _COLOURS.sub("", text)
     phases: dict[str, dict[str, float]] = defaultdict(dict)
     for seconds, phase, test in _PHASE.findall(text):

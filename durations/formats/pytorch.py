@@ -7,13 +7,13 @@ from typing import Any
 
 from ..errors import quote
 from ..ids import name_and_class
-from ..plain import convert
-from .reading import Reading, Source
+from ..store.plain import convert
+from .reading import InputFile, Reading
 
 _MAX_CHOICES = 200
 
 
-def read(source: Source, content: dict[str, Any]) -> Reading | None:
+def read(source: InputFile, content: dict[str, Any]) -> Reading | None:
     depth = _depth(content)
     if depth == 2 and all(_is_test(name) for job in content.values() for name in job):
         job = _choose(source, content)
@@ -52,7 +52,7 @@ def _depth(content: dict[str, Any]) -> int | None:
     return depth if level and not any(isinstance(item, dict | list) for item in level) else None
 
 
-def _choose(source: Source, choices: dict[str, Any]) -> str:
+def _choose(source: InputFile, choices: dict[str, Any]) -> str:
     # A job's name may hold slashes itself, so the choice is never split.
     wanted = source.select
     if wanted is None:

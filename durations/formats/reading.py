@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import ShardctlError, Warn
-from ..store import PASSED
+from ..store.contents import PASSED
 
 PLAIN = "JSON durations"
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """A file to read, and what helps to read it."""
 
     path: Path

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from ..store import FAILED, PASSED, SKIPPED
-from .reading import Reading, Source
-from .tally import Row, tally
+from ..store.contents import FAILED, PASSED, SKIPPED
+from .reading import InputFile, Reading
+from .rows import Row, tally
 
 _OUTCOMES = {"failed": FAILED, "rerun": FAILED, "skipped": SKIPPED}
 
@@ -46,7 +46,7 @@ class _Attempt:
         return Row(self.test, f"{self.seconds:.9f}" if known else "", self.outcome)
 
 
-def read(source: Source) -> Reading:
+def read(source: InputFile) -> Reading:
     attempts = []
     current: dict[str, _Attempt] = {}
     for report in _reports(source):
@@ -62,7 +62,7 @@ def read(source: Source) -> Reading:
     return tally(source, "pytest report log", [attempt.row() for attempt in attempts])
 
 
-def _reports(source: Source) -> Iterator[_Report]:
+def _reports(source: InputFile) -> Iterator[_Report]:
     lines = source.data.rstrip().splitlines()
     for number, line in enumerate(lines, 1):
         if not line.strip():

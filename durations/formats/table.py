@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from ..store import FAILED, FLAKY, PASSED, SKIPPED
+from ..store.contents import FAILED, FLAKY, PASSED, SKIPPED
 from .classnames import Namer
 from .columns import Columns, columns_of
-from .reading import Reading, Source
-from .tally import Row, is_time, is_total, tally
+from .reading import InputFile, Reading
+from .rows import Row, is_time, is_total, tally
 
 _DELIMITERS = "\t;,|"
 _HEAD_ROWS = 30
@@ -24,7 +24,7 @@ _AS_TEXT = re.compile(r"""'('*\s*[-+=@].*)|="(.*)\"""", re.DOTALL)
 _Line = tuple[int, list[str]]
 
 
-def read_with_header(source: Source, text: str) -> Reading | None:
+def read_with_header(source: InputFile, text: str) -> Reading | None:
     for delimiter in _DELIMITERS:
         head = _head(text, delimiter)
         for at, (_, cells) in enumerate(head):
@@ -35,7 +35,7 @@ def read_with_header(source: Source, text: str) -> Reading | None:
     return None
 
 
-def read_without_header(source: Source, text: str) -> Reading | None:
+def read_without_header(source: InputFile, text: str) -> Reading | None:
     """Two columns, of which one holds durations, under any titles or unknown headings."""
     for delimiter in _DELIMITERS:
         head = _head(text, delimiter)
@@ -63,7 +63,7 @@ def _shape(cells: list[str]) -> Columns | None:
     return Columns(sum(filled) - times[0], times[0], filled[-1] + 1)
 
 
-def _read(source: Source, lines: Iterable[_Line], columns: Columns) -> Reading:
+def _read(source: InputFile, lines: Iterable[_Line], columns: Columns) -> Reading:
     namer = Namer(source)
     try:
         rows = [_row(source, line, columns, namer) for line in lines]
@@ -72,7 +72,7 @@ def _read(source: Source, lines: Iterable[_Line], columns: Columns) -> Reading:
     return tally(source, "table", list(filter(None, rows)), scale=columns.scale)
 
 
-def _row(source: Source, line: _Line, columns: Columns, namer: Namer) -> Row | None:
+def _row(source: InputFile, line: _Line, columns: Columns, namer: Namer) -> Row | None:
     number, cells = line
     if any(cells[columns.width :]):
         raise source.error(

@@ -6,7 +6,7 @@ import re
 
 from ..files import decode_text
 from . import documents, lines, pytest_output, table
-from .reading import Reading, Source
+from .reading import InputFile, Reading
 
 _KINDS_HINT = (
     "give JSON durations, JUnit XML, a pytest report log, `pytest --durations` output, "
@@ -25,7 +25,7 @@ _JSON_START = re.compile(
 )
 
 
-def read(source: Source) -> Reading:
+def read(source: InputFile) -> Reading:
     text = decode_text(source.data, source.path)
     if not text.strip():
         raise source.error("is empty", hint=_KINDS_HINT)
@@ -40,7 +40,7 @@ def read(source: Source) -> Reading:
     raise source.error("holds no timings in a form that shardctl knows", hint=_KINDS_HINT)
 
 
-def _pasted_json(source: Source, text: str) -> Reading | None:
+def _pasted_json(source: InputFile, text: str) -> Reading | None:
     """JSON copied from a web page, with a title, a code fence or table borders around it."""
     match = _JSON_START.search(text)
     if match is None:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..ids import file_of
-from ..maintenance import move_tests
-from ..matching import match_tests, move
-from ..store import Store
-from ..upkeep import Seen
+from ..store.contents import StoreContents
+from ..store.matching import match_tests, move
+from ..updates.maintenance import move_tests
+from ..updates.upkeep import Seen
 from .names import OperatorNames, load_names
 from .respelling import Respeller, words_of
 
@@ -41,7 +41,7 @@ class Renames:
     def load(cls, root: Path) -> Renames:
         return cls(load_names(root), root)
 
-    def follow_checkout(self, store: Store) -> None:
+    def follow_checkout(self, store: StoreContents) -> None:
         if self.names.renames:
             move_tests(store, self.moves_in_checkout(store.tests()))
 

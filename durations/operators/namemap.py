@@ -11,7 +11,7 @@ import yaml
 
 from ..errors import ShardctlError, quote
 from ..files import decode_text
-from ..formats.reading import Source
+from ..formats.reading import InputFile
 from .names import OperatorNames
 
 _NAME = r"[A-Za-z_][\w.]{0,200}"
@@ -36,7 +36,7 @@ class NameMap:
     """Old names that are another operator's current one, and so keep that meaning."""
 
 
-def read_name_map(source: Source) -> NameMap | None:
+def read_name_map(source: InputFile) -> NameMap | None:
     """None for another kind of file."""
     if len(source.data) > _LARGEST or source.data.lstrip().startswith(b"<"):
         return None
@@ -69,7 +69,7 @@ def _first_pair(text: str) -> re.Match[str] | None:
     return _PAIR.search(text) if 2 * pairs > content.count(":") else None
 
 
-def _compose(source: Source, text: str) -> yaml.Node:
+def _compose(source: InputFile, text: str) -> yaml.Node:
     try:
         root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
@@ -85,7 +85,7 @@ def _compose(source: Source, text: str) -> yaml.Node:
 _Entries = Iterator[tuple[yaml.Node, str, str | None]]
 
 
-def _paddle(source: Source, root: yaml.Node, found: NameMap) -> _Entries:
+def _paddle(source: InputFile, root: yaml.Node, found: NameMap) -> _Entries:
     for item in root.value:
         pairs = item.value if isinstance(item, yaml.MappingNode) else []
         fields = {key.value: value for key, value in pairs if isinstance(key, yaml.ScalarNode)}
@@ -103,7 +103,7 @@ def _paddle(source: Source, root: yaml.Node, found: NameMap) -> _Entries:
                     yield node, gradient, old
 
 
-def _plain(source: Source, root: yaml.Node, found: NameMap) -> _Entries:
+def _plain(source: InputFile, root: yaml.Node, found: NameMap) -> _Entries:
     if not isinstance(root, yaml.MappingNode):
         raise source.error("is no map of names", hint=_HINT)
     for pair in root.value:
@@ -115,17 +115,17 @@ def _plain(source: Source, root: yaml.Node, found: NameMap) -> _Entries:
         yield pair[0], new, old
 
 
-def _text(source: Source, node: yaml.Node) -> str:
+def _text(source: InputFile, node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise _bad(source, node, "a list or a map stands where a name should")
     return str(node.value)
 
 
-def _entry(source: Source, node: yaml.Node, text: str) -> tuple[str, str | None]:
+def _entry(source: InputFile, node: yaml.Node, text: str) -> tuple[str, str | None]:
     if match := _ENTRY.fullmatch(text.strip()):
         return match[1], match[2]
     raise _bad(source, node, f"{quote(text.strip(), 80)} is no operator's name")
 
 
-def _bad(source: Source, node: yaml.Node, problem: str) -> ShardctlError:
+def _bad(source: InputFile, node: yaml.Node, problem: str) -> ShardctlError:
     return source.error(f"line {node.start_mark.line + 1}: {problem}", hint=_HINT)

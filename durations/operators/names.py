@@ -10,7 +10,7 @@ import msgspec
 
 from ..files import exists, read_utf8, write_atomic
 from ..jsonio import decode_versioned
-from ..storage import FOLDER, make_folder
+from ..store.store_file import FOLDER, make_folder
 
 FORMAT: Final = "shardctl-operator-names"
 FILE_NAME: Final = "operator-names.json"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..errors import ShardctlError, quote
 from ..files import as_unicode, decode_text
-from ..formats.reading import Source
+from ..formats.reading import InputFile
 from .cells import DELIMITERS, lines_of, nanoseconds_in, number, shows_decimal_comma, split
 from .records import Kernel, KernelProfile
 
@@ -68,7 +68,7 @@ def is_nsys(data: bytes) -> bool:
     return b"Total Time (ns)" in data and re.search(rb"\b(Instances|Kern Inst)\b", data) is not None
 
 
-def read_nsys(source: Source) -> KernelProfile:
+def read_nsys(source: InputFile) -> KernelProfile:
     if source.data.startswith((b"SQLite format", b"NVIDIA Tegra Profiler")):
         raise source.error("is a recording, not its kernel summary", hint=HINT)
     lines = lines_of(decode_text(source.data, source.path))
@@ -103,7 +103,7 @@ def _header(at: int, line: str) -> _Header | None:
     return _Header(at, titles, keys, delimiter) if is_table else None
 
 
-def _rows(source: Source, header: _Header, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+def _rows(source: InputFile, header: _Header, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
     """The table ends at other text, unless that stands between two of its rows."""
     stray: list[int] = []
     for at, line in enumerate(lines[header.line :], header.line + 1):
@@ -121,7 +121,7 @@ def _rows(source: Source, header: _Header, lines: list[str]) -> Iterator[tuple[i
         yield at, cells
 
 
-def _kernel(source: Source, header: _Header, at: int, cells: list[str], comma: bool) -> Kernel:
+def _kernel(source: InputFile, header: _Header, at: int, cells: list[str], comma: bool) -> Kernel:
     def text(field: str) -> str:
         place = header.place(field) or 0
         if place >= len(cells) or not cells[place]:
@@ -141,7 +141,7 @@ def _kernel(source: Source, header: _Header, at: int, cells: list[str], comma: b
     return Kernel(text("name"), figure("calls"), figure("total"), least, most)
 
 
-def _check_shares(source: Source, header: _Header, rows: list[list[str]], comma: bool) -> None:
+def _check_shares(source: InputFile, header: _Header, rows: list[list[str]], comma: bool) -> None:
     place = header.place("share")
     if place is None:
         return
@@ -154,7 +154,7 @@ def _check_shares(source: Source, header: _Header, rows: list[list[str]], comma:
         )
 
 
-def _refusal(source: Source, lines: list[str], headers: list[_Header]) -> ShardctlError:
+def _refusal(source: InputFile, lines: list[str], headers: list[_Header]) -> ShardctlError:
     if headers:
         return source.error(
             f"line {headers[0].line}: is another report, not the kernel summary: "

@@ -11,7 +11,7 @@ import msgspec
 
 from ..errors import quote
 from ..files import as_unicode, decode_text
-from ..formats.reading import Source
+from ..formats.reading import InputFile
 from ..units import parse_bytes
 from .cells import DELIMITERS, lines_of, nanoseconds_in, number, shows_decimal_comma, split
 from .records import Benchmark, OpRow
@@ -41,7 +41,7 @@ class _Printed(msgspec.Struct):
     rows: list[OpRow]
 
 
-def read_opperf(source: Source) -> Benchmark | None:
+def read_opperf(source: InputFile) -> Benchmark | None:
     """None for a file without such a table."""
     name = as_unicode(source.path.name)
     if _OWN_JSON.match(source.data):
@@ -96,7 +96,7 @@ def _is_title(line: str) -> bool:
     return _field(line) is not None or line.lower().endswith("(ms)")
 
 
-def _read_tables(source: Source, lines: list[str]) -> Iterator[_Cells]:
+def _read_tables(source: InputFile, lines: list[str]) -> Iterator[_Cells]:
     tables = list(_tables(lines))
     ends = [*(start for start, _, _ in tables[1:]), len(lines)]
     for (start, titles, delimiter), end in zip(tables, ends, strict=False):
@@ -146,7 +146,7 @@ def _memory_scale(rows: list[_Cells], comma: bool) -> int:
     return max(votes, key=lambda scale: votes[scale])
 
 
-def _row(source: Source, cells: _Cells, memory_scale: int, comma: bool) -> OpRow:
+def _row(source: InputFile, cells: _Cells, memory_scale: int, comma: bool) -> OpRow:
     def figure(field: str, scale: float) -> float | None:
         text = cells.values.get(field, "")
         if _MISSING.fullmatch(text):

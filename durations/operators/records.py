@@ -6,7 +6,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from ..store import Count
+from ..store.contents import Count
 
 PROPERTY: Final = "op_measurement"
 """The property of a test's result that holds an `OpRow` as JSON."""
@@ -69,7 +69,7 @@ class KernelProfile(Struct):
         return f"{what[self.kind]} {self.source}"
 
 
-class Change(Struct):
+class OperatorChange(Struct):
     name: str
     before_ns: int | None
     after_ns: int | None
@@ -93,7 +93,7 @@ class Profiled(Struct):
         alike = (p for p in reversed(earlier) if p.kind == last.kind)
         return next((p for p in alike if p.kind == "nsys" or p.source == last.source), None)
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[OperatorChange]:
         """What differs from `previous`, the largest difference first."""
         if self.previous is None:
             return []
@@ -107,7 +107,9 @@ class Profiled(Struct):
             )
             if old.get(name) != new.get(name):
                 change = (after or 0) - (before or 0)
-                changes.append(Change(name, before, after, change, calls_before, calls_after))
+                changes.append(
+                    OperatorChange(name, before, after, change, calls_before, calls_after)
+                )
         return sorted(changes, key=lambda change: -abs(change.change_ns))
 
 

@@ -47,7 +47,7 @@ class Respeller:
 
     def _word(self, word: str) -> str:
         """The name of a file, a class or a function."""
-        from ..opnames import operator_span  # Slow to import, and most projects rename nothing.
+        from .opnames import operator_span  # Slow to import, and most projects rename nothing.
 
         if match := _CLASS.fullmatch(word):
             return f"Test{self._classes.get(_squashed(match[1]), match[1])}{match[2]}"

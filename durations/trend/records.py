@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..jsonio import decode_versioned
-from ..store import Count, Time
+from ..store.contents import Count, Time
 
 FORMAT: Final = "shardctl-trend"
 VERSION: Final = 1

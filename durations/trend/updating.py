@@ -11,7 +11,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from ..store import RunRecord, Store, Timing
+from ..store.contents import RunRecord, StoreContents, Timing
 from .records import DAY, Rise, RunSummary, Trend, Weeks, week_of
 
 LEAST_RATIO = 1.5
@@ -24,7 +24,7 @@ MAX_SUMMARIES = 4000
 MAX_RISES = 2000
 
 
-def begin_week(trend: Trend, store: Store, profile: str, time: float) -> None:
+def begin_week(trend: Trend, store: StoreContents, profile: str, time: float) -> None:
     """Call it before a run is added, whose samples may push out the last ones of the week before.
 
     The table is unpacked only once a week, so that other runs do not pay for its size.
@@ -50,7 +50,7 @@ def add_summaries(trend: Trend, summaries: Iterable[RunSummary]) -> None:
     trend.runs = [summary for day in days for summary in day]
 
 
-def note_rises(trend: Trend, store: Store, profile: str, tests: Iterable[str]) -> None:
+def note_rises(trend: Trend, store: StoreContents, profile: str, tests: Iterable[str]) -> None:
     """Keep the commits around a slow-down of these tests, which the store will soon forget."""
     timings = store.profile(profile).tests
     records = {run.serial: run for run in store.runs}
@@ -79,7 +79,9 @@ def drop_profile(trend: Trend, profile: str) -> None:
     trend.weeks.pop(profile, None)
 
 
-def join_trend(trend: Trend, store: Store, other: Trend, other_store: Store) -> None:
+def join_trend(
+    trend: Trend, store: StoreContents, other: Trend, other_store: StoreContents
+) -> None:
     """Call it before the stores are joined: each side's open week is in its own store."""
     add_summaries(trend, other.runs)
     _set_rises(trend, [*trend.rises, *other.rises])

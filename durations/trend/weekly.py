@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..files import inflate
-from ..store import Store
+from ..store.contents import StoreContents
 from .records import Weeks, checksum_of, week_of
 
 MAX_WEEKS = 53
@@ -55,7 +55,7 @@ class WeeklyTable:
         return moving.joined(self.only(set(self.tests) - movers))
 
 
-def weekly_table(store: Store, profile: str, weeks: Weeks) -> WeeklyTable:
+def weekly_table(store: StoreContents, profile: str, weeks: Weeks) -> WeeklyTable:
     """The closed weeks and the open one, for the tests that the store still has."""
     table = unpack(weeks)
     if profile not in store.profiles:
@@ -64,7 +64,7 @@ def weekly_table(store: Store, profile: str, weeks: Weeks) -> WeeklyTable:
     return table.joined(current).only(store.profiles[profile].tests)
 
 
-def _week_from_samples(store: Store, profile: str, monday: int) -> WeeklyTable:
+def _week_from_samples(store: StoreContents, profile: str, monday: int) -> WeeklyTable:
     serials = {r.serial for r in store.runs if r.source is None and week_of(r.time) == monday}
     medians = {}
     for test, timing in store.profiles[profile].tests.items():

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from ...durations.ids import function_of
 from .process_view import ProcessView
-from .tasks import Source, Task
+from .tasks import IdSource, Task
 
 
 class Adoptions:
     """Nobody can tell which case is which, so one process runs all of a function by its own ids."""
 
     def __init__(self) -> None:
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, IdSource] = {}
         self._fatal_cases: dict[str, set[int]] = defaultdict(set)
 
     def note_death(self, view: ProcessView, test: str) -> None:

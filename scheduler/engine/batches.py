@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...durations.ids import function_of
 from ...durations.units import show_count
 from .queues import FILLER_SHARE, arrange, fillers_among, price_as_filler
-from .tasks import BATCH_SECONDS, NO_TERMS, Source, Task, Terms
+from .tasks import BATCH_SECONDS, NO_TERMS, IdSource, Requirements, Task
 
 _FEWEST_WORKERS = 4
 """Others may join later, so even a lone worker's batches leave room for this many."""
@@ -30,7 +30,7 @@ _OVERRUN = 1.25
 
 class Batch(Struct, omit_defaults=True):
     tasks: list[Task] = []
-    source: Source | None = None
+    source: IdSource | None = None
     slack: float = BATCH_SECONDS
     """By how much it may overrun before its rest is better off with other workers."""
     view: str = ""
@@ -46,10 +46,10 @@ class Batch(Struct, omit_defaults=True):
         functions = {function_of(test) for task in tasks for test in task.sequence or task.tests}
         signatures = {f: source.signatures[f] for f in sorted(functions & source.signatures.keys())}
         stored = [replace(task, source=None, job="") for task in tasks]
-        return cls(stored, Source(source.worker, signatures), round(slack, 3))
+        return cls(stored, IdSource(source.worker, signatures), round(slack, 3))
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> Requirements:
         return shared_terms(self.tasks[0]) if self.tasks else NO_TERMS
 
     @property
@@ -72,7 +72,7 @@ class Batch(Struct, omit_defaults=True):
         return [replace(task, source=self.source, job=job) for task in self.tasks]
 
 
-def shared_terms(task: Task) -> Terms:
+def shared_terms(task: Task) -> Requirements:
     """Recorded memory differs from test to test, and would leave each in a batch of its own."""
     if task.terms.gpu_memory == task.needs.gpu_memory:
         return task.terms

@@ -7,16 +7,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ...durations.history import History
+from ...durations.estimates.history import History
+from ...durations.estimates.suite import EstimatedSuite, suite_of_tests
 from ...durations.ids import class_of, file_of, function_of, has_volatile_id
-from ...durations.suite import Suite, suite_of_tests
 from ..results.events import PLAIN, Environment, Needs
 from ..results.views import same_cases
 from ..risks import Risks
 from ..ties import Ties
 from .process_view import ProcessView
 from .promotion import promote
-from .tasks import NO_NEEDS, NO_TERMS, Task, Terms
+from .tasks import NO_NEEDS, NO_TERMS, Requirements, Task
 
 Isolate = Literal["file", "test"]
 Together = Literal["class", "scope", "file"]
@@ -27,7 +27,7 @@ SECOND_VIEW_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Bundling:
+class GroupingRules:
     keep: Together | None = None
     isolate: Isolate | None = None
     done: Collection[str] = ()
@@ -38,7 +38,11 @@ class Catalog:
     """`add` each process's view, then ask for the `tasks` that it has brought."""
 
     def __init__(
-        self, suite: Suite, history: History, bundling: Bundling, risks: Risks | None = None
+        self,
+        suite: EstimatedSuite,
+        history: History,
+        bundling: GroupingRules,
+        risks: Risks | None = None,
     ) -> None:
         """With `risks`, the tests that are most likely to fail come first."""
         self._risks = risks
@@ -226,8 +230,8 @@ def _joined(declared: list[Needs]) -> Needs:
     )
 
 
-def _terms(needs: Needs, gpu_memory: int) -> Terms:
+def _terms(needs: Needs, gpu_memory: int) -> Requirements:
     if needs is NO_NEEDS and not gpu_memory:
         return NO_TERMS
-    terms = Terms(needs.gpus, gpu_memory, environment=needs.environment, locks=needs.lock)
+    terms = Requirements(needs.gpus, gpu_memory, environment=needs.environment, locks=needs.lock)
     return NO_TERMS if terms == NO_TERMS else terms

@@ -18,12 +18,12 @@ from .adoption import Adoptions
 from .gpu_sharing import GpuSharing
 from .health import Health, answer_to
 from .host_memory import HostMemory
-from .messages import Dismiss, Order, Run, Start
+from .messages import EndIdleProcess, Order, RunTasks, Start
 from .policy import Policy
 from .process_view import ProcessView
-from .queues import Queue, Request
-from .tasks import BATCH_SECONDS, NO_NEEDS, NO_TERMS, Task, Terms
-from .workers import Phase, Process, Worker, may_take
+from .queues import Queue, TaskRequest
+from .tasks import BATCH_SECONDS, NO_NEEDS, NO_TERMS, Requirements, Task
+from .workers import Phase, Process, TrackedWorker, may_take
 
 _OVERRUN = 2.0
 """A batch that has taken this many times its estimate gives its unstarted tests back."""
@@ -36,7 +36,7 @@ class Dispatch:
         queue: Queue,
         gpus: GpuSharing,
         memory: HostMemory,
-        workers: dict[str, Worker],
+        workers: dict[str, TrackedWorker],
         health: dict[str, Health],
         give: Callable[[Order], None],
         log: Callable[[str], None],
@@ -53,14 +53,14 @@ class Dispatch:
         self._restart_seconds = 0.0
         self._changed_queue = False
 
-    def add_worker(self, worker: Worker, now: float) -> None:
+    def add_worker(self, worker: TrackedWorker, now: float) -> None:
         self._start(worker, None, now, "it has joined the run")
 
-    def remove_worker(self, worker: Worker) -> None:
+    def remove_worker(self, worker: TrackedWorker) -> None:
         self._queue.give_back(worker.name, [], leaving=True)
         del self._workers[worker.name]
 
-    def join(self, worker: Worker, view: ProcessView, now: float) -> None:
+    def join(self, worker: TrackedWorker, view: ProcessView, now: float) -> None:
         process = worker.process
         assert process is not None
         process.view = view
@@ -78,11 +78,11 @@ class Dispatch:
         if process.phase is Phase.STARTING:
             process.enter(Phase.IDLE, now)
 
-    def note_death(self, worker: Worker, test: str) -> None:
+    def note_death(self, worker: TrackedWorker, test: str) -> None:
         if worker.process and worker.process.view:
             self._adoptions.note_death(worker.process.view, test)
 
-    def give_back(self, worker: Worker, *, keep: int) -> None:
+    def give_back(self, worker: TrackedWorker, *, keep: int) -> None:
         """Return all but the first `keep` tasks in a worker's hand, and its own second tries."""
         kept, rest = worker.hand[:keep], worker.hand[keep:]
         kept += [task for task in rest if _stays(task)]
@@ -105,7 +105,7 @@ class Dispatch:
             if worker.process and worker.process.phase in (Phase.STARTING, Phase.IDLE):
                 self._dismiss(worker, now, "no work is left")
 
-    def _start_if_needed(self, worker: Worker, now: float) -> None:
+    def _start_if_needed(self, worker: TrackedWorker, now: float) -> None:
         if not self._queue.has_view and not worker.leaving:
             self._start(worker, None, now, "nobody has collected the tests yet")
             return
@@ -118,7 +118,7 @@ class Dispatch:
         if worker.hand:
             self._start(worker, worker.hand[0], now, f"{worker.hand[0].tests[0]} waits for one")
 
-    def _start(self, worker: Worker, task: Task | None, now: float, reason: str) -> None:
+    def _start(self, worker: TrackedWorker, task: Task | None, now: float, reason: str) -> None:
         needs = task.needs if task else NO_NEEDS
         own_files = list(dict.fromkeys(map(file_of, task.tests))) if task else []
         if task is not None and task.own_files_only:
@@ -129,7 +129,7 @@ class Dispatch:
             self._start_process(worker, needs, None, now, reason)
 
     def _start_special(
-        self, worker: Worker, needs: Needs, own_files: list[str], now: float, reason: str
+        self, worker: TrackedWorker, needs: Needs, own_files: list[str], now: float, reason: str
     ) -> None:
         """It imports only the files that have tests for a process like it, or may have."""
         unknown = self.undiscovered.get(needs.environment, [])
@@ -137,7 +137,7 @@ class Dispatch:
         self._start_process(worker, needs, files, now, reason)
 
     def _start_process(
-        self, worker: Worker, needs: Needs, files: list[str] | None, now: float, reason: str
+        self, worker: TrackedWorker, needs: Needs, files: list[str] | None, now: float, reason: str
     ) -> None:
         devices = self._gpus.devices_for(worker.name, needs)
         worker.process = Process(devices, set(files) if files else None, now, needs.environment)
@@ -152,7 +152,7 @@ class Dispatch:
         starting = {each.environment for each in processes if each.phase is Phase.STARTING}
         return [environment for environment in self.undiscovered if environment not in starting]
 
-    def _can_be_spared(self, worker: Worker) -> bool:
+    def _can_be_spared(self, worker: TrackedWorker) -> bool:
         """Whether a discovery waits for a worker, and another stays for the ordinary tests."""
         waiting = len(self._unattended_discoveries())
         if not waiting:
@@ -162,13 +162,13 @@ class Dispatch:
         coming = len(others) - len(staying)
         return waiting > coming and any(each.environment == PLAIN for each in staying)
 
-    def _dismiss(self, worker: Worker, now: float, reason: str) -> None:
+    def _dismiss(self, worker: TrackedWorker, now: float, reason: str) -> None:
         assert worker.process is not None
         worker.process.enter(Phase.DISMISSED, now)
         self._log(f"worker {worker.name} ends its process, since {reason}")
-        self._give(Dismiss(worker.name))
+        self._give(EndIdleProcess(worker.name))
 
-    def _feed(self, worker: Worker, process: Process, now: float) -> None:
+    def _feed(self, worker: TrackedWorker, process: Process, now: float) -> None:
         """A test can start only once the next is known, or that there is none."""
         if worker.leaving:
             self.give_back(worker, keep=0 if process.kind is None else 1)
@@ -194,7 +194,7 @@ class Dispatch:
                     self._run(worker, runnable, now, ending="the queue has nothing more for it")
                 return
 
-    def _take(self, worker: Worker, now: float) -> bool | None:
+    def _take(self, worker: TrackedWorker, now: float) -> bool | None:
         """Add to a worker's hand. Says whether the queue had anything, or None to wait."""
         if worker.leaving:
             return False
@@ -213,7 +213,9 @@ class Dispatch:
                 worker.hand += health.take_finding(task)
         return bool(tasks)
 
-    def _take_for_own_process(self, worker: Worker, request: Request) -> list[Task] | None:
+    def _take_for_own_process(
+        self, worker: TrackedWorker, request: TaskRequest
+    ) -> list[Task] | None:
         """A fresh process is exchanged for any task that needs another. Mostly that is a waste."""
         process = worker.process
         if process is None or worker.hand or request.environment is None or not self._files:
@@ -224,12 +226,12 @@ class Dispatch:
 
         return self._queue.take(dataclasses.replace(request, fits=fits))
 
-    def _request(self, worker: Worker, now: float, *, checks_only: bool) -> Request:
+    def _request(self, worker: TrackedWorker, now: float, *, checks_only: bool) -> TaskRequest:
         staying = [each for each in self._workers.values() if not each.leaving]
         infos = [each.info for each in staying]
-        verdicts: dict[tuple[str, Terms], bool] = {}
+        verdicts: dict[tuple[str, Requirements], bool] = {}
 
-        def allowed(name: str, terms: Terms) -> bool:
+        def allowed(name: str, terms: Requirements) -> bool:
             if terms is not NO_TERMS and (name, terms) not in verdicts:
                 verdicts[name, terms] = may_take(name, terms, infos)
             return verdicts.get((name, terms), True)
@@ -237,7 +239,7 @@ class Dispatch:
         taking = [w for w in staying if w is worker or not self._health[w.name].is_paused(now)]
         phases = [each.process.phase for each in staying if each.process]
         locked = self._locks_of_others(worker)
-        return Request(
+        return TaskRequest(
             worker.name,
             now,
             behind=worker.hand[-1] if worker.hand else None,
@@ -253,13 +255,13 @@ class Dispatch:
             locked=locked,
         )
 
-    def _locks_of_others(self, worker: Worker) -> frozenset[str]:
+    def _locks_of_others(self, worker: TrackedWorker) -> frozenset[str]:
         if not self._has_locks:
             return frozenset()
         others = (each for each in self._workers.values() if each is not worker)
         return frozenset(name for each in others for t in each.tasks() for name in t.needs.lock)
 
-    def _environment_to_keep(self, worker: Worker) -> Environment | None:
+    def _environment_to_keep(self, worker: TrackedWorker) -> Environment | None:
         """Among several workers, a fresh ordinary process may as well start on the longest work."""
         process = worker.process
         if process is None:
@@ -267,7 +269,7 @@ class Dispatch:
         is_free = process.environment == PLAIN and not worker.hand and len(self._workers) > 1
         return None if is_free else process.environment
 
-    def _free_in(self, worker: Worker, now: float) -> float:
+    def _free_in(self, worker: TrackedWorker, now: float) -> float:
         seconds = sum(map(self._queue.seconds, worker.hand)) / worker.speed
         process = worker.process
         if process is not None:
@@ -276,14 +278,14 @@ class Dispatch:
             seconds += self._restart_seconds
         return seconds
 
-    def _could_come_next(self, worker: Worker, locked: frozenset[str], task: Task) -> bool:
+    def _could_come_next(self, worker: TrackedWorker, locked: frozenset[str], task: Task) -> bool:
         if locked and not locked.isdisjoint(task.needs.lock):
             return False
         if not task.tests or not worker.hand:
             return True  # A process that has nothing to run can be exchanged for one that fits.
         return self._can_follow(worker, worker.hand[-1], task)
 
-    def _can_follow(self, worker: Worker, before: Task, task: Task) -> bool:
+    def _can_follow(self, worker: TrackedWorker, before: Task, task: Task) -> bool:
         assert worker.process is not None
         assert worker.process.view is not None
         in_order = not worker.process.view.ordered or self._policy.single_batch
@@ -291,7 +293,7 @@ class Dispatch:
             in_order or task.positions[0] > before.positions[1]
         )
 
-    def _runnable(self, worker: Worker, process: Process) -> list[Task]:
+    def _runnable(self, worker: TrackedWorker, process: Process) -> list[Task]:
         """The tasks at the start of a worker's hand that its process can run one after another."""
         bound = 0 if process.kind is None else 1
         runnable, waiting = worker.hand[:bound], deque(worker.hand[bound:])
@@ -308,7 +310,7 @@ class Dispatch:
         worker.hand = [*runnable, *waiting]
         return runnable
 
-    def _is_equipped(self, worker: Worker, process: Process, task: Task) -> bool:
+    def _is_equipped(self, worker: TrackedWorker, process: Process, task: Task) -> bool:
         if task.needs.environment != process.environment:
             return False
         if process.files is not None and not process.files.issuperset(map(file_of, task.tests)):
@@ -317,7 +319,7 @@ class Dispatch:
             return True
         return self._gpus.devices_for(worker.name, task.needs) == process.devices
 
-    def _with_own_ids(self, worker: Worker, process: Process, task: Task) -> Task | None:
+    def _with_own_ids(self, worker: TrackedWorker, process: Process, task: Task) -> Task | None:
         """The task as this process can run it; None if it is passed on, or nothing is left."""
         assert process.view is not None
         task = self._adoptions.without_adopted(task)
@@ -337,7 +339,9 @@ class Dispatch:
         self._queue.add([task], first=True)
         self._changed_queue = True
 
-    def _run(self, worker: Worker, runnable: list[Task], now: float, *, ending: str | None) -> None:
+    def _run(
+        self, worker: TrackedWorker, runnable: list[Task], now: float, *, ending: str | None
+    ) -> None:
         """Start a batch. With `ending`, the process runs nothing after `runnable`."""
         process = worker.process
         assert process is not None
@@ -365,7 +369,7 @@ class Dispatch:
         )
         self._give(self._order(worker, process, following, seconds))
 
-    def _has_room(self, worker: Worker, batch: list[Task]) -> bool:
+    def _has_room(self, worker: TrackedWorker, batch: list[Task]) -> bool:
         """Always the GPU first, or two workers could each hold what the other waits for."""
         if not self._gpus.admit(worker.name, batch[0].needs, max(task.memory for task in batch)):
             return False
@@ -373,8 +377,8 @@ class Dispatch:
         return self._memory.admit(worker.name, peak, alone=batch[0].alone)
 
     def _order(
-        self, worker: Worker, process: Process, following: str | None, seconds: float
-    ) -> Run:
+        self, worker: TrackedWorker, process: Process, following: str | None, seconds: float
+    ) -> RunTasks:
         assert process.view is not None
         unreported = [test for task in process.batch if task.check for test in task.tests]
         if self._policy.single_batch:
@@ -383,9 +387,13 @@ class Dispatch:
             tasks = [task.tests for task in process.batch]
             budget = seconds * _OVERRUN + BATCH_SECONDS
         to_trace = {test: share for task in process.batch for test, share in task.to_trace.items()}
-        return Run(worker.name, tasks, following, budget, process.refused, unreported, to_trace)
+        return RunTasks(
+            worker.name, tasks, following, budget, process.refused, unreported, to_trace
+        )
 
-    def _refusals(self, worker: Worker, process: Process, batch: list[Task]) -> dict[str, str]:
+    def _refusals(
+        self, worker: TrackedWorker, process: Process, batch: list[Task]
+    ) -> dict[str, str]:
         """Tests whose needs this worker cannot meet. It has them only since nobody else can."""
         assert process.view is not None
         refusals = {}

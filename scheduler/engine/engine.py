@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from ...durations.units import show_count
-from ..results.events import FATAL, Problem, Result
+from ..results.events import FATAL, Problem, TryResult
 from .dispatch import Dispatch
 from .gpu_sharing import GpuSharing
 from .health import Health
@@ -17,8 +17,9 @@ from .messages import (
     BatchDone,
     Ended,
     Event,
-    Failing,
+    FailureSeen,
     Joined,
+    Notify,
     Offered,
     Order,
     Recalled,
@@ -28,14 +29,13 @@ from .messages import (
     Retire,
     StopAll,
     Stopped,
-    Tell,
     Undiscovered,
 )
 from .outcomes import Outcomes
-from .policy import Policy, Ruling, Shortage
+from .policy import FailureDecision, Policy, Shortage
 from .queues import Queue
 from .tasks import Task
-from .workers import Phase, Worker
+from .workers import Phase, TrackedWorker
 
 
 class Engine:
@@ -50,7 +50,7 @@ class Engine:
         self.stopping = False
         self._policy, self._queue, self._gpus, self._log = policy, queue, gpus, log
         self._orders: list[Order] = []
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[str, TrackedWorker] = {}
         self._health: dict[str, Health] = {}
         self._uncollected: set[str] = set()
         self._deaths = 0
@@ -85,7 +85,7 @@ class Engine:
     def handle(self, event: Event, now: float) -> list[Order]:
         if isinstance(event, Reported):
             self._on_reported(event)
-        elif isinstance(event, Failing):
+        elif isinstance(event, FailureSeen):
             self._on_failing(event)
         else:
             self._on_change(event, now)
@@ -97,7 +97,7 @@ class Engine:
 
     def _on_change(self, event: Event, now: float) -> None:
         if isinstance(event, Offered):
-            self._workers[event.info.name] = Worker(event.info, event.speed)
+            self._workers[event.info.name] = TrackedWorker(event.info, event.speed)
             self._health.setdefault(event.info.name, Health(event.info))
             self._dispatch.add_worker(self._workers[event.info.name], now)
         elif isinstance(event, Recalled) and event.worker in self._workers:
@@ -114,16 +114,20 @@ class Engine:
         elif isinstance(event, Stopped):
             self._stop(event.reason)
 
-    def _on_failing(self, event: Failing) -> None:
+    def _on_failing(self, event: FailureSeen) -> None:
         ruling = self._rule(event.worker, event.test, event.shortage)
         process = self._workers[event.worker].process
         assert process is not None
         # Retries otherwise come last, and a risky test's failure would stop nothing.
-        if event.may_stop_run and ruling is Ruling.RETRY and process.task_of[event.test].rank:
+        if (
+            event.may_stop_run
+            and ruling is FailureDecision.RETRY
+            and process.task_of[event.test].rank
+        ):
             process.retries_at_once = True
         self._orders.append(Relabel(event.worker, ruling.label, process.retries_at_once))
 
-    def _rule(self, worker: str, test: str, shortage: Shortage | None) -> Ruling:
+    def _rule(self, worker: str, test: str, shortage: Shortage | None) -> FailureDecision:
         process = self._workers[worker].process
         assert process is not None
         room = self._gpus if shortage is Shortage.GPU else self._memory
@@ -132,7 +136,7 @@ class Engine:
 
     def _on_reported(self, event: Reported) -> None:
         worker, result = self._workers[event.worker], event.result
-        if not isinstance(result, Result):
+        if not isinstance(result, TryResult):
             if result.outcome == "error":
                 self._uncollected.add(result.name)
             self._orders.append(Record(worker.name, result))
@@ -182,7 +186,9 @@ class Engine:
         if (deaths := health.deaths_in_a_row()) and not self.stopping:
             self._give_up(worker, deaths, event.problem)
 
-    def _end_batch(self, worker: Worker, unstarted: Collection[str], now: float) -> list[Task]:
+    def _end_batch(
+        self, worker: TrackedWorker, unstarted: Collection[str], now: float
+    ) -> list[Task]:
         """Act on the batch's results, and return what it has not begun."""
         process, health = worker.process, self._health[worker.name]
         assert process is not None
@@ -206,7 +212,7 @@ class Engine:
             self._queue.add([health.open_check(now)], first=True)
         return rest
 
-    def _can_check(self, suspect: Worker) -> bool:
+    def _can_check(self, suspect: TrackedWorker) -> bool:
         """A check must be able to save something: the rest of the queue, or the failures."""
         if self._queue.is_shared:
             return True
@@ -215,7 +221,7 @@ class Engine:
             return True
         return bool(others) and not self._queue.is_exhausted
 
-    def _give_up(self, worker: Worker, deaths: int, last: Problem | None) -> None:
+    def _give_up(self, worker: TrackedWorker, deaths: int, last: Problem | None) -> None:
         worker.leaving, worker.fault = True, f"it died {deaths} times in a row"
         worker.hand.clear()
         if all(each.leaving for each in self._workers.values()) and not self._queue.is_shared:
@@ -248,6 +254,6 @@ class Engine:
             self._dispatch.remove_worker(worker)
             self._memory.note_process(worker.name, 0)
             if worker.fault:
-                self._orders.append(Tell(f"gave up on worker {worker.name}: {worker.fault}"))
+                self._orders.append(Notify(f"gave up on worker {worker.name}: {worker.fault}"))
             self._orders.append(Retire(worker.name, worker.fault))
         return bool(gone)

@@ -35,7 +35,7 @@ class Device:
 
 
 @dataclass
-class _Claim:
+class _GpuClaim:
     devices: tuple[Device | None, ...]
     memory: int
     exclusive: bool
@@ -53,7 +53,7 @@ class GpuSharing:
         self._pin = pin
         self._devices = list(devices)
         self._homes = dict(homes)
-        self._claims: dict[str, _Claim] = {}
+        self._claims: dict[str, _GpuClaim] = {}
 
     def needs_here(self, needs: Needs) -> Needs:
         """In a run that has GPUs, each rank of a test gets one."""
@@ -100,7 +100,7 @@ class GpuSharing:
         if worker not in self._claims:
             needs = self.needs_here(needs)
             devices = tuple(self.devices_for(worker, needs)) or (None,)
-            self._claims[worker] = _Claim(devices, memory, needs.exclusive or needs.gpus > 1)
+            self._claims[worker] = _GpuClaim(devices, memory, needs.exclusive or needs.gpus > 1)
         claim = self._claims[worker]
         ahead = list(self._claims).index(worker)
         rivals = [
@@ -128,7 +128,7 @@ class GpuSharing:
         usable = (device for device in self._devices if needs.gpus < 2 or not device.sliced)
         return [device for device in usable if device.holds(needs.gpu_memory)]
 
-    def _fit(self, claims: list[_Claim]) -> bool:
+    def _fit(self, claims: list[_GpuClaim]) -> bool:
         if any(claim.exclusive for claim in claims):
             return False
         device = claims[0].devices[0]

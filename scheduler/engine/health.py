@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ...durations.ids import function_of
-from ..results.events import FATAL, PASSES, Result
-from .tasks import CrossCheck, Finding, Place, Task, Terms, Withdrawal
+from ..results.events import FATAL, PASSES, TryResult
+from .tasks import CrossCheck, CrossCheckOutcome, Place, Requirements, Task, Withdrawal
 from .workers import WorkerInfo
 
 STREAK = 8
@@ -53,7 +53,7 @@ class Health:
     _deaths: list[str | None] = field(default_factory=list)
     """The function that each of its last processes died in, since a test last ended normally."""
 
-    def note_result(self, result: Result) -> None:
+    def note_result(self, result: TryResult) -> None:
         if result.outcome in FATAL:
             self._deaths.append(function_of(result.test))
         else:
@@ -100,7 +100,7 @@ class Health:
         """End the pause. Returns what the worker must now try again in a fresh process."""
         assert answer.check is not None
         self._paused_until = 0.0
-        if answer.check.finding is Finding.NOT_PASSED:
+        if answer.check.finding is CrossCheckOutcome.NOT_PASSED:
             self._checked = {}
             return []
         self._answer = answer
@@ -114,7 +114,7 @@ class Health:
         self._checked.update((failure.test, failure) for failure in late)
         return _second_tries(late, self._answer)
 
-    def failed_again(self, results: list[Result]) -> list[_Failure]:
+    def failed_again(self, results: list[TryResult]) -> list[_Failure]:
         """Those of the checked failures that the fresh process has repeated."""
         failures = ((self._checked.pop(r.test, None), r) for r in results)
         return [failure for failure, result in failures if failure and result.failed]
@@ -140,15 +140,15 @@ def _second_tries(failures: list[_Failure], answer: Task) -> list[Task]:
     ]
 
 
-def answer_to(task: Task, result: Result | None, tried_by: str, place: Place) -> Task:
+def answer_to(task: Task, result: TryResult | None, tried_by: str, place: Place) -> Task:
     """A task without tests, which tells a suspect how its test went on another worker."""
     check = task.check
     assert check is not None
     if result is None or result.outcome not in PASSES or tried_by == check.suspect:
-        finding = Finding.NOT_PASSED
+        finding = CrossCheckOutcome.NOT_PASSED
     elif place.is_like_but_not(check.place):
-        finding = Finding.PASSED_ELSEWHERE
+        finding = CrossCheckOutcome.PASSED_ELSEWHERE
     else:
-        finding = Finding.PASSED_NEARBY
-    terms = Terms(only=check.suspect, is_check=True)
+        finding = CrossCheckOutcome.PASSED_NEARBY
+    terms = Requirements(only=check.suspect, is_check=True)
     return Task([], [], task.source, terms=terms, check=replace(check, finding=finding))

@@ -11,7 +11,7 @@ _SMALL_SHARE = 0.01
 
 
 @dataclass
-class _Claim:
+class _MemoryClaim:
     peak: int
     alone: bool
     granted: bool = False
@@ -26,7 +26,7 @@ class HostMemory:
         self._limit = limit
         self._resting: dict[str, int] = {}
         """What each worker's process holds between tests."""
-        self._claims: dict[str, _Claim] = {}
+        self._claims: dict[str, _MemoryClaim] = {}
 
     def note_process(self, worker: str, size: int, others: Collection[str] = ()) -> None:
         """0 once the worker has left. Of the `others`, those still starting will be as large."""
@@ -34,7 +34,7 @@ class HostMemory:
 
     def admit(self, worker: str, peak: int, *, alone: bool) -> bool:
         """Ask to start; ask again until it is granted, and `release` afterwards."""
-        claim = self._claims.setdefault(worker, _Claim(peak, alone))
+        claim = self._claims.setdefault(worker, _MemoryClaim(peak, alone))
         ahead = list(self._claims).index(worker)
         rivals = {
             name: other
@@ -54,7 +54,7 @@ class HostMemory:
         """Whether other tests have run beside the worker's current claim."""
         return worker in self._claims and self._claims[worker].crowded
 
-    def _fits(self, worker: str, claim: _Claim, rivals: dict[str, _Claim]) -> bool:
+    def _fits(self, worker: str, claim: _MemoryClaim, rivals: dict[str, _MemoryClaim]) -> bool:
         if claim.alone or any(other.alone for other in rivals.values()):
             return False
         added = claim.peak - self._resting.get(worker, 0)

@@ -13,7 +13,7 @@ from ...durations.ids import file_of
 from ..planning.pieces import WORTH_A_COST
 from .catalog import SECOND_VIEW_SECONDS, Catalog
 from .process_view import ProcessView
-from .queues import FILLER_SHARE, Request, arrange, fillers_among, price_as_filler
+from .queues import FILLER_SHARE, TaskRequest, arrange, fillers_among, price_as_filler
 from .tasks import BATCH_SECONDS, NO_TERMS, Task
 
 _LOOKAHEAD = 200
@@ -59,7 +59,7 @@ class LocalQueue:
         if self._first_view_at is None:
             self._first_view_at = now
 
-    def take(self, request: Request) -> list[Task] | None:
+    def take(self, request: TaskRequest) -> list[Task] | None:
         if self._awaits_second_view(request):
             return None
         self._queue_new_tasks(workers=len(request.speeds))
@@ -96,7 +96,7 @@ class LocalQueue:
             self._guessed_seconds += task.seconds
             self._measured_seconds += seconds
 
-    def _awaits_second_view(self, request: Request) -> bool:
+    def _awaits_second_view(self, request: TaskRequest) -> bool:
         if len(self._views) != 1 or not request.others_starting:
             return False
         assert self._catalog is not None
@@ -119,11 +119,11 @@ class LocalQueue:
             self._order.popleft()
         return (task for task in self._order if task in self._open)
 
-    def _all_of_a_kind(self, request: Request) -> list[Task]:
+    def _all_of_a_kind(self, request: TaskRequest) -> list[Task]:
         fitting = [task for task in self._waiting() if request.fits(task)]
         return [task for task in fitting if task.process == fitting[0].process]
 
-    def _filler(self, request: Request) -> list[Task]:
+    def _filler(self, request: TaskRequest) -> list[Task]:
         """A short test behind a long one puts the real choice off until the long one is over."""
         while self._fillers and self._fillers[-1] not in self._open:
             self._fillers.pop()
@@ -135,7 +135,7 @@ class LocalQueue:
         cheap = wait > BATCH_SECONDS and price <= wait * FILLER_SHARE
         return [filler] if cheap and _suits(request, filler) else []
 
-    def _batch(self, request: Request) -> list[Task]:
+    def _batch(self, request: TaskRequest) -> list[Task]:
         """Simulate handing out the tasks in order, until one falls to this worker."""
         worker, speeds = request.worker, request.speeds
         free_in = dict(request.free_in)
@@ -157,7 +157,9 @@ class LocalQueue:
                 free_in[soonest] = ends[soonest]
         return []
 
-    def _with_neighbours(self, request: Request, first: Task, rest: Iterator[Task]) -> list[Task]:
+    def _with_neighbours(
+        self, request: TaskRequest, first: Task, rest: Iterator[Task]
+    ) -> list[Task]:
         """Short tests go together to save round trips, and others to share a fixture."""
         parts = _ROUNDS * len(request.free_in)
         most_tasks = min(len(self._open) // parts, _BATCH_TASKS)
@@ -178,12 +180,12 @@ class LocalQueue:
         return batch
 
 
-def _suits(request: Request, task: Task) -> bool:
+def _suits(request: TaskRequest, task: Task) -> bool:
     allowed = task.terms is NO_TERMS or request.may_take(request.worker, task.terms)
     return allowed and request.fits(task)
 
 
-def _is_check_for(request: Request, task: Task) -> bool:
+def _is_check_for(request: TaskRequest, task: Task) -> bool:
     return task.check is not None and request.may_take(request.worker, task.terms)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from ..results.events import PLAIN, Environment, Problem, Result, Uncollected
+from ..results.events import PLAIN, Environment, Problem, TryResult, Uncollected
 from .gpu_sharing import Device
 from .policy import Label, Shortage
 from .process_view import ProcessView
@@ -48,7 +48,7 @@ class Undiscovered:
 
 
 @dataclass(frozen=True)
-class Failing:
+class FailureSeen:
     """The running test has a failure of its own. Its process waits for a `Relabel`."""
 
     worker: str
@@ -60,7 +60,7 @@ class Failing:
 @dataclass(frozen=True)
 class Reported:
     worker: str
-    result: Result | Uncollected
+    result: TryResult | Uncollected
     plugin_retries: bool = False
     """The test crashed, and a plugin such as pytest-rerunfailures asks for another try."""
     was_killed: bool = False
@@ -101,7 +101,7 @@ class Tick:
     """Time has passed, or the queue has changed."""
 
 
-_OfWorkers = Offered | Recalled | Joined | Failing | Reported | BatchDone | Ended
+_OfWorkers = Offered | Recalled | Joined | FailureSeen | Reported | BatchDone | Ended
 Event = _OfWorkers | Undiscovered | Stopped | Tick
 
 # Orders
@@ -117,7 +117,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunTasks:
     worker: str
     tasks: list[list[str]]
     following: str | None
@@ -132,7 +132,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Dismiss:
+class EndIdleProcess:
     """End a process that is starting or idle."""
 
     worker: str
@@ -148,7 +148,7 @@ class Relabel:
 @dataclass(frozen=True)
 class Record:
     worker: str
-    event: Result | Uncollected | Problem
+    event: TryResult | Uncollected | Problem
     label: Label | None = None
 
 
@@ -168,7 +168,7 @@ class Retire:
 
 
 @dataclass(frozen=True)
-class Tell:
+class Notify:
     """Something that the user should hear while the run goes on."""
 
     message: str
@@ -179,4 +179,4 @@ class StopAll:
     reason: str
 
 
-Order = Start | Run | Dismiss | Relabel | Record | Withdraw | Retire | Tell | StopAll
+Order = Start | RunTasks | EndIdleProcess | Relabel | Record | Withdraw | Retire | Notify | StopAll

@@ -21,7 +21,7 @@ class Shortage(Enum):
     HOST = "memory"
 
 
-class Ruling(Enum):
+class FailureDecision(Enum):
     """What becomes of a failure. The value is the reason, for ``--debug``."""
 
     STANDS = "it stands"
@@ -34,9 +34,9 @@ class Ruling(Enum):
 
     @property
     def label(self) -> Label | None:
-        if self is Ruling.STANDS:
+        if self is FailureDecision.STANDS:
             return None
-        return "quarantined" if self is Ruling.QUARANTINED else "rerun"
+        return "quarantined" if self is FailureDecision.QUARANTINED else "rerun"
 
 
 @dataclass(frozen=True)
@@ -56,19 +56,21 @@ class Policy:
 
     def rule(
         self, task: Task, test: str, needs: Needs, *, starved: Shortage | None, refused: bool
-    ) -> Ruling:
+    ) -> FailureDecision:
         """Rule on a test's own failure.
 
         `starved` is what it ran out of beside other tests, and `refused` that the run
         cannot meet its needs, which no retry would change.
         """
         if task.check is not None:
-            return Ruling.ONLY_A_CHECK
+            return FailureDecision.ONLY_A_CHECK
         if starved is not None:
-            return Ruling.ALONE if starved is Shortage.GPU else Ruling.ALONE_ON_HOST
+            return (
+                FailureDecision.ALONE if starved is Shortage.GPU else FailureDecision.ALONE_ON_HOST
+            )
         retries = self.retries if needs.retries is None else needs.retries
         if task.retries_used < retries and not refused:
-            return Ruling.RETRY
+            return FailureDecision.RETRY
         if test in self.quarantine:
-            return Ruling.QUARANTINED
-        return Ruling.STANDS
+            return FailureDecision.QUARANTINED
+        return FailureDecision.STANDS

@@ -8,7 +8,7 @@ from functools import cached_property
 from ...durations.ids import function_of
 from ..results.events import Collected, Needs
 from ..results.views import by_function, same_cases, signatures
-from .tasks import Source, Task
+from .tasks import IdSource, Task
 
 
 class ProcessView:
@@ -32,7 +32,7 @@ class ProcessView:
         """If it is `ordered`, a number for each test. Those with the same may change places."""
         self.kind = ""
         """Its worker's, in a fleet. Unlike workers may rightly have other cases of a function."""
-        self._agreed: set[tuple[Source, str]] = set()
+        self._agreed: set[tuple[IdSource, str]] = set()
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -47,11 +47,11 @@ class ProcessView:
         return {test: each for file in self.collections for test, each in file.needs.items()}
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> IdSource:
         known: dict[str, str] = {}
         for collected in self.collections:
             known |= signatures(collected)
-        return Source(self.worker, known)
+        return IdSource(self.worker, known)
 
     def unknown_functions(self, task: Task) -> list[str]:
         """The functions of a task that this process lacks, or knows by other ids."""
@@ -62,7 +62,7 @@ class ProcessView:
         functions = dict.fromkeys(map(function_of, task.tests))
         return [function for function in functions if not self._agrees(source, function)]
 
-    def _agrees(self, source: Source, function: str) -> bool:
+    def _agrees(self, source: IdSource, function: str) -> bool:
         if (source, function) in self._agreed:
             return True
         ours, theirs = self.source.signatures.get(function), source.signatures.get(function)

@@ -11,7 +11,7 @@ from typing import Protocol
 from ..planning.pieces import WORTH_A_COST
 from ..results.events import Environment
 from .process_view import ProcessView
-from .tasks import BATCH_SECONDS, Task, Terms
+from .tasks import BATCH_SECONDS, Requirements, Task
 
 FILLER_SHARE = 0.05
 """A test that waits behind a long one may cost this share of the long one's time."""
@@ -21,7 +21,7 @@ _HEAD_START_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Request:
+class TaskRequest:
     """A worker asks for its next tasks."""
 
     worker: str
@@ -30,7 +30,7 @@ class Request:
     """The task that it will run first. What it takes now must wait for that one."""
     fits: Callable[[Task], bool]
     """Whether its present process could run a task."""
-    may_take: Callable[[str, Terms], bool]
+    may_take: Callable[[str, Requirements], bool]
     free_in: Mapping[str, float]
     """For each worker that takes tasks, the seconds until it could begin one."""
     speeds: Mapping[str, float]
@@ -59,7 +59,7 @@ class Queue(Protocol):
 
     def add_view(self, view: ProcessView, now: float) -> None: ...
 
-    def take(self, request: Request) -> list[Task] | None:
+    def take(self, request: TaskRequest) -> list[Task] | None:
         """None if the answer is not known yet. The engine then asks again."""
 
     def add(self, tasks: Sequence[Task], *, first: bool) -> None: ...

@@ -11,14 +11,14 @@ from msgspec import Struct
 from ..results.events import Environment
 from .batches import Batch, pack, pieces
 from .process_view import ProcessView
-from .queues import Request
+from .queues import TaskRequest
 from .tasks import BATCH_SECONDS, Task
 
 _ASK_AGAIN_SECONDS = 0.05
 _SLICE_TASKS = 64
 
 
-class Want(Struct, omit_defaults=True):
+class BatchRequest(Struct, omit_defaults=True):
     """A worker asks for a batch."""
 
     worker: str
@@ -28,11 +28,11 @@ class Want(Struct, omit_defaults=True):
     """The batch would wait for long, so the last few are better left to other workers."""
     environment: Environment | None = None
     locked: frozenset[str] = frozenset()
-    """See `Request` for both."""
+    """See `TaskRequest` for both."""
 
 
 class Outbox(Struct, omit_defaults=True):
-    wants: list[Want] = []
+    wants: list[BatchRequest] = []
     first: list[Batch] = []
     """For the head of the queue."""
     last: list[Batch] = []
@@ -43,13 +43,13 @@ class Outbox(Struct, omit_defaults=True):
 
 
 @dataclass
-class _Claim:
+class _ClaimedBatch:
     tasks: deque[Task]
     budget: float
     since: float | None = None
     handed_out: int = 0
 
-    def must_go_back(self, request: Request) -> bool:
+    def must_go_back(self, request: TaskRequest) -> bool:
         if self.since is None:
             return False
         return request.checks_only or request.now - self.since > self.budget
@@ -67,20 +67,20 @@ class SharedQueue:
         self._outbox = Outbox()
         self._first: list[Task] = []
         self._last: list[Task] = []
-        self._claims: dict[str, _Claim] = {}
+        self._claims: dict[str, _ClaimedBatch] = {}
         self._jobs: set[str] = set()
         self._asking: set[str] = set()
         self._refused_at: dict[str, float] = {}
 
     def deliver(self, worker: str, job: str, batch: Batch | None, now: float) -> None:
-        """The answer to a `Want`."""
+        """The answer to a `BatchRequest`."""
         wanted = worker in self._asking
         self._asking.discard(worker)
         if batch is None:
             self._refused_at[worker] = now
             return
         self._jobs.add(job)
-        claim = self._claims.setdefault(worker, _Claim(deque(), 0.0))
+        claim = self._claims.setdefault(worker, _ClaimedBatch(deque(), 0.0))
         claim.tasks.extend(batch.unpack(job))
         claim.budget, claim.since, claim.handed_out = batch.budget, None, 0
         if not wanted:  # The worker has left meanwhile.
@@ -107,7 +107,7 @@ class SharedQueue:
         self.has_view = True
         self.views.append(view)
 
-    def take(self, request: Request) -> list[Task] | None:
+    def take(self, request: TaskRequest) -> list[Task] | None:
         worker = request.worker
         claim = self._claims.get(worker)
         if claim is not None and claim.tasks and claim.must_go_back(request):
@@ -121,7 +121,7 @@ class SharedQueue:
             wait = request.behind.seconds if request.behind else 0.0
             # Leaving a batch to others may cost this worker a new process later.
             is_long = wait > max(BATCH_SECONDS, request.restart_seconds / 2)
-            want = Want(worker, not request.behind, request.checks_only, is_long)
+            want = BatchRequest(worker, not request.behind, request.checks_only, is_long)
             want.environment, want.locked = request.environment, request.locked
             self._outbox.wants.append(want)
         return None
@@ -132,7 +132,7 @@ class SharedQueue:
 
     def give_back(self, worker: str, tasks: Sequence[Task], *, leaving: bool = False) -> None:
         """They stay this worker's until the budget of their batch is used up."""
-        claim = self._claims.setdefault(worker, _Claim(deque(), 0.0))
+        claim = self._claims.setdefault(worker, _ClaimedBatch(deque(), 0.0))
         claim.tasks.extendleft(reversed(tasks))
         claim.handed_out -= len(tasks)
         if leaving:
@@ -145,7 +145,7 @@ class SharedQueue:
     def measured(self, task: Task, seconds: float) -> None:
         """A batch that was guessed too short runs over its budget, and is cut up then."""
 
-    def _was_just_refused(self, request: Request) -> bool:
+    def _was_just_refused(self, request: TaskRequest) -> bool:
         refused_at = self._refused_at.get(request.worker)
         if refused_at is None:
             return False
@@ -153,7 +153,7 @@ class SharedQueue:
             del self._refused_at[request.worker]
         return True
 
-    def _slice(self, claim: _Claim, now: float) -> list[Task]:
+    def _slice(self, claim: _ClaimedBatch, now: float) -> list[Task]:
         if claim.since is None:
             claim.since = now
         tasks = [claim.tasks.popleft()]

@@ -7,22 +7,34 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from itertools import count
 
-from ...durations.history import History
+from ...durations.estimates.history import History
+from ...durations.estimates.suite import EstimatedSuite
 from ...durations.ids import file_of
-from ...durations.suite import Suite
-from ..planning.plan import Plan
-from ..results.events import Result
-from .catalog import Bundling, Catalog
+from ..planning.plan import ShardPlan
+from ..results.events import TryResult
+from .catalog import Catalog, GroupingRules
 from .engine import Engine
 from .gpu_sharing import GpuSharing
 from .local_queue import LocalQueue
-from .messages import BatchDone, Dismiss, Ended, Event, Joined, Offered, Reported, Run, Start
+from .messages import (
+    BatchDone,
+    Ended,
+    EndIdleProcess,
+    Event,
+    Joined,
+    Offered,
+    Reported,
+    RunTasks,
+    Start,
+)
 from .policy import Policy
 from .process_view import ProcessView
 from .workers import WorkerInfo
 
 
-def static_seconds(plan: Plan, actual: Mapping[str, float], *, fixed_cases: bool = False) -> float:
+def static_seconds(
+    plan: ShardPlan, actual: Mapping[str, float], *, fixed_cases: bool = False
+) -> float:
     """The slowest shard's test time, if each runs just its share.
 
     `fixed_cases` takes every function's cases to be written out in its file.
@@ -38,11 +50,11 @@ def static_seconds(plan: Plan, actual: Mapping[str, float], *, fixed_cases: bool
     return max(loads.values(), default=0.0)
 
 
-def pool_seconds(suite: Suite, actual: Mapping[str, float], workers: int) -> float:
+def pool_seconds(suite: EstimatedSuite, actual: Mapping[str, float], workers: int) -> float:
     """The time until a pool's last test has ended, if processes start at no cost."""
     names = [str(number) for number in range(1, workers + 1)]
     queue = LocalQueue()
-    queue.use(Catalog(suite, History(), Bundling()))
+    queue.use(Catalog(suite, History(), GroupingRules()))
     engine = Engine(Policy(), queue, GpuSharing([], dict.fromkeys(names)))
     serial = count()  # Keeps events of one moment in the order in which they arose.
     agenda: list[tuple[float, int, Event]] = []
@@ -56,23 +68,23 @@ def pool_seconds(suite: Suite, actual: Mapping[str, float], workers: int) -> flo
             if isinstance(order, Start):
                 view = ProcessView(order.worker, [], list(actual), ordered=False)
                 events = [(0.0, Joined(order.worker, view))]
-            elif isinstance(order, Dismiss):
+            elif isinstance(order, EndIdleProcess):
                 events = [(0.0, Ended(order.worker))]
-            elif isinstance(order, Run):
+            elif isinstance(order, RunTasks):
                 events = _run(order, actual)
             for delay, later in events:
                 heapq.heappush(agenda, (now + delay, next(serial), later))
     return now
 
 
-def _run(order: Run, actual: Mapping[str, float]) -> list[tuple[float, Event]]:
+def _run(order: RunTasks, actual: Mapping[str, float]) -> list[tuple[float, Event]]:
     """What a process would report, each with the seconds until it does."""
     events: list[tuple[float, Event]] = []
     tasks, seconds = deque(order.tasks), 0.0
     while tasks and seconds <= (order.budget or 0.0):
         for test in tasks.popleft():
             seconds += actual[test]
-            result = Result(test=test, outcome="passed", seconds=actual[test])
+            result = TryResult(test=test, outcome="passed", seconds=actual[test])
             events.append((seconds, Reported(order.worker, result)))
     unstarted = {test for task in tasks for test in task}
     if unstarted or order.following:

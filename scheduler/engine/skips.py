@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ...durations.ids import function_of
-from ..results.events import NO_VERDICT, Result
+from ..results.events import NO_VERDICT, TryResult
 from .tasks import Task
 from .workers import WorkerInfo
 
@@ -32,7 +32,7 @@ class SkipRecord:
     def __init__(self) -> None:
         self._tries: dict[str, _LastTry] = {}
 
-    def add_result(self, kind: str, result: Result) -> None:
+    def add_result(self, kind: str, result: TryResult) -> None:
         if last := self._note(kind, result.test, result.retry):
             last.was_skipped |= result.outcome in NO_VERDICT
             last.has_run |= result.outcome not in NO_VERDICT

@@ -33,7 +33,7 @@ class Place(Struct, frozen=True):
         return self != other and (self.profile, self.hardware) == (other.profile, other.hardware)
 
 
-class Source(Struct, eq=False):
+class IdSource(Struct, eq=False):
     """The process whose test ids a task uses."""
 
     worker: str
@@ -41,7 +41,7 @@ class Source(Struct, eq=False):
     """`views.signatures` of its parametrized functions."""
 
 
-class Finding(Enum):
+class CrossCheckOutcome(Enum):
     """What another worker made of a test that failed on a suspect."""
 
     NOT_PASSED = "not passed"
@@ -56,7 +56,7 @@ class CrossCheck(Struct, omit_defaults=True):
     suspect: str
     place: Place
     test: str
-    finding: Finding | None = None
+    finding: CrossCheckOutcome | None = None
     """Set once another worker has tried `test`. The task then goes back to the suspect."""
 
 
@@ -69,7 +69,7 @@ class Withdrawal(Struct):
     """For a broken worker's failure: the new result must come from a like but other place."""
 
 
-class Terms(Struct, omit_defaults=True, frozen=True):
+class Requirements(Struct, omit_defaults=True, frozen=True):
     """Who should take a task. See `workers.may_take`."""
 
     gpus: int = 0
@@ -84,7 +84,7 @@ class Terms(Struct, omit_defaults=True, frozen=True):
     locks: tuple[str, ...] = ()
 
 
-NO_TERMS = Terms()
+NO_TERMS = Requirements()
 
 
 class Task(Struct, eq=False, omit_defaults=True):
@@ -93,7 +93,7 @@ class Task(Struct, eq=False, omit_defaults=True):
     tests: list[str]
     estimates: list[float]
     """The seconds of each test."""
-    source: Source | None = None
+    source: IdSource | None = None
     """Left out only while the task is stored in a batch, which holds it for all its tasks."""
     guessed: bool = False
     positions: tuple[float, float] = (0, 0)
@@ -123,7 +123,7 @@ class Task(Struct, eq=False, omit_defaults=True):
     retries_used: int = 0
     is_urgent: bool = False
     """A retry that stays with its worker, and goes before all else."""
-    terms: Terms = NO_TERMS
+    terms: Requirements = NO_TERMS
     check: CrossCheck | None = None
     withdraws: dict[str, Withdrawal] = {}
     job: str = ""

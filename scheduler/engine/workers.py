@@ -8,11 +8,11 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from ..results.events import PLAIN, Environment, Result
+from ..results.events import PLAIN, Environment, TryResult
 from .gpu_sharing import Device
-from .policy import Ruling
+from .policy import FailureDecision
 from .process_view import ProcessView
-from .tasks import Place, Task, Terms
+from .tasks import Place, Requirements, Task
 
 _OVERDUE = 0.5
 """Work that is overdue is expected to go on for this share of the time that it has taken."""
@@ -32,17 +32,17 @@ class WorkerInfo(Struct, omit_defaults=True):
     is_busy_elsewhere: bool = False
     """It serves another run now, so only what needs this very worker should wait for it."""
 
-    def has_hardware(self, terms: Terms) -> bool:
+    def has_hardware(self, terms: Requirements) -> bool:
         large_enough = [not memory or memory >= terms.gpu_memory for memory in self.gpus]
         # Memory alone is a need only on a GPU: such a test may well run on the CPU.
         needed = max(terms.gpus, terms.environment.ranks if self.gpus else 0)
         return sum(large_enough) >= needed and all(large_enough[:1])
 
-    def meets(self, terms: Terms) -> bool:
+    def meets(self, terms: Requirements) -> bool:
         return terms.kind in ("", self.kind) and all(wish(self) for wish in _wishes(terms))
 
 
-def may_take(name: str, terms: Terms, workers: Collection[WorkerInfo]) -> bool:
+def may_take(name: str, terms: Requirements, workers: Collection[WorkerInfo]) -> bool:
     """Whether a worker is among the best for a task.
 
     A wish that nobody meets is dropped, so that no task waits for a worker that does not exist.
@@ -53,7 +53,7 @@ def may_take(name: str, terms: Terms, workers: Collection[WorkerInfo]) -> bool:
     return any(worker.name == name for worker in best)
 
 
-def _wishes(terms: Terms) -> list[Callable[[WorkerInfo], bool]]:
+def _wishes(terms: Requirements) -> list[Callable[[WorkerInfo], bool]]:
     """The most important first."""
     avoided = terms.avoid_place
     return [
@@ -93,8 +93,8 @@ class Process:
     task_of: dict[str, Task] = field(default_factory=dict)
     retries_at_once: bool = False
     """It ends with its failed test, which its worker's next process tries again."""
-    results: dict[str, Result] = field(default_factory=dict)
-    rulings: dict[str, Ruling] = field(default_factory=dict)
+    results: dict[str, TryResult] = field(default_factory=dict)
+    rulings: dict[str, FailureDecision] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
     """The tests of the batch whose needs cannot be met, and why."""
 
@@ -125,7 +125,7 @@ class Process:
 
 
 @dataclass(eq=False)
-class Worker:
+class TrackedWorker:
     info: WorkerInfo
     speed: float = 1.0
     """How many times faster than the estimates its device is."""

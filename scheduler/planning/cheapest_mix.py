@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import combinations
 
-from ...durations.runners import largest
+from ...durations.settings.runners import largest
 from .mixed_bounds import mixed_bound
 from .mixed_packing import MixedPacker, MixedShard, improve_mix, slowest
 from .mixed_pieces import MixedLayout, MixedPiece
@@ -40,7 +40,7 @@ def cheapest_mix(layout: MixedLayout, most: Counts, target: int) -> list[MixedSh
     expected = min(2 * math.ceil(work / target), sum(most)) or 1
     found = []
     for pieces in layout.cuttings(expected, _weights(layout)):
-        search = _Search(layout, pieces, most, target)
+        search = _MixSearch(layout, pieces, most, target)
         found += [search.descend(search.grow(runners)) for runners in search.sets_of_runners()]
     return min(filter(None, found), key=partial(_rank, layout), default=None)
 
@@ -62,7 +62,7 @@ def _changed(counts: Counts, runner: int, by: int) -> Counts:
     return (*counts[:runner], counts[runner] + by, *counts[runner + 1 :])
 
 
-class _Search:
+class _MixSearch:
     def __init__(
         self, layout: MixedLayout, pieces: list[MixedPiece], most: Counts, target: int
     ) -> None:

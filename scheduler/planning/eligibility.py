@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ...durations.errors import ShardctlError
-from ...durations.history import History
+from ...durations.estimates.history import History
+from ...durations.estimates.suite import EstimatedSuite
 from ...durations.ids import file_of, has_volatile_id
-from ...durations.runners import Runner, largest, show_gpus
-from ...durations.store import FLAKY, PASSED, SKIPPED, Unserved
-from ...durations.suite import Suite
+from ...durations.settings.runners import Runner, largest, show_gpus
+from ...durations.store.contents import FLAKY, PASSED, SKIPPED, Unserved
 from ...durations.units import show_count
 from ..results.events import Needs
 from ..results.needs import able_runners, show_needs
@@ -28,7 +28,7 @@ _FEW_NEW = 0.1
 class MixedSuite:
     """The same tests as each runner would run them, and what is known of where they can run."""
 
-    suites: dict[Runner, Suite]
+    suites: dict[Runner, EstimatedSuite]
     histories: dict[Runner, History]
     needs: dict[str, Needs] = field(default_factory=dict)
     excused: set[str] = field(default_factory=set)

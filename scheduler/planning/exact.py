@@ -17,12 +17,12 @@ _STEPS = 2500.0
 
 def best_packing(sizes: list[int], count: int, to_beat: int, good_enough: int) -> list[int] | None:
     """For each shard a bit mask of its `sizes` (longest first); None if nothing better is found."""
-    search = _Search(sizes, to_beat - 1, good_enough)
+    search = _ExactSearch(sizes, to_beat - 1, good_enough)
     search.fill(list(range(len(sizes))), count, [], 0)
     return search.best
 
 
-class _Search:
+class _ExactSearch:
     def __init__(self, sizes: list[int], capacity: int, good_enough: int) -> None:
         self.sizes = sizes
         self.capacity = capacity

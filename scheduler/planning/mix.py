@@ -12,7 +12,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from ...durations.runners import Runner, largest
+from ...durations.settings.runners import Runner, largest
 from ..digest import spread
 from ..results.events import Collected, Needs, ShardNumber
 from ..results.needs import able_runners

@@ -153,7 +153,7 @@ class MixedPacker:
 def improve_mix(shards: list[MixedShard], good_enough: int, steps: int) -> list[MixedShard]:
     """Search until the slowest shard is `good_enough`, or the steps are spent."""
     shards = list(shards)
-    search = _Search()
+    search = _MixedLocalSearch()
     pieces_a_shard = sum(len(shard.pieces) for shard in shards) // len(shards)
     steps = min(steps, _MOST_EFFORT // max(pieces_a_shard, 1))
     for step in range(steps if len(shards) > 1 else 0):
@@ -170,7 +170,7 @@ def improve_mix(shards: list[MixedShard], good_enough: int, steps: int) -> list[
     return shards
 
 
-class _Search:
+class _MixedLocalSearch:
     def __init__(self) -> None:
         # Only random() is promised to give the same numbers in every Python version.
         self._random = random.Random(0).random

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ...durations.estimates.suite import EstimatedSuite
 from ...durations.ids import file_of
-from ...durations.runners import Runner
-from ...durations.suite import Suite
+from ...durations.settings.runners import Runner
 from .eligibility import MixedSuite, Unit
 from .pieces import MICROSECONDS, WORTH_A_COST, Piece
 
@@ -90,7 +90,7 @@ class MixedLayout:
         return MixedPiece(unit.tests, on, floor)
 
 
-def _weigh(tests: list[str], runner: Runner, suite: Suite) -> tuple[int, Piece]:
+def _weigh(tests: list[str], runner: Runner, suite: EstimatedSuite) -> tuple[int, Piece]:
     own = sum(round(suite.seconds[test] * MICROSECONDS) for test in tests)
     keys = frozenset(key for test in tests for key in suite.costs_of(test))
     # At least a microsecond, so that tests of no measurable length are spread as well.

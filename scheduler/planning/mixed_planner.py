@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from ...durations.errors import ShardctlError
 from ...durations.ids import file_of
-from ...durations.runners import Runner
+from ...durations.settings.runners import Runner
 from ...durations.units import show_seconds
 from ..digest import digest
 from ..results.events import MAX_SHARDS
@@ -19,7 +19,7 @@ from .mixed_bounds import MixedBound, mixed_bound
 from .mixed_packing import MixedPacker, MixedShard, improve_mix, slowest
 from .mixed_pieces import MixedLayout
 from .pieces import MICROSECONDS
-from .plan import MIXED_VERSION, Guesses, Plan, Rules, Shard
+from .plan import MIXED_VERSION, Guesses, PlannedShard, Rules, ShardPlan
 from .units import Keep
 
 _CLOSE = 1.002
@@ -30,7 +30,7 @@ _STEPS = 3000
 
 def make_mixed_plan(
     mixed: MixedSuite, counts: Mapping[Runner, int], *, keep: Keep | None = None
-) -> Plan:
+) -> ShardPlan:
     """Divide a suite among so many shards of each runner that the slowest is soonest done."""
     if sum(counts.values()) > MAX_SHARDS:
         raise ShardctlError(
@@ -48,7 +48,7 @@ def plan_cheapest_mix(
     seconds: float,
     *,
     keep: Keep | None = None,
-) -> Plan:
+) -> ShardPlan:
     """The cheapest plan found that meets a target time, with at `most` so many of each runner."""
     layout = MixedLayout(mixed, eligible_units(mixed, keep))
     useful = min(max(len(layout.atoms), 1), MAX_SHARDS // len(layout.runners))
@@ -92,7 +92,7 @@ def _packed(layout: MixedLayout, counts: list[int], bound: MixedBound) -> list[M
 
 def _plan(
     layout: MixedLayout, packed: list[MixedShard], bound: MixedBound, keep: Keep | None
-) -> Plan:
+) -> ShardPlan:
     shards = [_shard(layout, index, shard) for index, shard in enumerate(packed, 1)]
     rules = _rules(layout, packed, shards, keep)
     assert rules.mix is not None
@@ -101,7 +101,7 @@ def _plan(
         suite, workers = layout.suites[shard.runner], layout.runners[shard.runner].workers
         guesses += [suite.seconds[t] / workers for t in described.tests if t in suite.guessed]
     makespan = max(shard.seconds for shard in shards)
-    plan = Plan(
+    plan = ShardPlan(
         version=MIXED_VERSION,
         digest=digest(rules),
         profile=", ".join(dict.fromkeys(runner.profile for runner in rules.mix.runners)),
@@ -118,15 +118,15 @@ def _plan(
     return plan
 
 
-def _shard(layout: MixedLayout, index: int, shard: MixedShard) -> Shard:
+def _shard(layout: MixedLayout, index: int, shard: MixedShard) -> PlannedShard:
     overhead = layout.startup[shard.runner] + layout.cost(shard.runner, frozenset(shard.bin.users))
     tests = sorted(test for piece in shard.pieces for test in piece.tests)
     name = layout.runners[shard.runner].name
-    return Shard(index, shard.time / MICROSECONDS, overhead / MICROSECONDS, tests, name)
+    return PlannedShard(index, shard.time / MICROSECONDS, overhead / MICROSECONDS, tests, name)
 
 
 def _rules(
-    layout: MixedLayout, packed: list[MixedShard], shards: list[Shard], keep: Keep | None
+    layout: MixedLayout, packed: list[MixedShard], shards: list[PlannedShard], keep: Keep | None
 ) -> Rules:
     counts = Counter(shard.runner for shard in packed)
     mix = Mix([layout.runners[at] for at in counts], list(counts.values()))

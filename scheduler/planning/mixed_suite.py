@@ -6,23 +6,23 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...durations.ids import file_of
 from ...durations.operators.names import OperatorNames
-from ...durations.runners import Runner
-from ...durations.store import Store, Unserved
+from ...durations.settings.runners import Runner
+from ...durations.store.contents import StoreContents, Unserved
 from ..results.events import Collected
 from .eligibility import MixedSuite
 from .share import suite_of_collected
 
-Timings = Store | dict[str, float]
+Timings = StoreContents | dict[str, float]
 
 
 def with_profile(runner: Runner, runners: Collection[Runner], timings: Timings) -> Runner:
     """Name the profile of a runner whose table does not. `runners` are all of the project's."""
     if runner.profile:
         return runner
-    recorded = timings.profiles if isinstance(timings, Store) else {}
+    recorded = timings.profiles if isinstance(timings, StoreContents) else {}
     alike = [other for other in runners if bool(other.gpus) == bool(runner.gpus)]
     fitting = [name for name in recorded if name.startswith("cuda:")] if runner.gpus else ["cpu"]
     # Plain runs record under the hardware's name. That is this runner's if no other could have it.
@@ -40,7 +40,9 @@ def mixed_suite(
     names: OperatorNames | None = None,
 ) -> MixedSuite:
     """`collections` is what the planning machine sees. Other runners may have seen more."""
-    unserved = timings.unserved.get(selection or ".", {}) if isinstance(timings, Store) else {}
+    unserved = (
+        timings.unserved.get(selection or ".", {}) if isinstance(timings, StoreContents) else {}
+    )
     collections = _with_tests_of_other_runners(collections, unserved)
     histories = {runner: History.of(timings, runner.profile, names) for runner in runners}
     suites = {

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
+from ...durations.estimates.suite import EstimatedSuite
 from ...durations.ids import class_of, file_of, function_of
-from ...durations.suite import Suite
 from .plan import Keep
 
 MICROSECONDS = 1_000_000
@@ -39,7 +39,7 @@ class Piece:
 
 
 class Layout:
-    def __init__(self, suite: Suite, keep: Keep | None) -> None:
+    def __init__(self, suite: EstimatedSuite, keep: Keep | None) -> None:
         self.suite = suite
         self.keep = keep
         self.stand_ins = dict(self._stand_ins())

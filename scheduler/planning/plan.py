@@ -13,7 +13,7 @@ from ...durations import jsonio
 from ...durations.errors import ShardctlError
 from ...durations.files import read_utf8, write_atomic
 from ...durations.ids import class_of, file_of, scopes_of
-from ...durations.store import KnownSuites
+from ...durations.store.contents import KnownSuites
 from ..digest import digest, spread
 from ..results.events import Lane, ShardNumber
 from ..results.views import by_function
@@ -143,7 +143,7 @@ class Rules(Struct, omit_defaults=True):
         return {} if seen - planned.keys() and planned.keys() - seen else planned
 
 
-class Shard(Struct, omit_defaults=True):
+class PlannedShard(Struct, omit_defaults=True):
     index: int
     seconds: float
     """Start-up, imports, fixtures and tests."""
@@ -162,7 +162,7 @@ class Guesses(Struct):
     seconds: float = 0.0
 
 
-class Plan(Struct, kw_only=True):
+class ShardPlan(Struct, kw_only=True):
     format: str = FORMAT
     version: int = PLAIN_VERSION
     digest: str
@@ -179,7 +179,7 @@ class Plan(Struct, kw_only=True):
     entangled: list[str] = []
     """See `Store.entangled`. A shard that follows a plan may have no store."""
     known_suites: KnownSuites | UnsetType = UNSET
-    shards: list[Shard]
+    shards: list[PlannedShard]
     rules: Rules
 
     def save(self, path: Path) -> None:
@@ -191,10 +191,10 @@ class Plan(Struct, kw_only=True):
         )
 
 
-def load_plan(path: Path) -> Plan:
+def load_plan(path: Path) -> ShardPlan:
     remedy = "write it again with `shardctl plan --out FILE`"
     plan = jsonio.decode_versioned(
-        read_utf8(path), path, Plan, name=FORMAT, version=VERSION, remedy=remedy
+        read_utf8(path), path, ShardPlan, name=FORMAT, version=VERSION, remedy=remedy
     )
     rules = plan.rules
     tables = [rules.files, rules.cuts, rules.groups, *rules.cases.values()]
@@ -207,7 +207,7 @@ def load_plan(path: Path) -> Plan:
     return plan
 
 
-def _has_sound_runners(plan: Plan) -> bool:
+def _has_sound_runners(plan: ShardPlan) -> bool:
     """CI picks a shard's machine by its `runner`, so that must be the one that the rules mean."""
     mix = plan.rules.mix
     if mix is None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...durations.errors import ShardctlError
+from ...durations.estimates.suite import EstimatedSuite
 from ...durations.ids import class_of, file_of, function_of
-from ...durations.suite import Suite
 from ...durations.units import show_count, show_seconds
 from ..digest import digest
 from ..results.events import MAX_SHARDS, Lane
@@ -18,7 +18,7 @@ from .bounds import Bound, lower_bound, total_work
 from .hedging import Samples, hedge
 from .packing import Bin, longest, pack
 from .pieces import MICROSECONDS, WHOLE_SUITE, WORTH_A_COST, Layout
-from .plan import PLAIN_VERSION, VERSION, Guesses, Keep, Plan, Rules, Shard
+from .plan import PLAIN_VERSION, VERSION, Guesses, Keep, PlannedShard, Rules, ShardPlan
 
 SLOW_SECONDS = 60.0
 
@@ -33,13 +33,13 @@ tenth of a second, and with imports and fixtures a step takes about a millisecon
 
 
 def make_plan(
-    suite: Suite,
+    suite: EstimatedSuite,
     shards: int,
     *,
     keep: Keep | None = None,
     lane: Lane | None = None,
     slow_threshold: float = SLOW_SECONDS,
-) -> Plan:
+) -> ShardPlan:
     """Divide a suite so that the slowest shard, imports and fixtures included, is soonest done."""
     if not 1 <= shards <= MAX_SHARDS:
         raise ShardctlError(
@@ -49,13 +49,13 @@ def make_plan(
 
 
 def plan_for_target(
-    suite: Suite,
+    suite: EstimatedSuite,
     seconds: float,
     *,
     keep: Keep | None = None,
     lane: Lane | None = None,
     slow_threshold: float = SLOW_SECONDS,
-) -> Plan:
+) -> ShardPlan:
     """The plan with the fewest shards that meets a target time."""
     planner = Planner(suite, keep, lane, slow_threshold)
     layout = planner.layout
@@ -104,7 +104,9 @@ class Forecast:
 class Planner:
     """One suite, laid out once for plans of any number of shards."""
 
-    def __init__(self, suite: Suite, keep: Keep | None, lane: Lane | None, slow: float) -> None:
+    def __init__(
+        self, suite: EstimatedSuite, keep: Keep | None, lane: Lane | None, slow: float
+    ) -> None:
         self.lane = lane
         self.slow = _slow_tests(Layout(suite, keep), slow) if lane else frozenset()
         if lane == "slow" and not self.slow and len(suite.guessed) * 2 > len(suite.seconds):
@@ -145,7 +147,7 @@ class Planner:
         bins = self._final_bins(count, bound, None)
         return self._forecast([self._total(shard) for shard in bins], bound)
 
-    def plan(self, count: int, room: int | None = None) -> Plan:
+    def plan(self, count: int, room: int | None = None) -> ShardPlan:
         """`room` is the load that a target time allows."""
         suite, layout = self.suite, self.layout
         bound = lower_bound(layout, count)
@@ -164,7 +166,7 @@ class Planner:
         forecast = self._forecast([shard.seconds for shard in shards], bound)
         unseen = [seconds for seconds in suite.files.values() if seconds]
         guessed = math.fsum([*(suite.seconds[test] for test in suite.guessed), *unseen])
-        return Plan(
+        return ShardPlan(
             version=VERSION if rules.spread_cases else PLAIN_VERSION,
             digest=digest(rules),
             profile=suite.profile,
@@ -195,12 +197,12 @@ class Planner:
             limit=bound.reason if self.layout.tests else f"{show_count(0, 'test')} to run",
         )
 
-    def _shards(self, bins: list[Bin], place_of: dict[str, int]) -> list[Shard]:
+    def _shards(self, bins: list[Bin], place_of: dict[str, int]) -> list[PlannedShard]:
         tests: list[list[str]] = [[] for _ in bins]
         for test in self.suite.seconds:
             tests[place_of[test] - 1].append(test)
         return [
-            Shard(at + 1, self._total(shard), round(self._overhead(shard), 6), tests[at])
+            PlannedShard(at + 1, self._total(shard), round(self._overhead(shard), 6), tests[at])
             for at, shard in enumerate(bins)
         ]
 

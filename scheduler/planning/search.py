@@ -33,7 +33,7 @@ def improve(
     """Search until the slowest shard is `good_enough`, or the steps are spent."""
     few = sum(len(shard.pieces) for shard in bins) <= _FEW_PIECES
     steps = _STEPS_FOR_FEW if few else _STEPS_FOR_MANY + 4 * len(bins)
-    search = _Search(layout, bins, steps if most_steps is None else min(steps, most_steps))
+    search = _LocalSearch(layout, bins, steps if most_steps is None else min(steps, most_steps))
     best = list(bins)
     while search.steps > 0 and longest(best) > good_enough:
         if search.relieve_slowest() or (few and search.even_out_others()):
@@ -54,7 +54,7 @@ def _solve(layout: Layout, bins: list[Bin], good_enough: int) -> list[Bin]:
     return [Bin({}, [p for i, p in enumerate(pieces) if mask >> i & 1]) for mask in masks]
 
 
-class _Search:
+class _LocalSearch:
     def __init__(self, layout: Layout, bins: list[Bin], steps: int) -> None:
         self.layout = layout
         self.bins = list(bins)

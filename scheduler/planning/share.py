@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from ...durations.errors import ShardctlError, quote
-from ...durations.history import History
+from ...durations.estimates.history import History
+from ...durations.estimates.suite import EstimatedSuite, suite_of_files, suite_of_tests
+from ...durations.estimates.totals import files_with_totals
 from ...durations.ids import file_of, function_of, has_volatile_id
-from ...durations.matching import match_files
-from ...durations.runners import Runner
-from ...durations.store import KnownSuites
-from ...durations.suite import Suite, suite_of_files, suite_of_tests
-from ...durations.totals import files_with_totals
+from ...durations.settings.runners import Runner
+from ...durations.store.contents import KnownSuites
+from ...durations.store.matching import match_files
 from ...durations.units import show_count
 from ..results.events import MAX_SHARDS, PLAIN, Collected, Lane, Walk, Walked
-from .plan import Keep, Plan
+from .plan import Keep, ShardPlan
 from .planner import SLOW_SECONDS, make_plan
 
 
@@ -27,7 +27,7 @@ class Sharding:
 
     index: int = 1
     count: int = 1
-    plan: Plan | None = None
+    plan: ShardPlan | None = None
     keep: Keep | None = None
     lane: Lane | None = None
     slow_threshold: float = SLOW_SECONDS
@@ -58,7 +58,7 @@ class Sharding:
                     hint=f"give --{name} to `shardctl plan`; it is fixed in the plan",
                 )
 
-    def standing_in(self, plan: Plan | None = None) -> Sharding:
+    def standing_in(self, plan: ShardPlan | None = None) -> Sharding:
         """This shard, running every test. `plan` is one for a single shard."""
         return replace(
             self,
@@ -122,7 +122,7 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 def suite_of_collected(
     history: History, collections: Iterable[Collected], selection: str | None
-) -> Suite:
+) -> EstimatedSuite:
     """A suite whose files were all imported: its groups and hints are today's."""
     files = {collected.file: collected for collected in collections}
     needs = {test: each for c in files.values() for test, each in c.needs.items()}
@@ -140,7 +140,7 @@ def suite_of_collected(
     return suite
 
 
-def keep_new_functions_whole(suite: Suite) -> None:
+def keep_new_functions_whole(suite: EstimatedSuite) -> None:
     """An id that has no history may differ in the next process, and so would that one's plan.
 
     A class's total is often all that is known of a long function, so that one is cut regardless.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from ...durations.ids import function_of, has_volatile_id
-from ...durations.runners import Runner
-from .events import Collected, Result
+from ...durations.settings.runners import Runner
+from .events import Collected, TryResult
 from .runlog import Log
 from .views import by_function, is_reshuffled
 
@@ -57,7 +57,7 @@ def account_for(logs: list[Log], answered: Collection[str], *, whole_run: bool) 
                     groups[group].add(log.started.shard)
     account = Account({file for file, _ in holders})
     account.split_groups = {name: sorted(on) for name, on in groups.items() if len(on) > 1}
-    ran = functools.cache(lambda: [{result.test for result in log.all(Result)} for log in logs])
+    ran = functools.cache(lambda: [{result.test for result in log.all(TryResult)} for log in logs])
     for (file, _), held in holders.items():
         if whole_run:
             first, *others = _whole_views(held)

@@ -12,13 +12,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .events import Started
-from .runs import LOCAL_PREFIX, Run
+from .runs import LOCAL_PREFIX, SuiteRun
 
 _CLOSINGS = "merged.txt"
 """Beside the logs. Each line has an attempt's id, and when a green merge first judged it."""
 
 
-def close_build(run: Run, now: float) -> None:
+def close_build(run: SuiteRun, now: float) -> None:
     if not run.started.run.startswith(LOCAL_PREFIX):
         return
     closed = _closings({attempt.logs[0].path.parent for attempt in run.attempts})

@@ -9,8 +9,8 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from ...durations.runners import Runner
-from ...durations.store import Count, KnownSuites, Seconds, Time
+from ...durations.settings.runners import Runner
+from ...durations.store.contents import Count, KnownSuites, Seconds, Time
 
 FORMAT: Final = "shardctl-run"
 VERSION: Final = 2
@@ -55,7 +55,7 @@ def is_same_version(one: Version | None, other: Version | None) -> bool:
     return one.workspace != other.workspace or one.local_edits == other.local_edits
 
 
-class JobTraits(Struct, omit_defaults=True, frozen=True):
+class JobSignature(Struct, omit_defaults=True, frozen=True):
     """What tells another job of a matrix from a further attempt of the same job."""
 
     name: str = ""
@@ -106,7 +106,7 @@ class Started(_Event, kw_only=True):
     """A fingerprint of the test files and ``conftest.py`` files that pytest has found."""
     version_of_code: Version | None = None
     """None in format 1, where `checkout` includes the commit, and for the bundled suite."""
-    job: JobTraits = JobTraits()
+    job: JobSignature = JobSignature()
     selection: str = ""
     """The paths, ``-k``, ``-m`` and the like, in one canonical string."""
     arguments: list[str] = []
@@ -176,7 +176,7 @@ class Walk(Struct):
     selection: str
     checkout: str
     own_options: str = ""
-    """See `JobTraits.options`."""
+    """See `JobSignature.options`."""
     needs_all: str | None = None
     """The option by which pytest has to see the whole suite, if one is given."""
     linking: str | None = None
@@ -330,7 +330,7 @@ class Began(_Event, kw_only=True):
     time: Time
 
 
-class Result(_Event, kw_only=True):
+class TryResult(_Event, tag="result", kw_only=True):
     """One try of one test. The last try counts."""
 
     test: str
@@ -430,7 +430,7 @@ Event = (
     | Shared
     | PerTestFixtures
     | Began
-    | Result
+    | TryResult
     | Reached
     | Voided
     | Problem
@@ -444,4 +444,4 @@ def is_failure(event: object) -> bool:
     """Whether an event is a failed test or a file that could not be collected."""
     if isinstance(event, Uncollected):
         return event.outcome == "error"
-    return isinstance(event, Result) and event.failed
+    return isinstance(event, TryResult) and event.failed

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...durations.files import write_atomic
 from ...durations.ids import function_of
-from .events import Result
+from .events import TryResult
 from .verdict import Verdict
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -67,7 +67,7 @@ def _suite(verdict: Verdict) -> Element:
     return suite
 
 
-def _add_result(suite: Element, result: Result, failed_tries: list[Result]) -> None:
+def _add_result(suite: Element, result: TryResult, failed_tries: list[TryResult]) -> None:
     case = _case(suite, result.test, result.seconds)
     if result.properties:
         properties = SubElement(case, "properties")

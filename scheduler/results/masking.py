@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ...durations.secrets import MASK, Secrets, is_secret_name
-from .events import Problem, Result, Started, Uncollected
+from .events import Problem, Started, TryResult, Uncollected
 
 
 def has_free_text(event: object) -> bool:
     """Most events have none, and finding a process's secrets takes longer than a quick test."""
-    if isinstance(event, Result):
+    if isinstance(event, TryResult):
         return bool(event.message or event.detail or event.properties)
     return isinstance(event, Uncollected | Problem)
 
@@ -18,9 +18,9 @@ def mask_event(event: object, secrets: Secrets) -> None:
     if isinstance(event, Started):
         event.arguments = secrets.in_arguments(event.arguments)
         event.selection = secrets.in_selection(event.selection)
-    if isinstance(event, Result | Uncollected | Problem):
+    if isinstance(event, TryResult | Uncollected | Problem):
         event.message, event.detail = secrets.in_text(event.message), secrets.in_text(event.detail)
-    if isinstance(event, Result):
+    if isinstance(event, TryResult):
         event.properties = [
             (name, MASK if is_secret_name(name) else secrets.in_data(value))
             for name, value in event.properties

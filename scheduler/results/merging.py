@@ -16,7 +16,7 @@ from .builds import earlier_builds
 from .coverage import join_coverage
 from .events import Collected, Covered, Lane, Problem, Started
 from .runlog import read_log, run_folder
-from .runs import LOCAL_PREFIX, Attempt, Run, assemble, find_logs
+from .runs import LOCAL_PREFIX, Attempt, SuiteRun, assemble, find_logs
 from .verdict import ExitCode, Verdict, judge
 
 _MOST_LISTED = 20
@@ -159,7 +159,7 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(quote, sorted(names)[:10]))
 
 
-def _without_dropped_shards(run: Run) -> Run:
+def _without_dropped_shards(run: SuiteRun) -> SuiteRun:
     """A re-run that plans again may need fewer shards. The others' logs then answer for nothing."""
     last = run.started
     renewed = [a.started for a in run.attempts if a.started.shards == last.shards]
@@ -174,7 +174,7 @@ def _without_dropped_shards(run: Run) -> Run:
             and (old.selection, old.environment) == (last.selection, last.environment)
         )
 
-    return Run([attempt for attempt in run.attempts if not dropped(attempt)])
+    return SuiteRun([attempt for attempt in run.attempts if not dropped(attempt)])
 
 
 def check_expected(verdicts: list[Verdict], suites: Iterable[str], *, both_lanes: bool) -> None:

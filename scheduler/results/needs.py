@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from ...durations.runners import Runner, show_gpus
+from ...durations.settings.runners import Runner, show_gpus
 from .events import Needs
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from .events import Result, Uncollected
+from .events import TryResult, Uncollected
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Observer(Protocol):
     def progress(self, progress: Progress) -> None:
         """Called a few times a second."""
 
-    def failure(self, event: Result | Uncollected) -> None: ...
+    def failure(self, event: TryResult | Uncollected) -> None: ...
 
     def note(self, message: str) -> None: ...
 

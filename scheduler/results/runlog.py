@@ -16,7 +16,7 @@ from ...durations.errors import ShardctlError
 from ...durations.files import cannot_write, read_utf8
 from ...durations.jsonio import Header, decode_versioned
 from ...durations.secrets import Secrets
-from ...durations.storage import FOLDER, make_folder
+from ...durations.store.store_file import FOLDER, make_folder
 from ..digest import digest
 from .events import FORMAT, VERSION, Event, Finished, Started
 from .masking import has_free_text, mask_event

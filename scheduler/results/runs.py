@@ -17,8 +17,8 @@ from .events import (
     Began,
     Finished,
     Problem,
-    Result,
     Started,
+    TryResult,
     Uncollected,
     Voided,
     is_failure,
@@ -56,7 +56,7 @@ class Attempt:
             return finished.time - self.started.time
         ends = [began.time for began in self.all(Began)]
         ends += [alive.time for alive in self.logs[0].all(Alive)]
-        ends += [r.time + r.seconds + r.shared_seconds for r in self.all(Result)]
+        ends += [r.time + r.seconds + r.shared_seconds for r in self.all(TryResult)]
         return max(ends, default=self.started.time) - self.started.time
 
     @property
@@ -80,13 +80,13 @@ class Attempt:
     def all(self, kind: type[E]) -> Iterator[E]:
         return (event for log in self.logs for event in log.all(kind))
 
-    def tries(self) -> dict[str, list[Result]]:
+    def tries(self) -> dict[str, list[TryResult]]:
         """Each test's results, the one that counts last."""
         by_log = [valid_results(log) for log in self.logs]
         tries = {result.test: [result] for results in by_log for result in results}
         if len(tries) == sum(map(len, by_log)):  # As in most attempts, no test has two.
             return tries
-        ranked: dict[str, list[tuple[tuple[int, bool, int], Result]]] = defaultdict(list)
+        ranked: dict[str, list[tuple[tuple[int, bool, int], TryResult]]] = defaultdict(list)
         for results in by_log:
             last = {(result.test, result.retry): result for result in results}
             for result in results:
@@ -102,7 +102,7 @@ class Attempt:
 
 
 @dataclass
-class Run:
+class SuiteRun:
     """One suite's (or lane's) part of a run id."""
 
     attempts: list[Attempt]
@@ -163,16 +163,16 @@ def _are_two_jobs(earlier: Attempt, later: Attempt) -> bool:
 
 def unanswered_start(log: Log) -> Began | None:
     """The start of the test that a log ends in, if it ends in one."""
-    last = next((e for e in reversed(log.events) if isinstance(e, Began | Result)), None)
+    last = next((e for e in reversed(log.events) if isinstance(e, Began | TryResult)), None)
     return last if isinstance(last, Began) else None
 
 
-def valid_results(log: Log) -> list[Result]:
+def valid_results(log: Log) -> list[TryResult]:
     """A log's results, less those that a later event of it withdrew."""
-    results: list[Result] = []
+    results: list[TryResult] = []
     voided: set[str] = set()
     for event in reversed(log.events):
-        if isinstance(event, Result):
+        if isinstance(event, TryResult):
             if event.test not in voided:
                 results.append(event)
         elif isinstance(event, Voided):
@@ -180,11 +180,11 @@ def valid_results(log: Log) -> list[Result]:
     return results[::-1]
 
 
-def withdrawn_failures(log: Log) -> Iterator[tuple[Result, str]]:
+def withdrawn_failures(log: Log) -> Iterator[tuple[TryResult, str]]:
     """The failures that a later event of a log withdrew, each with the reason."""
-    failures: dict[str, Result] = {}
+    failures: dict[str, TryResult] = {}
     for event in log.events:
-        if isinstance(event, Result) and event.failed:
+        if isinstance(event, TryResult) and event.failed:
             failures[event.test] = event
         elif isinstance(event, Voided):
             yield from ((failures.pop(t), event.reason) for t in event.tests if t in failures)
@@ -209,12 +209,12 @@ def find_logs(paths: Iterable[Path]) -> dict[Path, Started]:
     return found
 
 
-def read_runs(paths: Iterable[Path]) -> list[Run]:
+def read_runs(paths: Iterable[Path]) -> list[SuiteRun]:
     """Every run whose logs are in these files and folders, oldest first."""
     return assemble(map(read_log, find_logs(paths)))
 
 
-def assemble(logs: Iterable[Log]) -> list[Run]:
+def assemble(logs: Iterable[Log]) -> list[SuiteRun]:
     """Sort logs into runs, oldest first. Of two copies of a log, the longer is kept."""
     writers = {log.started.writer: log for log in sorted(logs, key=_fullness)}
     attempts = defaultdict(list)
@@ -223,7 +223,7 @@ def assemble(logs: Iterable[Log]) -> list[Run]:
     runs = defaultdict(list)
     for attempt in sorted(map(Attempt, attempts.values()), key=_attempt_order):
         runs[attempt.started.run, attempt.started.suite, attempt.started.lane].append(attempt)
-    return sorted(map(Run, runs.values()), key=lambda run: run.started.time)
+    return sorted(map(SuiteRun, runs.values()), key=lambda run: run.started.time)
 
 
 def prune_local_runs(runs: Path) -> None:

@@ -6,10 +6,22 @@ import math
 import statistics
 from collections import Counter, defaultdict
 
-from ...durations.adding import count_new_samples, logs_with_news
-from ...durations.changes import AddRun, Edit, MoveTests
 from ...durations.ids import has_volatile_id
-from ...durations.measured import (
+from ...durations.operators.following import Renames
+from ...durations.secrets import Secrets
+from ...durations.store.contents import (
+    FAILED,
+    FLAKY,
+    PASSED,
+    SKIPPED,
+    MachineSpeed,
+    Profile,
+    StoreContents,
+)
+from ...durations.trend.records import RunSummary
+from ...durations.updates.adding import count_new_samples, logs_with_news
+from ...durations.updates.changes import AddRun, Edit, MoveTests
+from ...durations.updates.measured import (
     Completion,
     ImportSample,
     MeasuredLog,
@@ -17,13 +29,9 @@ from ...durations.measured import (
     SharedSample,
     TestSample,
 )
-from ...durations.operators.following import Renames
-from ...durations.secrets import Secrets
-from ...durations.store import FAILED, FLAKY, PASSED, SKIPPED, MachineSpeed, Profile, Store
-from ...durations.trend.records import RunSummary
-from ...durations.upkeep import Seen
+from ...durations.updates.upkeep import Seen
 from ..digest import digest
-from .events import Alive, Collected, Finished, PerTestFixtures, Problem, Result, Shared, Walked
+from .events import Alive, Collected, Finished, PerTestFixtures, Problem, Shared, TryResult, Walked
 from .runlog import Log
 from .runs import Attempt, valid_results
 from .verdict import Verdict
@@ -35,7 +43,7 @@ _NO_NEWS = (Alive, PerTestFixtures, Finished, Problem)
 """A log that has gained only these since it was merged has nothing to add to a store."""
 
 
-def fold(store: Store, verdict: Verdict, renames: Renames | None = None) -> int:
+def fold(store: StoreContents, verdict: Verdict, renames: Renames | None = None) -> int:
     """Add a run to a store that is only in memory."""
     return add_run(Edit(store), measure(verdict), renames)
 
@@ -108,7 +116,7 @@ def _measure_log(log: Log, verdict: Verdict) -> MeasuredLog:
     for index, event in enumerate(log.events):
         if not isinstance(event, _NO_NEWS):
             measured.events_with_news = index + 1
-        if isinstance(event, Result) and id(event) in valid:
+        if isinstance(event, TryResult) and id(event) in valid:
             measured.tests.append(_test_sample(index, event, verdict))
         elif isinstance(event, Collected):
             measured.imports.append(_import_sample(index, event))
@@ -117,7 +125,7 @@ def _measure_log(log: Log, verdict: Verdict) -> MeasuredLog:
     return measured
 
 
-def _test_sample(index: int, result: Result, verdict: Verdict) -> TestSample:
+def _test_sample(index: int, result: TryResult, verdict: Verdict) -> TestSample:
     return TestSample(
         index,
         result.test,
@@ -142,7 +150,7 @@ def _summary(verdict: Verdict, selection: str) -> RunSummary:
     started = verdict.run.started
     if len(selection) > _LONGEST_SELECTION:
         selection = f"{selection[:_LONGEST_SELECTION]}... {digest(selection)[:8]}"
-    profiles = Counter(log.started.profile for log in verdict.run.logs for _ in log.all(Result))
+    profiles = Counter(log.started.profile for log in verdict.run.logs for _ in log.all(TryResult))
     return RunSummary(
         id=started.run,
         time=round(verdict.run.attempts[0].started.time, 3),
@@ -185,7 +193,7 @@ def _seen(collections: list[Collected]) -> dict[str, Seen]:
     return dict(seen)
 
 
-def _outcome(result: Result, verdict: Verdict) -> str:
+def _outcome(result: TryResult, verdict: Verdict) -> str:
     if result.failed:
         return FAILED
     if result.outcome == "skipped":
@@ -197,5 +205,5 @@ def _skipped(verdict: Verdict) -> dict[str, set[str]]:
     skipped = {test for test, result in verdict.results.items() if result.outcome == "skipped"}
     by_profile: dict[str, set[str]] = defaultdict(set)
     for log in verdict.run.logs:
-        by_profile[log.started.profile] |= skipped.intersection(r.test for r in log.all(Result))
+        by_profile[log.started.profile] |= skipped.intersection(r.test for r in log.all(TryResult))
     return dict(by_profile)

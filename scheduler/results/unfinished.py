@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from ...durations.ids import file_of, function_of, has_volatile_id, scopes_of
 from ...durations.secrets import MASK
 from ...durations.units import show_count
-from .events import NO_VERDICT, Collected, Problem, Result, Walked
+from .events import NO_VERDICT, Collected, Problem, TryResult, Walked
 from .runlog import Log
 from .runs import Attempt
 from .verdict import ExitCode, Verdict
@@ -30,7 +30,7 @@ class Narrowing(Enum):
 
 
 @dataclass
-class Wanted:
+class WantedScopes:
     """A *scope* is a function, a class, a file or a folder."""
 
     tests: set[str] = field(default_factory=set)
@@ -48,7 +48,7 @@ class Wanted:
     def __bool__(self) -> bool:
         return bool(self.tests or self.whole or self.unlisted)
 
-    def add(self, other: Wanted) -> None:
+    def add(self, other: WantedScopes) -> None:
         """Join what another lane or suite wants of the same pytest command."""
         if self.unlisted and other.unlisted:
             self.answered &= other.answered
@@ -93,7 +93,7 @@ class Unfinished:
     """It has the arguments that these tests need."""
     log: Log
     """It has their seeds, which each process may draw for itself."""
-    wanted: Wanted
+    wanted: WantedScopes
 
 
 def lasting_name(test: str) -> str:
@@ -113,7 +113,7 @@ def find_unfinished(verdict: Verdict, lanes: Sequence[Verdict]) -> list[Unfinish
     chains = verdict.run.standing()
     failures = {result.test for result in verdict.failures}
     parts = [part for chain in chains for part in _failed_in(chain, failures)]
-    rest = Wanted(unlisted=_unlisted_scopes(verdict))
+    rest = WantedScopes(unlisted=_unlisted_scopes(verdict))
     rest.failed = failures.difference(*(part.wanted.failed for part in parts))
     rest.tests = rest.failed.union(verdict.not_run)
     rest.whole = {error.name for error in verdict.errors} | verdict.entangled
@@ -135,7 +135,7 @@ def find_unfinished(verdict: Verdict, lanes: Sequence[Verdict]) -> list[Unfinish
     return parts
 
 
-def check_repeat(repeat: Verdict, wanted: Wanted, narrowing: Narrowing) -> None:
+def check_repeat(repeat: Verdict, wanted: WantedScopes, narrowing: Narrowing) -> None:
     """Keep a rerun from being green for what it has not run."""
     has_walked = any(any(attempt.all(Walked)) for attempt in repeat.run.attempts)
     if not has_walked and repeat.code != ExitCode.PASSED:
@@ -150,7 +150,7 @@ def check_repeat(repeat: Verdict, wanted: Wanted, narrowing: Narrowing) -> None:
     _check_skipped(repeat, wanted)
 
 
-def _check_gone(repeat: Verdict, wanted: Wanted) -> None:
+def _check_gone(repeat: Verdict, wanted: WantedScopes) -> None:
     seen = [*repeat.results, *repeat.not_run, *(entry.name for entry in repeat.uncollected)]
     imported = {collected.file for collected in _collections(repeat)}
     present = {scope for name in seen for scope in (name, *_around(name))}
@@ -166,7 +166,7 @@ def _check_gone(repeat: Verdict, wanted: Wanted) -> None:
         )
 
 
-def _check_deselected(repeat: Verdict, wanted: Wanted) -> None:
+def _check_deselected(repeat: Verdict, wanted: WantedScopes) -> None:
     """Where the logs name no tests, only pytest's new listing shows which ones were wanted."""
     collections = _collections(repeat)
     listed = [test for each in collections for test in (*each.tests, *each.deselected)]
@@ -179,7 +179,7 @@ def _check_deselected(repeat: Verdict, wanted: Wanted) -> None:
         )
 
 
-def _check_hidden(repeat: Verdict, wanted: Wanted) -> None:
+def _check_hidden(repeat: Verdict, wanted: WantedScopes) -> None:
     """A scope is known to be complete only if it lies in a file that was collected in full."""
     collections = _collections(repeat)
     whole_files = {each.file for each in collections if not each.partial}
@@ -196,7 +196,7 @@ def _collections(verdict: Verdict) -> list[Collected]:
     return [collected for attempt in verdict.run.attempts for collected in attempt.all(Collected)]
 
 
-def _check_skipped(repeat: Verdict, wanted: Wanted) -> None:
+def _check_skipped(repeat: Verdict, wanted: WantedScopes) -> None:
     skipped = [
         test
         for test, result in repeat.results.items()
@@ -218,19 +218,19 @@ def _check_skipped(repeat: Verdict, wanted: Wanted) -> None:
 def _failed_in(chain: list[Attempt], failures: set[str]) -> list[Unfinished]:
     """A part for each process with failures, and one for a failure outside the tests."""
     latest = chain[-1]
-    counting: dict[str, Result] = {}
+    counting: dict[str, TryResult] = {}
     for attempt in chain:
         tries = attempt.tries()
         counting |= {t: tries[t][-1] for t in failures.intersection(tries) if tries[t][-1].failed}
     parts = []
     for log in (log for attempt in chain for log in attempt.logs if counting):
-        failed = {each.test for each in log.all(Result) if counting.get(each.test) is each}
-        parts.append(Unfinished(latest, log, Wanted(tests=set(failed), failed=failed)))
+        failed = {each.test for each in log.all(TryResult) if counting.get(each.test) is each}
+        parts.append(Unfinished(latest, log, WantedScopes(tests=set(failed), failed=failed)))
     return [*parts, Unfinished(latest, latest.logs[-1], _failed_outside_tests(latest))]
 
 
-def _failed_outside_tests(latest: Attempt) -> Wanted:
-    wanted = Wanted()
+def _failed_outside_tests(latest: Attempt) -> WantedScopes:
+    wanted = WantedScopes()
     # What has failed outside the tests shows again only if they all run.
     if latest.died_at_exit or any(problem.failure for problem in latest.all(Problem)):
         own = {test for collected in latest.all(Collected) for test in collected.tests}
@@ -288,7 +288,7 @@ class _Listing:
             for collected in attempt.all(Collected):
                 self._read(collected)
 
-    def widen_to_functions(self, wanted: Wanted) -> None:
+    def widen_to_functions(self, wanted: WantedScopes) -> None:
         for test in list(wanted.tests):
             function = function_of(test)
             if lasting_name(test) != test or function in self._unstable:
@@ -297,7 +297,7 @@ class _Listing:
                 if test in wanted.failed and lasting_name(test) != test:
                     wanted.failed.add(function)
 
-    def files_for(self, wanted: Wanted) -> set[str] | None:
+    def files_for(self, wanted: WantedScopes) -> set[str] | None:
         files = set(map(file_of, wanted.tests | wanted.whole | wanted.unlisted))
         # A folder is not among the walked files, nor is a file for which a hook has made tests.
         if self._verdict.entangled or not files <= self._walked:

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ...durations.ids import function_of, has_volatile_id
-from ...durations.runners import Runner
-from ...durations.store import Unserved
-from .events import NO_VERDICT, Collected, Needs, Result, Walked
+from ...durations.settings.runners import Runner
+from ...durations.store.contents import Unserved
+from .events import NO_VERDICT, Collected, Needs, TryResult, Walked
 from .needs import meets, show_needs
 from .runlog import Log
 from .views import by_function, is_reshuffled
@@ -47,7 +47,7 @@ class Comparison:
     """The files of which some runner has run tests."""
 
 
-def compare_runners(logs: list[Log], results: Mapping[str, Result]) -> Comparison:
+def compare_runners(logs: list[Log], results: Mapping[str, TryResult]) -> Comparison:
     views = _views(logs)
     if not views:
         return Comparison()
@@ -114,7 +114,7 @@ def _runners_by_test(logs: list[Log]) -> dict[str, list[Runner]]:
 
 
 def _doubt(
-    result: Result,
+    result: TryResult,
     runner: Runner,
     views: Mapping[Runner, RunnerView],
     renumbered: Mapping[Runner, set[str]],
@@ -143,7 +143,7 @@ def _doubt(
     return ""
 
 
-def _has_skipped_itself(result: Result, view: RunnerView) -> bool:
+def _has_skipped_itself(result: TryResult, view: RunnerView) -> bool:
     return result.outcome in NO_VERDICT and view.would_run(result.test)
 
 

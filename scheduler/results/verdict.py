@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from ...durations.errors import quote
 from ...durations.ids import file_of, function_of, has_volatile_id
-from ...durations.store import Unserved
+from ...durations.store.contents import Unserved
 from ...durations.units import show_count
 from .accounting import Account, account_for, find_entangled
 from .agreement import disagreements_of, unnamed_suites
@@ -19,14 +19,14 @@ from .events import (
     UNKNOWN_VERSION,
     Collected,
     Problem,
-    Result,
     Started,
+    TryResult,
     Uncollected,
     Walked,
     is_failure,
 )
 from .runlog import Log
-from .runs import Attempt, Run, withdrawn_failures
+from .runs import Attempt, SuiteRun, withdrawn_failures
 from .unlike_runners import compare_runners
 
 
@@ -50,12 +50,12 @@ class ShardReport:
 
 @dataclass
 class Verdict:
-    run: Run
-    results: dict[str, Result] = field(default_factory=dict)
+    run: SuiteRun
+    results: dict[str, TryResult] = field(default_factory=dict)
     """For each test, the result that counts."""
-    flaky: dict[str, list[Result]] = field(default_factory=dict)
+    flaky: dict[str, list[TryResult]] = field(default_factory=dict)
     """Tests that passed in the end, with their failed tries."""
-    withdrawn: list[tuple[Result, str]] = field(default_factory=list)
+    withdrawn: list[tuple[TryResult, str]] = field(default_factory=list)
     """Failures that say nothing about their tests, each with the reason."""
     uncollected: list[Uncollected] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -76,11 +76,11 @@ class Verdict:
     shards: list[ShardReport] = field(default_factory=list)
 
     @property
-    def failures(self) -> list[Result]:
+    def failures(self) -> list[TryResult]:
         return [r for r in self.results.values() if r.failed and not r.quarantined]
 
     @property
-    def quarantined(self) -> list[Result]:
+    def quarantined(self) -> list[TryResult]:
         """Failures that do not fail the run."""
         return [r for r in self.results.values() if r.failed and r.quarantined]
 
@@ -133,7 +133,7 @@ class Verdict:
         self.problems.append(Problem(message=message, detail=detail, failure=False))
 
 
-def judge(run: Run, *, whole_run: bool = True) -> Verdict:
+def judge(run: SuiteRun, *, whole_run: bool = True) -> Verdict:
     """The verdict on a run or, without `whole_run`, on the own share of the shards given."""
     verdict = Verdict(run)
     chains = run.standing()
@@ -179,10 +179,10 @@ def worst(verdicts: list[Verdict]) -> ExitCode:
 
 
 def _take_results(
-    verdict: Verdict, chain: list[Attempt], tries: dict[int, dict[str, list[Result]]]
+    verdict: Verdict, chain: list[Attempt], tries: dict[int, dict[str, list[TryResult]]]
 ) -> None:
     *resumed, latest = chain
-    results: dict[str, Result] = {}
+    results: dict[str, TryResult] = {}
     if resumed:
         current = {test for collected in latest.all(Collected) for test in collected.tests}
         for attempt in resumed:
@@ -316,7 +316,7 @@ def _check_cuts(verdict: Verdict, account: Account) -> None:
 
 
 def _take_failed_tries(
-    verdict: Verdict, latest: list[Attempt], tries: dict[int, dict[str, list[Result]]]
+    verdict: Verdict, latest: list[Attempt], tries: dict[int, dict[str, list[TryResult]]]
 ) -> None:
     """Only a pass of the same test on the same code forgives a failure, as flaky."""
     complete = verdict.complete
@@ -334,7 +334,7 @@ def _take_failed_tries(
                 verdict.flaky.setdefault(failure.test, []).append(failure)
 
 
-def _passed_under_new_id(verdict: Verdict, failure: Result) -> Result | None:
+def _passed_under_new_id(verdict: Verdict, failure: TryResult) -> TryResult | None:
     """An id with a UUID in it never comes back, so all cases of its function must pass."""
     if not has_volatile_id(failure.test):
         return None

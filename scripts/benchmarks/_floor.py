@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from shardctl.durations.ids import file_of
-from shardctl.scheduler.results.events import Collected, Result, Shared
+from shardctl.scheduler.results.events import Collected, Shared, TryResult
 from shardctl.scheduler.results.runs import read_runs
 
 
@@ -29,7 +29,7 @@ def floor_of(logs: Path, workers: int) -> float:
         for key, seconds in own.items():
             paid[key].append(seconds)
     cost = Counter({key: min(seconds) for key, seconds in paid.items()})
-    results = [result for log in run.logs for result in log.all(Result)]
+    results = [result for log in run.logs for result in log.all(TryResult)]
     needs = [{*result.uses, *file_needs[file_of(result.test)]} for result in results]
     common = sum(cost[key] for key in set.intersection(*needs))
     work = sum(result.seconds for result in results) + cost.total() - common

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from shardctl.dashboard.regressions import find_regressions
-from shardctl.durations.storage import dump_store, load_store
-from shardctl.durations.store import PASSED, Store, Timing
+from shardctl.durations.store.contents import PASSED, StoreContents, Timing
+from shardctl.durations.store.store_file import dump_store, load_store
 
 from .harness import SHARDCTL, Bench, Skipped
 
@@ -45,10 +45,10 @@ def run(bench: Bench) -> None:
     _plant(bench)
 
 
-def large_store(count: int) -> Store:
+def large_store(count: int) -> StoreContents:
     """Long-tailed durations with noise, in files of 50 tests with imports and fixtures."""
     rng, words = random.Random(0), _WORDS.split()
-    store = Store()
+    store = StoreContents()
     serials = [store.add_run(f"run-{n}", 1.7e9 + n * 86400, {}).serial for n in range(SAMPLES)]
     profile = store.profile("cpu")
 
@@ -116,7 +116,7 @@ def _plant(bench: Bench) -> None:
         bench.note(f"unplanted tests flagged: {others / TRIALS:.0f} of {len(tests):,}")
 
 
-def _flagged(store: Store, planted: set[str], runs: int) -> set[str]:
+def _flagged(store: StoreContents, planted: set[str], runs: int) -> set[str]:
     name = store.default_profile
     changed, profile = copy.copy(store), copy.copy(store.profiles[name])
     changed.profiles, profile.tests = {name: profile}, dict(profile.tests)

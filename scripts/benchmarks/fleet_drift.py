@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
-from shardctl.durations.history import History
-from shardctl.durations.suite import suite_of_tests
+from shardctl.durations.estimates.history import History
+from shardctl.durations.estimates.suite import suite_of_tests
 from shardctl.scheduler.planning.planner import make_plan
-from shardctl.scheduler.results.events import Result
+from shardctl.scheduler.results.events import TryResult
 from shardctl.scheduler.results.runs import read_runs
 
 from ._fleet import Fleet, fleet_of, wait_until
@@ -93,12 +93,12 @@ def _test_time(bench: Bench, fleet: Fleet, run_id: str, late: float | None = Non
     if submitter.wait() != 0:
         raise RuntimeError(f"the run exited {submitter.returncode}")
     (run,) = read_runs([Path(bench.scratch, ".shardctl", "runs", run_id)])
-    results = list(run.attempts[0].all(Result))
+    results = list(run.attempts[0].all(TryResult))
     first = min(result.time for result in results)
     bench.note(f"{run_id}: {first - began:.1f} s to start {WORKERS} workers, survey and plan")
     starts, ends = [], []
     for log in run.attempts[0].logs:
-        if own := list(log.all(Result)):
+        if own := list(log.all(TryResult)):
             starts.append(min(result.time for result in own))
             ends.append(max(r.time + r.seconds + r.shared_seconds for r in own))
     bench.note(

@@ -8,10 +8,10 @@ from statistics import geometric_mean
 
 from pytest_split.algorithms import Algorithms
 
-from shardctl.durations.history import History
+from shardctl.durations.estimates.history import History
+from shardctl.durations.estimates.suite import suite_of_files, suite_of_tests
 from shardctl.durations.ids import file_of
-from shardctl.durations.store import Store, Timing
-from shardctl.durations.suite import suite_of_files, suite_of_tests
+from shardctl.durations.store.contents import StoreContents, Timing
 from shardctl.scheduler.engine.simulation import pool_seconds, static_seconds
 from shardctl.scheduler.planning.planner import make_plan
 
@@ -54,7 +54,7 @@ def run(bench: Bench) -> None:
 def _replay(versions: list[dict[str, float]]) -> dict[tuple[str, int], list[float]]:
     """For each scheduler and number of shards, the slowest over the bound on each version."""
     ratios = defaultdict(list)
-    store = Store()
+    store = StoreContents()
     tests = store.profile("cpu").tests
     for serial, (previous, actual) in enumerate(pairwise(versions)):
         for test, seconds in previous.items():

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardctl.durations.ids import file_of
-from shardctl.durations.storage import dump_store
-from shardctl.durations.store import Store, Timing, Unserved
+from shardctl.durations.store.contents import StoreContents, Timing, Unserved
+from shardctl.durations.store.store_file import dump_store
 
 from ._sleeping import read_history
 from .harness import SHARDCTL, Bench
@@ -140,11 +140,11 @@ def _plan(bench: Bench, case: Case, size: str) -> tuple[list[tuple[str, float]],
     return loads, done.seconds
 
 
-def _store(case: Case) -> Store:
+def _store(case: Case) -> StoreContents:
     def timing(seconds: float) -> Timing:
         return Timing([seconds], [1], "p")
 
-    store, tests = Store(default_profile="gpu"), set(case.tests)
+    store, tests = StoreContents(default_profile="gpu"), set(case.tests)
     store.unserved["."] = {}
     for name, own in case.times.items():
         store.unserved["."][name] = Unserved(lacks=sorted(tests - own.keys()))

@@ -10,8 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from shardctl.durations.ids import file_of
-from shardctl.durations.storage import dump_store
-from shardctl.durations.store import Profile
+from shardctl.durations.store.contents import Profile
+from shardctl.durations.store.store_file import dump_store
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import LogWriter
 
@@ -100,7 +100,7 @@ def _write_tests(log: LogWriter, files: dict[str, list[str]], profile: Profile) 
             seconds, uses = timing.estimate(), list(timing.uses)
             log.write(events.Began(test=test, time=now))
             log.write(
-                events.Result(test=test, outcome="passed", time=now, seconds=seconds, uses=uses)
+                events.TryResult(test=test, outcome="passed", time=now, seconds=seconds, uses=uses)
             )
             now += seconds
     log.write(events.Finished(time=now))

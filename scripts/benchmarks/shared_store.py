@@ -18,12 +18,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from shardctl.durations.backends import open_store
-from shardctl.durations.changes import AddRun, Join
-from shardctl.durations.location import StoreLocation, parse_location
-from shardctl.durations.measured import MeasuredRun
-from shardctl.durations.store import Store
+from shardctl.durations.store.contents import StoreContents
+from shardctl.durations.store.location import StoreLocation, parse_location
 from shardctl.durations.trend.records import DAY, WEEK, Trend, week_of
 from shardctl.durations.trend.weekly import MAX_WEEKS, WeeklyTable, pack
+from shardctl.durations.updates.changes import AddRun, Join
+from shardctl.durations.updates.measured import MeasuredRun
 from shardctl.scheduler.planning.plan import load_plan
 
 from .dashboard import large_store
@@ -90,7 +90,7 @@ def _year(bench: Bench, server: s3_server.S3Server) -> None:
     bench.figure("a plan from S3 over one from a file", times["S3"] / times["file"], "x", at_most=2)
 
 
-def _made_up_year(store: Store, template: MeasuredRun, today: float) -> Trend:
+def _made_up_year(store: StoreContents, template: MeasuredRun, today: float) -> Trend:
     estimates = store.profile("cpu").estimates()
     mondays = [week_of(today) - WEEK * back for back in range(MAX_WEEKS, 0, -1)]
     noise = np.random.default_rng(0).lognormal(0, NOISE, (MAX_WEEKS, len(estimates)))

@@ -9,15 +9,16 @@ LATER = {
     "psutil",
     "rich",
     "yaml",
-    "shardctl.cli.markdown",
-    "shardctl.durations.opnames",
+    "shardctl.cli.verdicts.markdown",
+    "shardctl.durations.operators.opnames",
     "shardctl.scheduler.engine.messages",
     "shardctl.scheduler.results.verdict",
 }
 
 
 def test_the_command_leaves_slow_imports_until_they_are_needed():
-    modules = ", ".join(f"shardctl.cli.{name}" for name in ("main", "run", "github", "run_local"))
+    names = ("main", "running.run", "running.run_local", "verdicts.github")
+    modules = ", ".join(f"shardctl.cli.{name}" for name in names)
     command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not LATER.intersection(imported)

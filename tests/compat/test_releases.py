@@ -1,4 +1,4 @@
-"""Today's code keeps the promises of docs/stability.md to every release in this folder.
+"""Today's code keeps the promises of docs/reference/stability.md to every release in this folder.
 
 If one of these fails, change the code: the files stand for those in users' repositories and caches.
 """
@@ -9,7 +9,7 @@ import os
 import msgspec
 import pytest
 
-from shardctl.durations.storage import load_store
+from shardctl.durations.store.store_file import load_store
 from shardctl.scheduler.planning.plan import load_plan
 from shardctl.scheduler.results.runlog import read_log
 from support.interface import interface

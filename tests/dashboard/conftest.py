@@ -10,7 +10,7 @@ from shardctl.dashboard.planning_payload import PlanRequest
 from shardctl.dashboard.report import Report
 from shardctl.dashboard.run_source import RunSource
 from shardctl.durations.operators.following import Renames
-from shardctl.durations.store import Store
+from shardctl.durations.store.contents import StoreContents
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import LogWriter
 from shardctl.scheduler.results.runs import read_runs
@@ -72,7 +72,7 @@ class MadeUpLog:
 
     def result(self, test, outcome="passed", seconds=1.0, **fields):
         self.write(
-            events.Result(test=test, outcome=outcome, time=self.clock, seconds=seconds, **fields)
+            events.TryResult(test=test, outcome=outcome, time=self.clock, seconds=seconds, **fields)
         )
         self.clock += seconds
 
@@ -124,7 +124,7 @@ def show(tab, tmp_path):
         report = Report(
             title="<b>suite</b>",
             timings=tmp_path / "store",
-            load=lambda: (store or Store(), Renames()),
+            load=lambda: (store or StoreContents(), Renames()),
             runs=RunSource(list(logs)),
             warn=pytest.fail,
             request=PlanRequest(shards=shards),

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from shardctl.durations.store import Store
+from shardctl.durations.store.contents import StoreContents
 from support.operator_files import NSYS_CSV, PADDLE
 from support.stores import store_with
 
@@ -64,7 +64,7 @@ def test_every_view_shows_a_real_run(tab, eventful):
 
 
 def test_views_without_data_say_how_to_get_it(tab, show):
-    show(Store())
+    show(StoreContents())
     assert all("shardctl run" in text for text in walk(tab).values())
 
 

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from shardctl.durations.storage import load_store
-from shardctl.durations.store import Store
+from shardctl.durations.store.contents import StoreContents
+from shardctl.durations.store.store_file import load_store
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runs import read_runs
 from shardctl.scheduler.results.save_timings import fold
@@ -91,7 +91,7 @@ def logged(tmp_path, made_up_log):
         log.finish()
         fold(logged.store, judge(*read_runs([log.path])))
 
-    logged.store = Store()
+    logged.store = StoreContents()
     return logged
 
 

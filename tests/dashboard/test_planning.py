@@ -5,11 +5,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from shardctl.cli.sources import read_source
+from shardctl.cli.options.timings import read_source
 from shardctl.dashboard.payload import history_sections
 from shardctl.dashboard.planning_payload import PlanRequest
 from shardctl.durations.operators.names import OperatorNames
-from shardctl.durations.store import FileSelection, Selection
+from shardctl.durations.store.contents import FileSelection, Selection
 from support.browser import data_of
 from support.stores import store_with, timing_of
 

@@ -4,7 +4,7 @@ import time
 
 from shardctl.dashboard.store_stamp import StoreStamp
 from shardctl.durations.backends import open_store
-from shardctl.durations.location import parse_location
+from shardctl.durations.store.location import parse_location
 
 
 def test_a_kernel_profile_beside_a_file_shows_at_once(tmp_path):

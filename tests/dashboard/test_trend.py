@@ -6,16 +6,16 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from shardctl.cli.markdown import markdown
-from shardctl.cli.reporting import slowed_down
-from shardctl.cli.slow import command
+from shardctl.cli.timings.slow import command
+from shardctl.cli.verdicts.markdown import markdown
+from shardctl.cli.verdicts.reporting import slowed_down
 from shardctl.dashboard.trend import trend_section
 from shardctl.durations.backends import open_store
-from shardctl.durations.changes import AddRun, Edit, Join, Rename
-from shardctl.durations.store import Store
+from shardctl.durations.store.contents import StoreContents
 from shardctl.durations.trend import updating
 from shardctl.durations.trend.records import WEEK, Trend
 from shardctl.durations.trend.weekly import unpack
+from shardctl.durations.updates.changes import AddRun, Edit, Join, Rename
 from shardctl.scheduler.results.runs import read_runs
 from shardctl.scheduler.results.verdict import judge
 from shardctl.workers.runs.machine_speed import reference_seconds
@@ -23,7 +23,7 @@ from support.measured_runs import DAY, MONDAY, add, measured_run
 
 
 def history(runs):
-    edit = Edit(Store(), Trend())
+    edit = Edit(StoreContents(), Trend())
     for run in runs:
         edit.apply(AddRun(run))
     return edit

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from shardctl.durations.backends import open_store
-from shardctl.durations.changes import AddRun, Edit, Join
-from shardctl.durations.store import Store
+from shardctl.durations.store.contents import StoreContents
 from shardctl.durations.trend.records import Trend
+from shardctl.durations.updates.changes import AddRun, Edit, Join
 from support.measured_runs import add, measured_run
 
 GREW = "a.py::test_grew[</script>]"
@@ -14,7 +14,7 @@ LATELY = "a.py::test_lately"
 
 
 def save(path, runs):
-    edit = Edit(Store(), Trend())
+    edit = Edit(StoreContents(), Trend())
     for run in runs:
         edit.apply(AddRun(run))
     add(path, Join(edit.store, edit.trend))

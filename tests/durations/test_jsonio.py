@@ -4,7 +4,7 @@ import pytest
 
 from shardctl.durations import jsonio
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.storage import parse_durations
+from shardctl.durations.store.store_file import parse_durations
 
 PATH = Path("t.json")
 

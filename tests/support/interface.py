@@ -48,7 +48,7 @@ def interface(project):
     # `status` needs a server to print these.
     objects = {
         "Overview": overview.Overview,
-        "RunState": overview.RunSummary,
+        "RunState": overview.FleetRunStatus,
         "WorkerState": overview.WorkerSummary,
     }
     for label, kind in objects.items():

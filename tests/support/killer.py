@@ -57,6 +57,7 @@ if __name__ == "__main__":
     # Loaded once, rather than in every try.
     import filelock  # noqa: F401
 
-    from shardctl.cli import import_, merge  # noqa: F401
+    from shardctl.cli.running import merge  # noqa: F401
+    from shardctl.cli.timings import import_  # noqa: F401
 
     kill_at_every_step(Path(sys.argv.pop(1)), Path(sys.argv.pop(1)))

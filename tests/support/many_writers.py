@@ -16,8 +16,8 @@ import obstore  # noqa: F401  Loaded once, rather than in every writer.
 
 from shardctl.durations.backends import compaction, open_store
 from shardctl.durations.backends.objects import Objects
-from shardctl.durations.changes import AddRun
-from shardctl.durations.location import parse_location
+from shardctl.durations.store.location import parse_location
+from shardctl.durations.updates.changes import AddRun
 from support.measured_runs import measured_run
 
 _KILLED_SHARE = 0.5

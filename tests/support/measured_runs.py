@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from shardctl.durations.backends import open_store
-from shardctl.durations.changes import AddRun
+from shardctl.durations.updates.changes import AddRun
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import Log
 from shardctl.scheduler.results.runs import assemble
@@ -35,10 +35,10 @@ def measured_run(name, seconds, *, day=0.0, reference=0.001, flaky=(), **fields)
     logged = [events.Walked(files=dict.fromkeys(files, 1), share=list(files), roots=["none"])]
     # Partial, so that the store does not take the tests of other runs for deleted ones.
     logged += [events.Collected(file=f, tests=tests, partial=True) for f, tests in files.items()]
-    logged += [events.Result(test=test, outcome="failed") for test in flaky]
+    logged += [events.TryResult(test=test, outcome="failed") for test in flaky]
     for test, each in seconds.items():
         logged.append(
-            events.Result(
+            events.TryResult(
                 test=test, outcome="passed", seconds=float(each), retry=int(test in flaky)
             )
         )

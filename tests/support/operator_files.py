@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardctl.durations.formats import Source
+from shardctl.durations.formats import InputFile
 
 PADDLE = """\
 copied from a web page
@@ -42,4 +42,4 @@ Time(%),Total Time (ns),Instances,Average,Minimum,Maximum,Name
 
 def source_of(content, warn=lambda message: None):
     data = content if isinstance(content, bytes) else content.encode()
-    return Source(Path("given"), data, warn)
+    return InputFile(Path("given"), data, warn)

@@ -1,14 +1,14 @@
 """An engine with make-believe processes, which a test steps one batch at a time."""
 
-from shardctl.durations.history import History
-from shardctl.durations.suite import Suite
+from shardctl.durations.estimates.history import History
+from shardctl.durations.estimates.suite import EstimatedSuite
 from shardctl.scheduler.engine import messages as m
-from shardctl.scheduler.engine.catalog import Bundling, Catalog
+from shardctl.scheduler.engine.catalog import Catalog, GroupingRules
 from shardctl.scheduler.engine.engine import Engine
 from shardctl.scheduler.engine.local_queue import LocalQueue
 from shardctl.scheduler.engine.policy import Policy, Shortage
 from shardctl.scheduler.engine.process_view import ProcessView
-from shardctl.scheduler.results.events import Collected, Result
+from shardctl.scheduler.results.events import Collected, TryResult
 from shardctl.workers.pool.job import Machine
 
 
@@ -25,7 +25,11 @@ class Stepper:
         self._pending, self._current = {}, {}
         machine = Machine(workers, devices, pin=bool(devices))
         queue = LocalQueue()
-        queue.use(Catalog(Suite(dict(seconds)), History(), Bundling(policy.pop("keep", None))))
+        queue.use(
+            Catalog(
+                EstimatedSuite(dict(seconds)), History(), GroupingRules(policy.pop("keep", None))
+            )
+        )
         self.engine = Engine(
             Policy(pin=machine.pin, **policy), queue, machine.gpu_sharing(), self.log.append
         )
@@ -36,11 +40,11 @@ class Stepper:
         orders = self.engine.handle(event, self.now)
         self.orders += orders
         for order in orders:
-            if isinstance(order, m.Start | m.Run | m.Dismiss):
+            if isinstance(order, m.Start | m.RunTasks | m.EndIdleProcess):
                 # A process that is dismissed while it starts still collects first.
                 self._pending.setdefault(order.worker, []).append(order)
             elif isinstance(order, m.StopAll):
-                self._pending = {name: [m.Dismiss(name)] for name in self._current}
+                self._pending = {name: [m.EndIdleProcess(name)] for name in self._current}
         return orders
 
     def given(self, kind):
@@ -51,7 +55,7 @@ class Stepper:
 
     def recorded(self):
         results = (order.event for order in self.given(m.Record))
-        return [(r.test, r.outcome) for r in results if isinstance(r, Result)]
+        return [(r.test, r.outcome) for r in results if isinstance(r, TryResult)]
 
     def step(self, worker):
         """Carry out a worker's next order."""
@@ -65,7 +69,7 @@ class Stepper:
                 worker, [collected], tests, ordered=self._ordered, log=f"log {worker}"
             )
             self.tell(m.Joined(worker, view))
-        elif isinstance(order, m.Run):
+        elif isinstance(order, m.RunTasks):
             self._run(worker, order)
         else:
             self.end(worker)
@@ -95,8 +99,10 @@ class Stepper:
             outcome = self.outcome(worker, test, process)
             process.append(test)
             if outcome in ("failed", "starved"):
-                self.tell(m.Failing(worker, test, Shortage.GPU if outcome == "starved" else None))
-            result = Result(test=test, outcome="failed" if outcome == "starved" else outcome)
+                self.tell(
+                    m.FailureSeen(worker, test, Shortage.GPU if outcome == "starved" else None)
+                )
+            result = TryResult(test=test, outcome="failed" if outcome == "starved" else outcome)
             self.tell(m.Reported(worker, result))
             if outcome == "crashed":
                 self.end(worker, unstarted, died=True)

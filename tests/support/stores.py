@@ -1,12 +1,12 @@
 """Stores with a made-up history."""
 
-from shardctl.durations.storage import dump_store
-from shardctl.durations.store import PASSED, Store, Timing
+from shardctl.durations.store.contents import PASSED, StoreContents, Timing
+from shardctl.durations.store.store_file import dump_store
 
 
 def store_with(samples, outcomes=None, *, store=None, profile="cpu"):
     """`samples` is ``{test: [seconds in run-1, in run-2, ...]}``; run N is of commit-N."""
-    store = store or Store()
+    store = store or StoreContents()
     for number in range(len(store.runs) + 1, max(map(len, samples.values())) + 1):
         store.add_run(f"run-{number}", 1.7e9 + number, {}, commit=f"commit-{number}")
     for test, seconds in samples.items():

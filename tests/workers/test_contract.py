@@ -3,7 +3,7 @@
 import xml.etree.ElementTree as ElementTree
 from collections import Counter
 
-from shardctl.durations.storage import load_store
+from shardctl.durations.store.store_file import load_store
 from support.waiting import is_gone, wait_until
 
 PLAIN = "def test_a(): pass\ndef test_b(): pass\n"

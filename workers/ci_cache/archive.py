@@ -20,10 +20,10 @@ from msgspec import Struct
 
 from ...durations.errors import ShardctlError
 from ...durations.files import write_atomic
-from ...durations.storage import FOLDER, make_folder
+from ...durations.store.store_file import FOLDER, make_folder
 from .bytecode import Bytecode
-from .conditions import Conditions
-from .entries import PROJECT, Entry, Part
+from .conditions import CacheConditions
+from .entries import PROJECT, CacheEntry, Part
 from .kernels import hide_from_version, is_cut_short, kernel_entries, usable_folders
 
 _INDEX = "index-1.json"
@@ -33,14 +33,14 @@ _COMPRESSION_LEVEL = 1
 
 
 class _Index(Struct):
-    conditions: Conditions
-    entries: list[Entry]
+    conditions: CacheConditions
+    entries: list[CacheEntry]
 
 
 class _Receipt(Struct):
     """What `restore` tells `save`. The file's time is when the job's own writing began."""
 
-    conditions: Conditions
+    conditions: CacheConditions
     """As they were before the tests, which may write into the checkout."""
     restored: dict[str, int] = {}
     """For each member that is in place, its file's time in nanoseconds."""
@@ -73,7 +73,7 @@ class Archive:
         self._bytecode = Bytecode(self._root)
         self._folders = usable_folders(self._root)
 
-    def restore(self, conditions: Conditions) -> Summary:
+    def restore(self, conditions: CacheConditions) -> Summary:
         make_folder(self.path.parent)
         if conditions.kernels:
             for folder in sorted(self._folders.values()):
@@ -139,19 +139,19 @@ class Archive:
                 summary.kept[entry.part] += 1
                 summary.size += sum(map(len, contents.values()))
 
-    def _has_place(self, entry: Entry) -> bool:
+    def _has_place(self, entry: CacheEntry) -> bool:
         if entry.folder != PROJECT and entry.folder not in self._folders:
             return False
         paths = map(Path, entry.files)
         return not any(path.is_absolute() or ".." in path.parts for path in paths)
 
-    def _is_current(self, entry: Entry, contents: dict[str, bytes]) -> bool:
+    def _is_current(self, entry: CacheEntry, contents: dict[str, bytes]) -> bool:
         if entry.folder != PROJECT:
             return True
         # Python checks too. But a folder made for a deleted package could still be imported.
         return all(self._bytecode.is_current(file, data) for file, data in contents.items())
 
-    def _write(self, entry: Entry, contents: dict[str, bytes]) -> dict[str, int]:
+    def _write(self, entry: CacheEntry, contents: dict[str, bytes]) -> dict[str, int]:
         """All of an entry or none. Gives its share of `_Receipt.restored`."""
         restored = {}
         with contextlib.ExitStack() as undo:
@@ -180,12 +180,12 @@ class Archive:
                 hint="run `shardctl cache restore` before the tests, even without an archive",
             ) from error
 
-    def _entries_on_disk(self, conditions: Conditions) -> Iterator[Entry]:
+    def _entries_on_disk(self, conditions: CacheConditions) -> Iterator[CacheEntry]:
         yield from self._bytecode.entries()
         if conditions.kernels:
             yield from kernel_entries(self._folders)
 
-    def _origins(self, entry: Entry, receipt: _Receipt, began: int) -> set[_Origin]:
+    def _origins(self, entry: CacheEntry, receipt: _Receipt, began: int) -> set[_Origin]:
         """Where an entry's files have come from. `began` is the receipt's time."""
         origins = set()
         for file in entry.files:
@@ -201,7 +201,7 @@ class Archive:
                 origins.add(_Origin.UNKNOWN)
         return origins
 
-    def _read(self, entry: Entry, *, is_restored: bool) -> dict[str, bytes] | None:
+    def _read(self, entry: CacheEntry, *, is_restored: bool) -> dict[str, bytes] | None:
         """The contents of an entry's files, or None if it is not fit to be kept."""
         contents = {}
         for file in entry.files:
@@ -218,7 +218,7 @@ class Archive:
             contents[file] = data
         return contents
 
-    def _place(self, entry: Entry, file: str) -> Path:
+    def _place(self, entry: CacheEntry, file: str) -> Path:
         if entry.folder == PROJECT:
             return self._bytecode.path(file)
         return self._folders[entry.folder] / file

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CodeType
 
 from ..runs.checkout import project_files
-from .entries import PROJECT, Entry, last_use
+from .entries import PROJECT, CacheEntry, last_use
 
 _CHECKED_HASH = (0b11).to_bytes(4, "little")
 """The flags of PEP 552: based on a hash, and the hash is checked at every import."""
@@ -37,7 +37,7 @@ class Bytecode:
         beside = importlib.util.cache_from_source(str(named.with_name("a.py")))
         return Path(beside).with_name(named.name)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[CacheEntry]:
         """One for each file that has been imported and whose source is still there."""
         for source in project_files(self._root):
             if source.suffix != ".py":
@@ -45,7 +45,7 @@ class Bytecode:
             stem = str(source.relative_to(self._root)).removesuffix(".py")
             for file in (stem + self._python_ending, stem + self._pytest_ending):
                 with contextlib.suppress(OSError):
-                    yield Entry("bytecode", PROJECT, [file], last_use(self.path(file).stat()))
+                    yield CacheEntry("bytecode", PROJECT, [file], last_use(self.path(file).stat()))
 
     def is_current(self, file: str, data: bytes) -> bool:
         """Whether this is checked bytecode of the source as it is now."""

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ...durations.storage import store_path
+from ...durations.store.store_file import store_path
 from ...scheduler.digest import digest
 from ..installed import is_in_installed_package
 from ..runs.checkout import project_files, take_snapshot
@@ -44,7 +44,7 @@ _PROBE_SECONDS = 30
 """nvidia-smi takes several seconds to wake a machine's GPUs."""
 
 
-class Conditions(Struct, frozen=True):
+class CacheConditions(Struct, frozen=True):
     """A digest for each part of the cache, or "" where a job has no use for that part."""
 
     bytecode: str
@@ -57,7 +57,9 @@ class Conditions(Struct, frozen=True):
         return digest(self.bytecode, self.kernels)
 
 
-def read_conditions(root: Path, arguments: Sequence[str], *, bytecode_only: bool) -> Conditions:
+def read_conditions(
+    root: Path, arguments: Sequence[str], *, bytecode_only: bool
+) -> CacheConditions:
     """`arguments` are pytest's, among others, either one by one or quoted in one string."""
     packages, plugins = _installed_versions()
     bytecode = digest(
@@ -69,7 +71,7 @@ def read_conditions(root: Path, arguments: Sequence[str], *, bytecode_only: bool
     )
     compilers = list(filter(None, map(importlib.util.find_spec, ("torch", "triton"))))
     if bytecode_only or not compilers:
-        return Conditions(bytecode)
+        return CacheConditions(bytecode)
     code = _code(root)
     # In a source tree, the headers that kernels include change while the version stays.
     is_installed = all(is_in_installed_package(each.origin or "") for each in compilers)
@@ -85,7 +87,7 @@ def read_conditions(root: Path, arguments: Sequence[str], *, bytecode_only: bool
     )
     # Inductor's key for a graph has a custom operator's name, but not its backward formula or its
     # lowering. Any file or package could have a part in those.
-    return Conditions(bytecode, kernels, digest(kernels, packages, code))
+    return CacheConditions(bytecode, kernels, digest(kernels, packages, code))
 
 
 def _installed_versions() -> tuple[dict[str, str], dict[str, str]]:

@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ...durations.store import Time
+from ...durations.store.contents import Time
 
 Part = Literal["bytecode", "kernels", "graphs"]
 """A field of `Conditions`."""
 
 PROJECT = "project"
-"""The `Entry.folder` of bytecode."""
+"""The `CacheEntry.folder` of bytecode."""
 
 
-class Entry(Struct):
+class CacheEntry(Struct):
     """Files that are of use only together."""
 
     part: Part

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..compile_caches import default_inductor_folder
 from ..runs.checkout import CACHE_MARK
-from .entries import Entry, Part, last_use
+from .entries import CacheEntry, Part, last_use
 
 _INDUCTOR, _HEADERS, _TRITON = "inductor", "headers", "triton"
 # Locks and half-written files, and clang's precompiled headers: it refuses to compile with one
@@ -48,7 +48,7 @@ def hide_from_version(folder: Path, root: Path) -> None:
     (folder / CACHE_MARK).write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
 
 
-def kernel_entries(folders: Mapping[str, Path]) -> Iterator[Entry]:
+def kernel_entries(folders: Mapping[str, Path]) -> Iterator[CacheEntry]:
     for name, folder in folders.items():
         groups: dict[tuple[Part, Path], dict[str, os.stat_result]] = {}
         for path in _files(folder, skipped=set(folders.values())):
@@ -58,7 +58,7 @@ def kernel_entries(folders: Mapping[str, Path]) -> Iterator[Entry]:
                 groups.setdefault(_group(name, file), {})[str(file)] = details
         for (part, _), files in groups.items():
             used = max(map(last_use, files.values()))
-            yield Entry(part, name, sorted(files), used)
+            yield CacheEntry(part, name, sorted(files), used)
 
 
 def is_cut_short(file: str, data: bytes) -> bool:

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from ...scheduler.engine.batches import Batch, pieces
 from ...scheduler.engine.catalog import SECOND_VIEW_SECONDS
-from ...scheduler.engine.shared_queue import Want
+from ...scheduler.engine.shared_queue import BatchRequest
 from ...scheduler.engine.tasks import Task
-from ...scheduler.results.events import NO_VERDICT, Problem, Result
+from ...scheduler.results.events import NO_VERDICT, Problem, TryResult
 from .exchange import Work
 from .host import WorkerHost
-from .membership import Change, Holder, LostClaim, Membership
+from .membership import Holder, LostClaim, Membership, MemberUpdate
 from .on_rq.jobs import MOST_LOSSES, BatchJob
 from .on_rq.worker import RqWorker
-from .planning import Planning
-from .records import Entry, Unreadable
+from .planning import FleetPlanner
+from .records import StreamEntry, Unreadable
 from .routing import choose_queue
 
 _WAIT_SECONDS = 0.1
@@ -40,7 +40,10 @@ class Claimer:
     """It serves one membership. Its work on a job is done in the thread of the job's RQ worker."""
 
     def __init__(
-        self, host: WorkerHost, membership: Membership, deliver: Callable[[Want, Work], None]
+        self,
+        host: WorkerHost,
+        membership: Membership,
+        deliver: Callable[[BatchRequest, Work], None],
     ) -> None:
         self.error: Exception | None = None
         """What has gone wrong in another thread."""
@@ -51,7 +54,7 @@ class Claimer:
         self._postponed: _Postponed | None = None
         self._is_closed = False
 
-    def ask(self, want: Want) -> None:
+    def ask(self, want: BatchRequest) -> None:
         """The answer goes to `deliver`."""
         self._asked.add(want.worker)
         self._host.rq_workers[want.worker].ask(_Demand(self, want))
@@ -86,17 +89,17 @@ class Claimer:
             elif holder is worker:
                 worker.drop(job)
 
-    def choose_queue(self, want: Want) -> str | None:
+    def choose_queue(self, want: BatchRequest) -> str | None:
         if self._is_closed:
             return None
         seen = self._state.standing()
         staff = partial(self._host.staff, self._state, seen)
         return choose_queue(self._host.workers[want.worker], want, seen, staff)
 
-    def go_without(self, want: Want) -> None:
+    def go_without(self, want: BatchRequest) -> None:
         self._deliver(want, Work(want.worker))
 
-    def accept(self, want: Want, job: BatchJob) -> bool:
+    def accept(self, want: BatchRequest, job: BatchJob) -> bool:
         """Says whether the job had tests for the worker."""
         worker = self._host.rq_workers[want.worker]
         if job.id in self._holders:  # RQ has taken it away, so this machine was presumed dead.
@@ -128,7 +131,7 @@ class Claimer:
         return False
 
     def _plan(self, job: str, log: str, *, may_wait: bool) -> None:
-        planning = Planning(self._state)
+        planning = FleetPlanner(self._state)
         staff = self._host.staff(self._state, self._state.standing(), fresh=True)
         workers = sum(not worker.is_busy_elsewhere for worker in staff)
         if may_wait and workers > 1 and self._postponed is None and planning.needs_second_view(log):
@@ -136,30 +139,30 @@ class Claimer:
             return
         batches = planning.batches(log, workers)
         seconds = sum(batch.seconds for batch in batches)
-        self._apply(Change(last=batches, finished=[job], seconds=seconds))
+        self._apply(MemberUpdate(last=batches, finished=[job], seconds=seconds))
 
     def _review_skips(self, job: str) -> None:
         seen = self._state.standing()
         staff = self._host.staff(self._state, seen, fresh=True)
-        batches = Planning(self._state).batches_of_skips(seen.kinds, staff)
+        batches = FleetPlanner(self._state).batches_of_skips(seen.kinds, staff)
         offered = [
             (task.terms.kind, test, task.retry)
             for batch in batches
             for task in batch.tasks
             for test in task.tests
         ]
-        entries = [Entry(self._state.attempt, offered=offered)] if offered else []
-        self._apply(Change(entries, last=batches, finished=[job], reviewed=seen.news))
+        entries = [StreamEntry(self._state.attempt, offered=offered)] if offered else []
+        self._apply(MemberUpdate(entries, last=batches, finished=[job], reviewed=seen.news))
 
     def _unanswered(self, job: str, before: Holder, batch: Batch) -> Batch:
         """A batch less what a worker that held it before has run or handed back."""
         if not before.member:
             return batch
         handed_back: set[str] = set()
-        results: list[Result] = []
+        results: list[TryResult] = []
         for _, entry in self._state.entries(before.since):
             handed_back.update(entry.handed_back.get(job, ()))
-            results += [event for event in entry.events if isinstance(event, Result)]
+            results += [event for event in entry.events if isinstance(event, TryResult)]
         if batch.terms.kind:  # Another kind's skip is why its tests are here.
             results = [result for result in results if result.outcome not in NO_VERDICT]
         answered = {(result.test, result.retry) for result in results}
@@ -185,22 +188,24 @@ class Claimer:
     def _finish(
         self, job: str, *, gap: str | None = None, first: list[Batch] | None = None
     ) -> None:
-        change = Change(first=first or [], finished=[job])
+        change = MemberUpdate(first=first or [], finished=[job])
         if gap is not None:
-            change.entries = [Entry(self._state.attempt, [Problem(message=gap, failure=False)])]
+            change.entries = [
+                StreamEntry(self._state.attempt, [Problem(message=gap, failure=False)])
+            ]
         self._apply(change)
 
-    def _apply(self, change: Change) -> None:
+    def _apply(self, change: MemberUpdate) -> None:
         self._membership.apply(change)
         self.report_finished(change.finished)
 
 
 @dataclass(frozen=True)
 class _Demand:
-    """One `Want`, as an RQ worker takes it."""
+    """One `BatchRequest`, as an RQ worker takes it."""
 
     claimer: Claimer
-    want: Want
+    want: BatchRequest
 
     def choose_queue(self) -> str | None:
         return self.claimer.choose_queue(self.want)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from ...durations.units import show_count
 from ...scheduler.engine.batches import Batch
 from ...scheduler.engine.workers import WorkerInfo
-from .records import Standing
+from .records import AttemptStatus
 from .run_state import RunState
 
 
-def advance(state: RunState, seen: Standing, staff: Callable[[], list[WorkerInfo]]) -> bool:
+def advance(state: RunState, seen: AttemptStatus, staff: Callable[[], list[WorkerInfo]]) -> bool:
     """Take the step that is due, if one is, and say so. `staff` reads the workers anew."""
     if seen.phase == "closing" and not seen.members:
         state.end()
@@ -36,7 +36,7 @@ def advance(state: RunState, seen: Standing, staff: Callable[[], list[WorkerInfo
     return True
 
 
-def obstacle(seen: Standing, staff: Sequence[WorkerInfo]) -> str | None:
+def obstacle(seen: AttemptStatus, staff: Sequence[WorkerInfo]) -> str | None:
     """In words, what holds up a run that has workers, and may never go away."""
     if seen.phase != "running":
         return None

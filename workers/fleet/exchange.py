@@ -9,22 +9,22 @@ from ...scheduler.engine.batches import Batch
 from ...scheduler.engine.shared_queue import Outbox
 from ..protocol import Done
 from .coverage_data import Measured
-from .records import Entry
+from .records import StreamEntry
 
 
-class _Message(Struct, tag_field="event", omit_defaults=True):
+class _ExchangeMessage(Struct, tag_field="event", omit_defaults=True):
     pass
 
 
-class Offer(_Message):
+class WorkerOffer(_ExchangeMessage):
     worker: str
 
 
-class Recall(_Message):
+class Recall(_ExchangeMessage):
     worker: str
 
 
-class Work(_Message):
+class Work(_ExchangeMessage):
     """The answer to a `Want`."""
 
     worker: str
@@ -32,19 +32,19 @@ class Work(_Message):
     batch: Batch | None = None
 
 
-class MakeWay(_Message):
+class MakeWay(_ExchangeMessage):
     """A dead worker's tests are waiting."""
 
 
-class End(_Message):
+class End(_ExchangeMessage):
     """Start no further test."""
 
 
-class Update(_Message):
+class Update(_ExchangeMessage):
     """All that has happened on a machine since its last update. It is stored in one step."""
 
-    entries: list[Entry] = []
-    views: dict[str, Entry] = {}
+    entries: list[StreamEntry] = []
+    views: dict[str, StreamEntry] = {}
     """What processes have collected, by a digest. Each is stored only if the run lacks it."""
     collected_on: list[str] = []
     """Workers whose tests are now all known to the run."""
@@ -58,7 +58,7 @@ class Update(_Message):
     coverage: list[Measured] | None = None
 
 
-Instruction = Offer | Recall | Work | MakeWay | End
+Instruction = WorkerOffer | Recall | Work | MakeWay | End
 
 decode_instruction = msgspec.json.Decoder(Instruction).decode
 decode_update = msgspec.json.Decoder(Update | Done).decode

@@ -13,8 +13,8 @@ from ...scheduler.results.events import (
     Began,
     Collected,
     Event,
-    Result,
     Started,
+    TryResult,
     Uncollected,
     Voided,
 )
@@ -23,7 +23,7 @@ from .closing import obstacle
 from .log_reader import LogReader
 from .on_rq.presence import candidates, read_presences, staff_among
 from .reaping import Reaper
-from .records import Standing
+from .records import AttemptStatus
 
 _TICK_SECONDS = 0.1
 _LOOK_SECONDS = 0.5
@@ -49,7 +49,7 @@ class Follower:
         self._activities: dict[str, _Activity] = {}
         self._shown: set[object] = set()
 
-    def follow(self, wait: float, leave: Callable[[], bool] = lambda: False) -> Standing:
+    def follow(self, wait: float, leave: Callable[[], bool] = lambda: False) -> AttemptStatus:
         """Until the run is over, `leave` says so, or it has lacked a worker for `wait` seconds."""
         link, attempt = self._state.link, self._state.attempt
         reaper = Reaper(link, self._lease, self._observer.note)
@@ -75,7 +75,7 @@ class Follower:
             self._observer.progress(self._progress(standing, staff))
             time.sleep(_TICK_SECONDS)
 
-    def _has_waited_enough(self, standing: Standing, waited: float, wait: float) -> bool:
+    def _has_waited_enough(self, standing: AttemptStatus, waited: float, wait: float) -> bool:
         # A run that is closing needs no worker, only the dead ones' claims gone.
         if standing.phase == "closing":
             wait += 3 * self._lease
@@ -91,7 +91,7 @@ class Follower:
             self._shown.add(key)
             self._observer.note(message)
 
-    def _show_refusals(self, standing: Standing) -> None:
+    def _show_refusals(self, standing: AttemptStatus) -> None:
         for seat, reason in standing.refusals.items():
             key = seat.partition("/")[0], reason
             self._once(key, f"warning: worker {seat} does not serve this run: {reason}")
@@ -100,7 +100,7 @@ class Follower:
         activity = self._activities.setdefault(started.worker or "", _Activity())
         if isinstance(event, Began):
             activity.doing, activity.since = event.test, time.monotonic()
-        elif isinstance(event, Result):
+        elif isinstance(event, TryResult):
             activity.doing, activity.since = "idle", time.monotonic()
             activity.done += 1
             self._predicted += 0.0 if event.test in self._outcomes else event.predicted or 0.0
@@ -119,7 +119,7 @@ class Follower:
                 self._observer.failure(event)
             self._shown.add(event.name)
 
-    def _progress(self, standing: Standing, seats: list[WorkerInfo]) -> Progress:
+    def _progress(self, standing: AttemptStatus, seats: list[WorkerInfo]) -> Progress:
         now, workers = time.monotonic(), []
         for seat in (seat for seat in seats if seat.attempt == self._state.attempt):
             activity = self._activities.setdefault(seat.name, _Activity(since=now))

@@ -22,7 +22,7 @@ from .lease import DEFAULT_LEASE
 from .link import Link
 from .on_rq.presence import Presence, candidates, read_presences, staff_among
 from .on_rq.worker import RqWorker, renew_all
-from .records import Order, Standing
+from .records import AttemptStatus, Order
 from .run_state import RunState
 
 _MOST_OPEN_RUNS = 100
@@ -90,7 +90,9 @@ class WorkerHost:
             self._others_good_until = time.monotonic() + age
         return [*map(self._presence, self.workers), *self._others]
 
-    def staff(self, state: RunState, seen: Standing, *, fresh: bool = False) -> list[WorkerInfo]:
+    def staff(
+        self, state: RunState, seen: AttemptStatus, *, fresh: bool = False
+    ) -> list[WorkerInfo]:
         """The workers that an attempt can count on, this machine's included."""
         possible = candidates(self.presences(fresh=fresh), state.attempt, seen.refusals)
         return staff_among(possible, state.attempt, seen.code)

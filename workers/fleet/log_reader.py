@@ -9,12 +9,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...durations.files import cannot_write, write_atomic
-from ...durations.storage import make_folder
-from ...scheduler.results.events import Event, Finished, Problem, Result, Started
+from ...durations.store.store_file import make_folder
+from ...scheduler.results.events import Event, Finished, Problem, Started, TryResult
 from ...scheduler.results.runlog import Log, encode_event, offering_another_folder, run_folder
-from ...scheduler.results.runs import Attempt, Run
+from ...scheduler.results.runs import Attempt, SuiteRun
 from .coverage_data import Measured
-from .records import Standing, decode, unpack
+from .records import AttemptStatus, decode, unpack
 from .run_state import RunState
 
 
@@ -48,7 +48,7 @@ class LogReader:
                 news += [(log.started, event) for event in events]
         return news
 
-    def attempt(self, standing: Standing) -> Attempt:
+    def attempt(self, standing: AttemptStatus) -> Attempt:
         """The logs as they are now, which is no earlier than `standing`."""
         self.read()
         gaps = [] if standing.phase == "gone" else self._check_against_server()
@@ -97,7 +97,7 @@ class LogReader:
         return [Problem(message=message, detail="\n".join(lost), failure=False)] if lost else []
 
     def _failures(self) -> set[str]:
-        results = (result for log in self._logs.values() for result in log.all(Result))
+        results = (result for log in self._logs.values() for result in log.all(TryResult))
         return {result.test for result in results if result.failed}
 
     def _lost_run(self) -> Problem:
@@ -119,8 +119,8 @@ class LogReader:
 
 
 def read_attempts(
-    earlier: Sequence[RunState], latest: LogReader, standing: Standing
-) -> tuple[Run, list[LogReader]]:
+    earlier: Sequence[RunState], latest: LogReader, standing: AttemptStatus
+) -> tuple[SuiteRun, list[LogReader]]:
     """The attempts that Redis still has, and the readers of those on the latest one's code."""
     attempts, readers = [], []
     for state in earlier:
@@ -134,10 +134,10 @@ def read_attempts(
     if earlier and last.started.resumed and earlier[-1].standing().phase == "gone":
         lost = "Redis no longer has the attempt that this one resumes"
         last.logs[0].events.insert(0, Problem(message=lost, failure=False))
-    return Run([*attempts, last]), [*readers, latest]
+    return SuiteRun([*attempts, last]), [*readers, latest]
 
 
-def read_run(chain: Sequence[RunState], runs: Path) -> Run:
+def read_run(chain: Sequence[RunState], runs: Path) -> SuiteRun:
     run, _ = read_attempts(chain[:-1], LogReader(chain[-1], runs), chain[-1].standing())
     return run
 

@@ -15,7 +15,7 @@ from ...scheduler.digest import digest
 from ...scheduler.engine.batches import Batch
 from ...scheduler.engine.workers import WorkerInfo
 from .link import KEEP_SECONDS
-from .records import Entry, decode, encode
+from .records import StreamEntry, decode, encode
 from .run_state import RunState, keep
 
 
@@ -28,11 +28,11 @@ class Holder(Struct):
 
 
 @dataclass
-class Change:
+class MemberUpdate:
     """What a member stores in one step."""
 
-    entries: list[Entry] = field(default_factory=list)
-    views: dict[str, Entry] = field(default_factory=dict)
+    entries: list[StreamEntry] = field(default_factory=list)
+    views: dict[str, StreamEntry] = field(default_factory=dict)
     """By digest. One that is new is stored, and queued to be formed into batches."""
     first: list[Batch] = field(default_factory=list)
     last: list[Batch] = field(default_factory=list)
@@ -84,7 +84,7 @@ class Membership:
 
         return link.transact([key], write)
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: MemberUpdate) -> None:
         keys = self.state.keys
         watched = [keys.changes_of(self.id), keys.phase]
         if change.views:
@@ -107,7 +107,7 @@ class Membership:
             return None
         holder = Holder(self.id, before.since if before.member else self._position)
         # As a change, so that a machine learns of it if a failover loses this.
-        self.apply(Change(taken={job: holder}))
+        self.apply(MemberUpdate(taken={job: holder}))
         return before
 
     def check(self) -> None:
@@ -134,7 +134,7 @@ class Membership:
             return None
         return decode(stored, Holder, "a job") if stored else Holder("", "0")
 
-    def _write(self, pipeline: Any, change: Change) -> None:
+    def _write(self, pipeline: Any, change: MemberUpdate) -> None:
         state, keys = self.state, self.state.keys
         counted, phase = pipeline.mget(keys.changes_of(self.id), keys.phase)
         stored = int(counted or 0)
@@ -172,7 +172,7 @@ class Membership:
         if entries:
             self._position = first_reply.decode()
 
-    def _count(self, pipeline: Any, change: Change) -> None:
+    def _count(self, pipeline: Any, change: MemberUpdate) -> None:
         progress = self.state.keys.progress
         for worker in change.collected_on:
             pipeline.hset(progress, f"kind:{worker.kind}", encode(worker))

@@ -13,7 +13,7 @@ from .records import Unreadable
 from .run_state import RunState, latest_attempts
 
 
-class RunSummary(Struct):
+class FleetRunStatus(Struct):
     run_id: str
     suite: str
     lane: str | None
@@ -33,7 +33,7 @@ class WorkerSummary(Struct):
 
 
 class Overview(Struct):
-    runs: list[RunSummary]
+    runs: list[FleetRunStatus]
     """Newest first."""
     workers: list[WorkerSummary]
 
@@ -52,14 +52,14 @@ def read_overview(link: Link) -> Overview:
     )
 
 
-def _summary(state: RunState, workers: int) -> RunSummary:
+def _summary(state: RunState, workers: int) -> FleetRunStatus:
     lead, standing = state.spec.lead, state.standing()
     word: str = standing.phase
     if standing.ending:
         word = "ended early"
     elif word == "running" and not workers:
         word = "waiting"
-    return RunSummary(
+    return FleetRunStatus(
         lead.run,
         lead.suite,
         lead.lane,

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...scheduler.engine.batches import Batch, form
-from ...scheduler.engine.catalog import Bundling, Catalog
+from ...scheduler.engine.catalog import Catalog, GroupingRules
 from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.engine.skips import SkipRecord
 from ...scheduler.engine.workers import WorkerInfo
-from ...scheduler.results.events import Collected, Result, Started
+from ...scheduler.results.events import Collected, Started, TryResult
 from .run_state import RunState
 
 
-class Planning:
+class FleetPlanner:
     """The first view of a run brings all its tests, and a later one those that it alone has."""
 
     def __init__(self, state: RunState) -> None:
         spec, estimates = state.spec, state.estimates()
-        bundling = Bundling(spec.together, spec.order.isolate, estimates.done)
+        bundling = GroupingRules(spec.together, spec.order.isolate, estimates.done)
         history = History(estimates.suite.seconds)
         self._catalog = Catalog(estimates.suite, history, bundling, estimates.risks)
         self._views: dict[str, ProcessView] = {}
@@ -29,7 +29,7 @@ class Planning:
         for _, entry in state.entries():
             if entry.events and isinstance(entry.events[0], Started):
                 kinds_by_log[entry.writer] = entry.events[0].kind
-            for result in (event for event in entry.events if isinstance(event, Result)):
+            for result in (event for event in entry.events if isinstance(event, TryResult)):
                 self._skips.add_result(kinds_by_log.get(entry.writer, ""), result)
             for kind, test, retry in entry.offered:
                 self._skips.add_offer(kind, test, retry)

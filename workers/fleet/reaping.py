@@ -13,7 +13,7 @@ from .membership import expel
 from .on_rq.jobs import server_time
 from .on_rq.presence import candidates, read_presences, staff_among
 from .on_rq.recovery import find_strays, requeue_stray
-from .records import Standing, decode, encode
+from .records import AttemptStatus, decode, encode
 from .run_state import RunState, text
 
 _TURN_MILLISECONDS = 450
@@ -90,6 +90,6 @@ class Reaper:
         return lasting
 
 
-def read_staff(state: RunState, seen: Standing) -> list[WorkerInfo]:
+def read_staff(state: RunState, seen: AttemptStatus) -> list[WorkerInfo]:
     possible = candidates(read_presences(state.link), state.attempt, seen.refusals)
     return staff_among(possible, state.attempt, seen.code)

@@ -10,13 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from ...durations.errors import ShardctlError
+from ...durations.estimates.suite import EstimatedSuite
 from ...durations.secrets import Secrets
-from ...durations.suite import Suite
 from ...scheduler.digest import digest
 from ...scheduler.engine.catalog import Isolate, Together
-from ...scheduler.engine.tasks import Terms
+from ...scheduler.engine.tasks import Requirements
 from ...scheduler.engine.workers import WorkerInfo
-from ...scheduler.planning.plan import Keep, Plan
+from ...scheduler.planning.plan import Keep, ShardPlan
 from ...scheduler.results.events import Event, Started, Walk, Walked
 from ...scheduler.risks import Risks
 from ..bundled import arguments_for
@@ -91,7 +91,7 @@ class Spec(Struct, kw_only=True):
     together: Together | None = None
     joined: bool = False
     """CI jobs work on it, and those of another environment belong to another suite."""
-    lanes: Plan | None = None
+    lanes: ShardPlan | None = None
     measures_coverage: bool = False
     contents: str = ""
     """The submitter's `Code.contents`."""
@@ -108,7 +108,7 @@ class Spec(Struct, kw_only=True):
 class Estimates(Struct):
     """For the worker that forms the batches, whose own store may be another."""
 
-    suite: Suite
+    suite: EstimatedSuite
     done: set[str]
     risks: Risks | None = None
 
@@ -122,7 +122,7 @@ class View(Struct):
     tiers: list[int] = []
 
 
-class Entry(Struct, omit_defaults=True):
+class StreamEntry(Struct, omit_defaults=True):
     """Some lines of one log."""
 
     writer: str
@@ -159,7 +159,7 @@ class Waiting(Struct):
     """One of a run's RQ queues."""
 
     name: str
-    terms: Terms
+    terms: Requirements
     length: int
     head: str
     """The id of its first job."""
@@ -167,7 +167,7 @@ class Waiting(Struct):
     """Its jobs have lost their worker."""
 
 
-class Standing(Struct):
+class AttemptStatus(Struct):
     """A moment of an attempt."""
 
     phase: Phase

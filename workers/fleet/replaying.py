@@ -10,12 +10,12 @@ from typing import Any
 
 from ...durations.ids import file_of
 from ...durations.units import show_count
-from ...scheduler.results.events import Result, Voided
+from ...scheduler.results.events import TryResult, Voided
 from ...scheduler.results.runs import Attempt
 from ..pool.child import Console, Launch
 from ..pool.lone_worker import report_earlier
 from ..pool.process import Exited
-from ..protocol import Settings
+from ..protocol import ProcessSettings
 from ..report_lines import from_line
 from ..system import catching_signals
 from .log_reader import LogReader
@@ -44,7 +44,7 @@ def replay(
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch, catching_signals() as signals:
         reports = Path(scratch, "reports.jsonl")
         reports.write_bytes(b"".join(lines))
-        settings = Settings(
+        settings = ProcessSettings(
             cwd_first=order.cwd_first, reports=str(reports), continues=1, shows_replay=True
         )
         if measures_coverage:
@@ -60,7 +60,7 @@ def replay(
 
 def _without_files_that_ran(lines: list[bytes], attempt: Attempt) -> list[bytes]:
     """Leave out one machine's skip of a whole file whose tests another has run."""
-    ran = {file_of(result.test) for result in attempt.all(Result)}
+    ran = {file_of(result.test) for result in attempt.all(TryResult)}
 
     def is_overruled(line: bytes) -> bool:
         _, report = from_line(line.decode()) or ("", {})
@@ -71,7 +71,7 @@ def _without_files_that_ran(lines: list[bytes], attempt: Attempt) -> list[bytes]
 
 def _one_try_each(lines: list[bytes], attempt: Attempt) -> list[bytes]:
     """Leave out the tries that are overruled: a skip, or a broken worker's failure."""
-    answers = Counter(result.test for result in attempt.all(Result))
+    answers = Counter(result.test for result in attempt.all(TryResult))
     if max(answers.values(), default=0) < 2:
         return lines
     withdrawn = {test for voided in attempt.all(Voided) for test in voided.tests}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from ...scheduler.engine.shared_queue import Want
+from ...scheduler.engine.shared_queue import BatchRequest
 from ...scheduler.engine.tasks import NO_TERMS
 from ...scheduler.engine.workers import WorkerInfo, may_take
-from .records import Standing, Waiting
+from .records import AttemptStatus, Waiting
 
 
 class Staff(Protocol):
@@ -15,7 +15,9 @@ class Staff(Protocol):
         """The run's workers. Reading them is expensive, so without `fresh` the list is kept."""
 
 
-def choose_queue(worker: WorkerInfo, want: Want, seen: Standing, staff: Staff) -> str | None:
+def choose_queue(
+    worker: WorkerInfo, want: BatchRequest, seen: AttemptStatus, staff: Staff
+) -> str | None:
     if seen.phase != "running" or seen.is_suspended:
         return None
     allowed = [queue for queue in seen.waiting if _is_allowed(worker, want, queue, staff)]
@@ -31,7 +33,7 @@ def choose_queue(worker: WorkerInfo, want: Want, seen: Standing, staff: Staff) -
     return best.name
 
 
-def _is_allowed(worker: WorkerInfo, want: Want, queue: Waiting, staff: Staff) -> bool:
+def _is_allowed(worker: WorkerInfo, want: BatchRequest, queue: Waiting, staff: Staff) -> bool:
     if want.checks_only and not queue.terms.is_check:
         return False
     if not want.locked.isdisjoint(queue.terms.locks):
@@ -42,7 +44,7 @@ def _is_allowed(worker: WorkerInfo, want: Want, queue: Waiting, staff: Staff) ->
     return all(may_take(worker.name, queue.terms, staff(fresh=fresh)) for fresh in (False, True))
 
 
-def _urgency(want: Want, queue: Waiting, staff: Staff) -> tuple[bool, bool, bool, str]:
+def _urgency(want: BatchRequest, queue: Waiting, staff: Staff) -> tuple[bool, bool, bool, str]:
     """First what has lost its worker, and then what needs no new process.
 
     After those comes what not every worker can do, and then the planned order.

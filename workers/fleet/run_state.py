@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from ...scheduler.digest import digest
 from ...scheduler.engine.batches import Batch
-from ...scheduler.engine.tasks import NO_TERMS, Terms
+from ...scheduler.engine.tasks import NO_TERMS, Requirements
 from ...scheduler.engine.workers import WorkerInfo
 from ...scheduler.results.events import Problem
 from .link import KEEP_SECONDS, PREFIX, Link
 from .on_rq.jobs import AGAIN, SUSPENDED, BatchQueue, server_time
-from .records import Entry, Estimates, Order, Spec, Standing, Waiting, decode, encode
+from .records import AttemptStatus, Estimates, Order, Spec, StreamEntry, Waiting, decode, encode
 
 _RUNS = f"{PREFIX}runs"
 _PAGE = 500
@@ -53,7 +53,7 @@ class RunState:
     def __init__(self, link: Link, attempt: str) -> None:
         self.link, self.attempt = link, attempt
         self.keys = Keys(attempt)
-        self._queues: dict[str, Terms] = {}
+        self._queues: dict[str, Requirements] = {}
         """Those that the last look has found."""
 
     @cached_property
@@ -68,7 +68,7 @@ class RunState:
         arguments = decode(self._field("arguments"), list[str], "pytest's arguments")
         return replace(self.spec.order, arguments=arguments)
 
-    def standing(self) -> Standing:
+    def standing(self) -> AttemptStatus:
         while True:
             queues = self._queues
             standing, found = self.link.call(partial(self._read_standing, queues))
@@ -80,7 +80,7 @@ class RunState:
         """As of the last `standing`."""
         return [BatchQueue(name, self.link.redis) for name in self._queues]
 
-    def entries(self, after: str = "0") -> Iterator[tuple[str, Entry]]:
+    def entries(self, after: str = "0") -> Iterator[tuple[str, StreamEntry]]:
         """The logs' entries with their positions."""
 
         def read() -> Any:
@@ -89,7 +89,7 @@ class RunState:
         while page := self.link.call(read):
             for position, fields in page:
                 after = position.decode()
-                yield after, decode(fields.get(b"entry", b""), Entry, "a log")
+                yield after, decode(fields.get(b"entry", b""), StreamEntry, "a log")
             if len(page) < _PAGE:
                 return
 
@@ -126,7 +126,7 @@ class RunState:
 
     # Parts of a transaction.
 
-    def append(self, pipeline: Any, entries: Sequence[Entry]) -> None:
+    def append(self, pipeline: Any, entries: Sequence[StreamEntry]) -> None:
         for entry in entries:
             pipeline.xadd(self.keys.log, {"entry": encode(entry)})
         pipeline.hincrby(self.keys.progress, "entries", len(entries))
@@ -145,7 +145,7 @@ class RunState:
         if batches:
             keep(pipeline, self.keys.jobs)
 
-    def _queue_for(self, terms: Terms, spec: Spec, pipeline: Any) -> BatchQueue:
+    def _queue_for(self, terms: Requirements, spec: Spec, pipeline: Any) -> BatchQueue:
         """RQ hands a queue's jobs to whoever asks, so batches with other terms need another."""
         run = re.sub(r"[^\w.-]", "-", spec.lead.run, flags=re.ASCII)[:40]
         name = f"{run}:{self.attempt[:8]}"
@@ -157,7 +157,7 @@ class RunState:
 
     # Changes that need no membership.
 
-    def if_unchanged(self, seen: Standing, write: Callable[[Any], None]) -> None:
+    def if_unchanged(self, seen: AttemptStatus, write: Callable[[Any], None]) -> None:
         """Write, provided that no work has come since `seen`, in which none was left."""
         keys = self.keys
 
@@ -242,7 +242,7 @@ class RunState:
 
         def write() -> None:
             pipeline = self.link.redis.pipeline()
-            self.append(pipeline, [Entry(self.attempt, [problem])])
+            self.append(pipeline, [StreamEntry(self.attempt, [problem])])
             pipeline.execute()
 
         self.link.call(write)
@@ -253,7 +253,9 @@ class RunState:
             raise self.link.lost_run()
         return data
 
-    def _read_standing(self, queues: dict[str, Terms]) -> tuple[Standing, dict[str, Terms]]:
+    def _read_standing(
+        self, queues: dict[str, Requirements]
+    ) -> tuple[AttemptStatus, dict[str, Requirements]]:
         """With the lengths of these queues. Also returns the queues that the run has now."""
         keys, pipeline = self.keys, self.link.redis.pipeline()
         pipeline.get(keys.phase).hgetall(keys.progress).hgetall(keys.refusals)
@@ -281,16 +283,16 @@ class RunState:
         standing.open_jobs, standing.members = max(jobs - 1, 0), max(members - 1, 0)
         found = {}
         for name, value in _fields_of("queue:", progress).items():
-            found[name] = found[name + AGAIN] = decode(value, Terms, "a queue")
+            found[name] = found[name + AGAIN] = decode(value, Requirements, "a queue")
         return standing, found
 
 
-def _standing_from(phase: Any, progress: dict[str, bytes]) -> Standing:
+def _standing_from(phase: Any, progress: dict[str, bytes]) -> AttemptStatus:
     def count(name: str) -> int:
         return int(progress.get(name, 0))
 
     kinds = _fields_of("kind:", progress)
-    return Standing(
+    return AttemptStatus(
         phase,
         ended=float(progress.get("ended", 0)),
         ending=text(progress.get("ending")),
@@ -309,7 +311,7 @@ def _fields_of(prefix: str, progress: dict[str, bytes]) -> dict[str, bytes]:
     return {k.removeprefix(prefix): value for k, value in progress.items() if k.startswith(prefix)}
 
 
-def _terms_of(batches: Sequence[Batch]) -> set[Terms]:
+def _terms_of(batches: Sequence[Batch]) -> set[Requirements]:
     return {batch.terms for batch in batches}
 
 

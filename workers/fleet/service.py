@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError
 from ...durations.secrets import Secrets
-from ...scheduler.engine.shared_queue import Want
-from ...scheduler.results.events import Problem, Result, Started, Uncollected
+from ...scheduler.engine.shared_queue import BatchRequest
+from ...scheduler.results.events import Problem, Started, TryResult, Uncollected
 from ...scheduler.results.masking import mask_event
 from ..pool.child import Child, refusal
 from ..pool.pool import GRACE_SECONDS
@@ -23,13 +23,13 @@ from ..runs.workspace import Code, running_tests
 from ..text import clean, shorten
 from .claiming import Claimer
 from .closing import advance
-from .exchange import End, Instruction, MakeWay, Offer, Recall, Update, Work
+from .exchange import End, Instruction, MakeWay, Recall, Update, Work, WorkerOffer
 from .fitness import Unfit
 from .host import WorkerHost
 from .launching import start_controller
 from .link import Outage
-from .membership import Change, LostClaim, Membership
-from .records import Entry, Standing, pack, pack_reports
+from .membership import LostClaim, Membership, MemberUpdate
+from .records import AttemptStatus, StreamEntry, pack, pack_reports
 from .run_state import RunState
 
 _WAIT_SECONDS = 0.05
@@ -47,16 +47,16 @@ class RunService:
         self.membership = Membership(state, host.machine.name)
         self._host, self._state = host, state
         self._claimer = Claimer(host, self.membership, self._deliver)
-        self._requests: queue.SimpleQueue[Offer | Recall] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[WorkerOffer | Recall] = queue.SimpleQueue()
         self._serving: set[str] = set()
         self._name = state.attempt
-        self._seen = Standing("running")
+        self._seen = AttemptStatus("running")
         self._seen_at = self._stop_by = 0.0
         self._child: Child | None = None
         self._sending = threading.Lock()
 
     def offer(self, worker: str) -> None:
-        self._requests.put(Offer(worker))
+        self._requests.put(WorkerOffer(worker))
 
     def recall(self, worker: str) -> None:
         self._requests.put(Recall(worker))
@@ -129,7 +129,7 @@ class RunService:
     def _pass_requests(self) -> None:
         while not self.is_ending and not self._requests.empty():
             request = self._requests.get()
-            if isinstance(request, Offer):
+            if isinstance(request, WorkerOffer):
                 self._serving.add(request.worker)
             self._send(request)
         if not self.is_ending and (self._seen.phase != "running" or not self._serving):
@@ -163,7 +163,7 @@ class RunService:
         host, outbox = self._host, update.outbox
         for note in update.notes:
             host.note(host.link.hide(note))
-        change = Change(
+        change = MemberUpdate(
             entries=list(update.entries),
             views=update.views,
             first=outbox.first,
@@ -176,20 +176,20 @@ class RunService:
         )
         for entry in update.entries:
             for event in entry.events:
-                if isinstance(event, Result | Uncollected | Problem):
+                if isinstance(event, TryResult | Uncollected | Problem):
                     event.message, event.detail = map(host.link.hide, (event.message, event.detail))
                 elif isinstance(event, Started) and event.worker is not None:
                     event.kind = host.workers[event.worker].kind
         if update.reports or outbox.handed_back or update.coverage is not None:
-            own = Entry(self._state.attempt, member=self.membership.id)
+            own = StreamEntry(self._state.attempt, member=self.membership.id)
             own.reports = pack_reports([host.link.hide(line) for line in update.reports])
             own.handed_back = outbox.handed_back
             own.coverage = b"" if update.coverage is None else pack(update.coverage)
             change.entries.append(own)
-        if change != Change():
+        if change != MemberUpdate():
             self.membership.apply(change)
 
-    def _deliver(self, want: Want, work: Work) -> None:
+    def _deliver(self, want: BatchRequest, work: Work) -> None:
         """Called in the thread of an RQ worker too."""
         if work.batch is None and want.is_idle:
             self.idle.add(want.worker)
@@ -225,7 +225,9 @@ class RunService:
         # has found wrong here, such as a conftest.py that it cannot import.
         if problem is not None and (self.membership.has_joined or not end.died):
             halt = done is not None and done.halted
-            self.membership.apply(Change([Entry(self._state.attempt, [problem])], halt=halt))
+            self.membership.apply(
+                MemberUpdate([StreamEntry(self._state.attempt, [problem])], halt=halt)
+            )
             self._look()
         if not self.is_ending and self._seen.phase == "running":
             cause = f"{problem.message}\n{problem.detail}" if problem else child.output

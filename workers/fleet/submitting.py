@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from ...durations.errors import ShardctlError, Warn, quote
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.runs import LOCAL_PREFIX
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
 from ..pool.intake import together
 from ..pool.job import WeighRisks
-from ..pool.survey import Survey, survey
+from ..pool.survey import CollectedSuite, survey
 from ..runs.journal import Identity, first_line, plan_fields
 from .fitness import difference, other_order
 from .link import Link
@@ -25,7 +25,7 @@ from .run_state import RunState, attempts_of, part_of
 
 
 @dataclass(frozen=True)
-class Request:
+class SubmitRequest:
     order: Order
     identity: Identity
     sharding: Sharding
@@ -38,7 +38,7 @@ class Request:
 
 
 class Submission:
-    def __init__(self, link: Link, request: Request, note: Callable[[str], None]) -> None:
+    def __init__(self, link: Link, request: SubmitRequest, note: Callable[[str], None]) -> None:
         self._link, self._request, self._note = link, request, note
         self._found = _walk(request.order)
         self.hello = self._found.hello
@@ -173,7 +173,7 @@ def _kinds_left_over(state: RunState) -> list[str]:
     return sorted(seen.expected_kinds) if seen.ending or seen.must_stop else []
 
 
-def _walk(order: Order) -> Survey:
+def _walk(order: Order) -> CollectedSuite:
     """What pytest finds here, without importing a test file."""
     found = survey(order.pytest_arguments(), imports=False, cwd_first=order.cwd_first)
     if found.walk.needs_all:

@@ -13,7 +13,7 @@ from ...scheduler.engine.workers import WorkerInfo
 from .host import WorkerHost
 from .on_rq.worker import RqWorker
 from .reaping import Reaper
-from .records import Standing
+from .records import AttemptStatus
 from .run_state import RunState, open_attempts
 from .service import RunService
 
@@ -129,11 +129,11 @@ class WorkerThreads:
         self._states = states = {each: known.get(each) or RunState(link, each) for each in attempts}
         return list(states.values())
 
-    def _open_runs(self) -> dict[str, Standing]:
+    def _open_runs(self) -> dict[str, AttemptStatus]:
         found = {state.attempt: state.standing() for state in self._open_states()}
         return {each: run for each, run in found.items() if run.phase in ("running", "closing")}
 
-    def _show_queues(self, runs: dict[str, Standing]) -> None:
+    def _show_queues(self, runs: dict[str, AttemptStatus]) -> None:
         """A worker listens on its run's queue, and a free one on that of each open run."""
         for name, worker in self._host.workers.items():
             watched = [run for attempt, run in runs.items() if worker.attempt in ("", attempt)]
@@ -141,10 +141,10 @@ class WorkerThreads:
             names = [q.name for q in queues if q.terms == NO_TERMS and not q.is_orphaned]
             self._host.rq_workers[name].listen_on(names)
 
-    def _wanted(self, run: Standing) -> bool:
+    def _wanted(self, run: AttemptStatus) -> bool:
         return any(name not in run.refusals for name in self._host.workers)
 
-    def _open_to(self, team: list[WorkerInfo], runs: dict[str, Standing]) -> list[str]:
+    def _open_to(self, team: list[WorkerInfo], runs: dict[str, AttemptStatus]) -> list[str]:
         return [
             attempt
             for attempt, run in runs.items()
@@ -154,7 +154,7 @@ class WorkerThreads:
     def _staff(self) -> Counter[str]:
         return Counter(each.worker.attempt for each in self._host.presences())
 
-    def _assign(self, team: list[WorkerInfo], runs: dict[str, Standing]) -> None:
+    def _assign(self, team: list[WorkerInfo], runs: dict[str, AttemptStatus]) -> None:
         """Choose the run with the fewest workers, among those that have work waiting if any has."""
         ending = {attempt for attempt, (service, _) in self._services.items() if service.is_ending}
         choices = [attempt for attempt in self._open_to(team, runs) if attempt not in ending]
@@ -176,7 +176,7 @@ class WorkerThreads:
         if thread.ident is None:
             thread.start()
 
-    def _move(self, runs: dict[str, Standing]) -> None:
+    def _move(self, runs: dict[str, AttemptStatus]) -> None:
         """Call workers back that are idle while another run has work, or that one needs more."""
         staff = self._staff() if len(runs) > 1 else Counter()
         for team in self._teams:
@@ -197,5 +197,5 @@ class WorkerThreads:
                     service.recall(worker.name)
 
 
-def _has_work(run: Standing, team: list[WorkerInfo]) -> bool:
+def _has_work(run: AttemptStatus, team: list[WorkerInfo]) -> bool:
     return any(map(run.has_work_for, team))

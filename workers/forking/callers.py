@@ -27,7 +27,7 @@ class Party(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Caller:
+class CallingCode:
     party: Party
     line: int
     files: Sequence[str]
@@ -38,14 +38,14 @@ class Caller:
         return f"{_shortened(self.files[-1])}:{self.line}"
 
 
-def caller_of(frame: FrameType) -> Caller:
+def caller_of(frame: FrameType) -> CallingCode:
     """The module that is being imported, or the hook that is running, answers for all it calls."""
     frames, above = [frame], frame.f_back
     while above is not None and not _is_machinery(above):
         frames.append(above)
         above = above.f_back
     files = [each.f_code.co_filename for each in frames]
-    return Caller(_party(frames, above), frames[-1].f_lineno, files)
+    return CallingCode(_party(frames, above), frames[-1].f_lineno, files)
 
 
 def _party(frames: list[FrameType], machinery: FrameType | None) -> Party:

@@ -23,7 +23,7 @@ WORKER_VARIABLES = (
 """What tells workers apart. No compiled code reads these merely by being loaded."""
 
 
-class Offer(Struct):
+class TemplateOffer(Struct):
     """Sent once, by the process that has left a template or could not."""
 
     obstacle: str | None = None
@@ -31,7 +31,7 @@ class Offer(Struct):
     """Those that it has used, each with a phrase that says where. A copy cannot have others."""
 
 
-class Request(Struct):
+class ForkRequest(Struct):
     """With it come a pipe for the copy's id and exit code, its lifeline and mailbox, and more."""
 
     stack_file: bytes

@@ -12,8 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 import msgspec
 
 from .. import system
-from ..lifeline import Ties
-from .messages import EVERY_VARIABLE, LARGEST_MESSAGE, Offer, Request
+from ..lifeline import SupervisorPipes
+from .messages import EVERY_VARIABLE, LARGEST_MESSAGE, ForkRequest, TemplateOffer
 
 _ENDED = "its template has ended"
 
@@ -31,7 +31,7 @@ class Template:
     def __init__(self, name: str, variables: Mapping[str, str]) -> None:
         """`name` says whose it is. `variables` are those that the original was started with."""
         self.name, self.variables = name, dict(variables)
-        self._offer: Offer | None = None
+        self._offer: TemplateOffer | None = None
         self._link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._link.setblocking(True)  # Whatever default timeout a conftest.py has set.
         theirs.setblocking(True)
@@ -44,9 +44,11 @@ class Template:
     @property
     def has_answered(self) -> bool:
         if self._offer is None and system.readable([self.descriptor()], 0):
-            self._offer = Offer("it has ended early")
+            self._offer = TemplateOffer("it has ended early")
             with contextlib.suppress(OSError, msgspec.DecodeError):
-                self._offer = msgspec.msgpack.decode(self._link.recv(LARGEST_MESSAGE), type=Offer)
+                self._offer = msgspec.msgpack.decode(
+                    self._link.recv(LARGEST_MESSAGE), type=TemplateOffer
+                )
         return self._offer is not None
 
     def obstacle(self, variables: Mapping[str, str], set_late: Collection[str]) -> str | None:
@@ -67,13 +69,17 @@ class Template:
                 return f"it was started with another {name}"
         return None
 
-    def fork(self, variables: Mapping[str, str], descriptors: Sequence[int], ties: Ties) -> Copy:
+    def fork(
+        self, variables: Mapping[str, str], descriptors: Sequence[int], ties: SupervisorPipes
+    ) -> Copy:
         """Raises `NoCopy` if the template has ended, or its files are no longer as it saw them."""
         changes = {
             os.fsencode(name): None if value is None else os.fsencode(value)
             for name, value in self._changes(variables).items()
         }
-        message = msgspec.msgpack.encode(Request(os.fsencode(ties.stack_file), ties.mark, changes))
+        message = msgspec.msgpack.encode(
+            ForkRequest(os.fsencode(ties.stack_file), ties.mark, changes)
+        )
         status, their_status = os.pipe()
         sent = [their_status, ties.lifeline, ties.mailbox, *descriptors]
         with contextlib.suppress(OSError):  # Then the pipe closes unanswered.
@@ -89,7 +95,7 @@ class Template:
 
     def close(self, reason: str) -> None:
         self._link.close()
-        self._offer = Offer(reason)
+        self._offer = TemplateOffer(reason)
 
     def _changes(self, variables: Mapping[str, str]) -> dict[str, str | None]:
         names = self.variables.keys() | variables.keys()

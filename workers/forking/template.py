@@ -17,7 +17,7 @@ import msgspec
 from .. import PROCESS_MARK, lifeline, system
 from ..text import clean
 from .files import SeenFiles
-from .messages import LARGEST_MESSAGE, MOST_DESCRIPTORS, Offer, Request
+from .messages import LARGEST_MESSAGE, MOST_DESCRIPTORS, ForkRequest, TemplateOffer
 from .obstacles import find_obstacle, open_descriptors
 from .watch import Watch
 
@@ -27,7 +27,7 @@ _LONGEST_REASON = 1000
 _Socket, _fork, _exit = socket.socket, os.fork, os._exit
 
 
-class Origin:
+class TemplateParent:
     """A process that may leave a template. Create it before any of the suite is imported."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class Origin:
             variables = {
                 clean(name): clean(use) for name, use in self.watch.variables.all().items()
             }
-            offer = Offer(obstacle and clean(obstacle), variables)
+            offer = TemplateOffer(obstacle and clean(obstacle), variables)
             with contextlib.suppress(OSError):  # Nobody wants copies any more.
                 connection.send(msgspec.msgpack.encode(offer), socket.MSG_NOSIGNAL)
         return None
@@ -145,7 +145,7 @@ def _fork_unrelated_process() -> bool:
     return True
 
 
-def _serve(link: socket.socket, files: SeenFiles) -> tuple[Request, list[int]]:
+def _serve(link: socket.socket, files: SeenFiles) -> tuple[ForkRequest, list[int]]:
     """Make copies, and report how each has ended. Returns in each copy."""
     status_pipes: dict[int, int] = {}
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -175,13 +175,13 @@ def _serve(link: socket.socket, files: SeenFiles) -> tuple[Request, list[int]]:
     return request, descriptors
 
 
-def _next_request(link: socket.socket) -> tuple[Request, list[int]]:
+def _next_request(link: socket.socket) -> tuple[ForkRequest, list[int]]:
     message, descriptors, _, _ = socket.recv_fds(link, LARGEST_MESSAGE, MOST_DESCRIPTORS)
     if not message:
         _exit(0)  # All that it holds is the original's, which ends it in the usual way.
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    return msgspec.msgpack.decode(message, type=Request), descriptors
+    return msgspec.msgpack.decode(message, type=ForkRequest), descriptors
 
 
 def _refuse(descriptors: list[int], reason: str) -> None:

@@ -23,13 +23,13 @@ _OUT_OF_MEMORY = re.compile(
 
 
 @dataclass(frozen=True)
-class Card:
+class NvmlDevice:
     """A GPU, or a MIG slice of one, as NVML reports it."""
 
     uuid: str
     name: str
     memory: int
-    slices: tuple[Card, ...] = ()
+    slices: tuple[NvmlDevice, ...] = ()
 
 
 class NoDriver(Exception):
@@ -40,7 +40,7 @@ class NoLibrary(NoDriver):
     """nvidia-ml-py is not installed."""
 
 
-def list_cards() -> list[Card]:
+def list_cards() -> list[NvmlDevice]:
     """All of the machine's GPUs in PCI order, whatever is visible. CUDA is not initialised."""
     try:
         import pynvml
@@ -75,14 +75,16 @@ def _handles(nvml: Any) -> list[object]:
     return handles
 
 
-def _card(nvml: Any, handle: object, slices: tuple[Card, ...] = ()) -> Card:
+def _card(nvml: Any, handle: object, slices: tuple[NvmlDevice, ...] = ()) -> NvmlDevice:
     memory = 0  # Not told for unified memory, nor for the parent of MIG slices.
     with contextlib.suppress(nvml.NVMLError):
         memory = nvml.nvmlDeviceGetMemoryInfo(handle).total
-    return Card(nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle), memory, slices)
+    return NvmlDevice(
+        nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle), memory, slices
+    )
 
 
-def _slices(nvml: Any, handle: object) -> tuple[Card, ...]:
+def _slices(nvml: Any, handle: object) -> tuple[NvmlDevice, ...]:
     slices = []
     with contextlib.suppress(nvml.NVMLError):
         for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):

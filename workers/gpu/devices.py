@@ -114,10 +114,10 @@ def _entries(text: str) -> list[str]:
     return [entry.strip() for entry in text.split(",")]
 
 
-def _card_of(entry: str, cards: list[gpu.Card]) -> gpu.Card | None:
+def _card_of(entry: str, cards: list[gpu.NvmlDevice]) -> gpu.NvmlDevice | None:
     if entry.startswith("MIG-GPU-"):  # The older form, MIG-GPU-<uuid>/<instance>/<instance>.
         parent = entry.removeprefix("MIG-").partition("/")[0]
-        matches = [gpu.Card(entry, f"{c.name} MIG", 0) for c in cards if c.uuid == parent]
+        matches = [gpu.NvmlDevice(entry, f"{c.name} MIG", 0) for c in cards if c.uuid == parent]
     elif entry.isdecimal():
         matches = [card for place, card in enumerate(cards) if str(place) == entry]
     else:
@@ -129,5 +129,5 @@ def _card_of(entry: str, cards: list[gpu.Card]) -> gpu.Card | None:
     return matches[0].slices[0] if matches[0].slices else matches[0]
 
 
-def _device(entry: str, card: gpu.Card) -> Device:
+def _device(entry: str, card: gpu.NvmlDevice) -> Device:
     return Device(entry, card.uuid, card.name, card.memory, sliced=card.uuid.startswith("MIG-"))

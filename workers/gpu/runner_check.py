@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...durations.errors import ShardctlError
-from ...durations.runners import Runner, show_gpus
+from ...durations.settings.runners import Runner, show_gpus
 from ...scheduler.engine.gpu_sharing import Device, GpuSharing
 from ...scheduler.results.events import Needs
 

@@ -28,7 +28,7 @@ from .imports import ImportTimer
 from .known_plugins import is_judged_by_file
 from .naming import FOLDERS, Names
 from .reports import detail_of, message_of
-from .rulebook import Rulebook
+from .rulebook import RuleLookup
 from .signatures import is_excused, parameters_of, parametrized_of, signature_of
 from .walk import Walker
 
@@ -37,7 +37,7 @@ _Reporting = Generator[None, pytest.CollectReport, pytest.CollectReport]
 _MIXED_GROUP = "its group must share a process, and the group's tests differ in env or ranks"
 
 
-class Importer:
+class FileImporter:
     """`preset` and `choose` say which files: see `Walker`."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Importer:
         emit: Callable[[Event], None],
         importing: Callable[[str], None] = lambda file: None,
     ) -> None:
-        self.rulebook = Rulebook(config)  # First, since a rule's secret is masked in names.
+        self.rulebook = RuleLookup(config)  # First, since a rule's secret is masked in names.
         self.names = Names(config)
         self.items: dict[str, pytest.Item] = {}
         self.order: list[str] = []

@@ -24,14 +24,14 @@ from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.engine.queues import Queue
 from ...scheduler.rules import refuse_unsupervised
 from ..clock import now
-from ..pool.bystander import Bystander
+from ..pool.bystander import PassiveEngine
 from ..pool.child import EXIT_POLL_SECONDS, TICK_SECONDS
 from ..pool.job import Job
 from ..pool.pool import Decider, Hooks, Pool, debug_log
 from ..pool.process import PytestProcess
 from ..pool.process_log import RunLog
 from ..protocol import Keep
-from ..runs.journal import Journal
+from ..runs.journal import AttemptLogs
 from ..system import catching_signals
 from . import known_plugins
 from .coverage_gate import CoverageHandover
@@ -142,7 +142,7 @@ class Controller:
     @pytest.hookimpl(wrapper=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> Generator[None, object, object]:
         result = yield
-        if isinstance(self.decider, Bystander) and not report.failed:
+        if isinstance(self.decider, PassiveEngine) and not report.failed:
             self.decider.plugin_retries[self._our_id(report)] += 1
         return result
 
@@ -186,7 +186,7 @@ class Controller:
                 hint="leave those out, or run with one worker",
             )
         self._launcher.start_deferred()
-        self._make_pool(Bystander(job.quarantine), None)
+        self._make_pool(PassiveEngine(job.quarantine), None)
         self.pool.xdist_schedules = True
         refuse_unsupervised(self.pool.rules, NEED_ENGINE, "xdist's own scheduler")
         try:
@@ -252,7 +252,9 @@ class Controller:
         if now() >= self._next_tick:
             self._next_tick = now() + TICK_SECONDS
             self.pool.tell(Tick())
-            if isinstance(self._log, Journal):  # A fleet's logs are saved only when it has ended.
+            if isinstance(
+                self._log, AttemptLogs
+            ):  # A fleet's logs are saved only when it has ended.
                 self._log.show_life()
         self.after_step()
 

@@ -15,7 +15,7 @@ from ..clock import now
 from ..compile_caches import cache_variables, restore_default_folder
 from ..forking import CAN_FORK
 from ..forking.requests import Template
-from ..forking.template import Origin
+from ..forking.template import TemplateParent
 from ..system import thread_limits
 from . import compat, gateway, known_plugins
 from .compat import capture_descriptors
@@ -36,7 +36,7 @@ class EarlyTemplates:
         if workers > 1:
             os.environ.update(cache_variables())
             restore_default_folder()
-        self._origin = Origin() if CAN_FORK else None
+        self._origin = TemplateParent() if CAN_FORK else None
         if self._origin and (descriptors := self._leave(self._origin, "a bare pytest", [], {})):
             gateway.serve(descriptors, self._origin)
             raise SystemExit(0)
@@ -59,7 +59,11 @@ class EarlyTemplates:
             template.close("it is not wanted")
 
     def _leave(
-        self, origin: Origin, name: str, capture_files: Sequence[int], put_aside: Mapping[int, int]
+        self,
+        origin: TemplateParent,
+        name: str,
+        capture_files: Sequence[int],
+        put_aside: Mapping[int, int],
     ) -> Sequence[int] | None:
         template = Template(name, os.environ)
         self.templates.insert(0, (template, now() - self._since))
@@ -75,7 +79,7 @@ class EarlyTemplates:
         )
 
 
-def _be_worker(config: pytest.Config, origin: Origin, descriptors: Sequence[int]) -> None:
+def _be_worker(config: pytest.Config, origin: TemplateParent, descriptors: Sequence[int]) -> None:
     for name in _CONTROLLER_PLUGINS:
         config.pluginmanager.unregister(name=name)
     # What `xdist_worker.prepare` does in a new process.

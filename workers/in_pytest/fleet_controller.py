@@ -20,8 +20,8 @@ from ...scheduler.results.masking import has_free_text, mask_event
 from ..channel import ChildEnd
 from ..clock import now
 from ..fleet.coverage_data import Measured
-from ..fleet.exchange import End, MakeWay, Offer, Recall, Update, Work, decode_instruction
-from ..fleet.records import Entry, View
+from ..fleet.exchange import End, MakeWay, Recall, Update, Work, WorkerOffer, decode_instruction
+from ..fleet.records import StreamEntry, View
 from ..pool.job import Job
 from ..protocol import encode
 from .controller import Controller
@@ -41,7 +41,7 @@ class _RemoteLog:
     is_open = True
 
     def __init__(self, lead: Started) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, StreamEntry] = {}
         self._lead = lead
 
     def open(self, share: Share | None, **fields: Any) -> None:
@@ -64,7 +64,7 @@ class _RemoteLog:
         for event in filter(has_free_text, events):
             mask_event(event, Secrets.of_process())
         if events:
-            self.entries.setdefault(writer, Entry(writer)).events += events
+            self.entries.setdefault(writer, StreamEntry(writer)).events += events
 
 
 class _RemoteWriter:
@@ -106,7 +106,7 @@ class FleetController(Controller):
         threading.Thread(target=self._listen, daemon=True).start()
 
     def on_instruction(self, instruction: object) -> None:
-        if isinstance(instruction, Offer):
+        if isinstance(instruction, WorkerOffer):
             self.pool.offer([instruction.worker])
         elif isinstance(instruction, Recall):
             self.pool.tell(Recalled(instruction.worker))
@@ -162,7 +162,7 @@ class FleetController(Controller):
             return
         self._sent_files.update(files)
         seen = View(view.worker, list(view.order), view.ordered, list(view.tiers))
-        self._update.views[digest(sorted(files))] = Entry(
+        self._update.views[digest(sorted(files))] = StreamEntry(
             view.log, list(view.collections), view=seen
         )
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import pytest
 
-from ...durations.storage import project_root
+from ...durations.store.store_file import project_root
 from ..fleet.coverage_data import Measured, add_to, export
 from .coverage_gate import CoverageHandover
 

@@ -10,20 +10,20 @@ from pathlib import Path
 import pytest
 
 from ..channel import ChildEnd
-from ..protocol import Command, Idle, Reply, Settings, decode_command, encode
+from ..protocol import Command, Idle, ProcessSettings, Reply, decode_command, encode
 from . import known_plugins
-from .server import Server, count_empty_part_as_passed
+from .server import WorkerSession, count_empty_part_as_passed
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
 
-class FurtherRank(Server):
+class FurtherRank(WorkerSession):
     """Runs each test that rank 0 begins. Only rank 0 reports to plugins and to the log."""
 
     __name__ = "shardctl-worker"
     takes_locks = False
 
-    def __init__(self, channel: ChildEnd, settings: Settings) -> None:
+    def __init__(self, channel: ChildEnd, settings: ProcessSettings) -> None:
         super().__init__()
         self._channel = channel
         assert settings.further_rank is not None

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from execnet import gateway_base
 
-from ..forking.template import Origin
+from ..forking.template import TemplateParent
 from .pipes import WorkerPipes
 
 EXECUTION_MODEL = "main_thread_only"
@@ -33,7 +33,7 @@ class Gateway(gateway_base.WorkerGateway):
 
     def __init__(self, commands: int, replies: int, bell: int) -> None:
         self.descriptors = (commands, replies, bell)
-        self.origin: Origin | None = None
+        self.origin: TemplateParent | None = None
         self.link: int | None = None
         """Both are set if the process is to leave a template."""
         self.successor: Gateway | None = None
@@ -83,14 +83,14 @@ def _is_session(task: Any) -> bool:
     return file_name is not None and function_name is None and "workerinput" in source
 
 
-def serve(descriptors: Sequence[int], origin: Origin | None) -> None:
+def serve(descriptors: Sequence[int], origin: TemplateParent | None) -> None:
     """Be a worker until the controller ends that. A fourth descriptor is a template's link."""
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     commands, replies, bell, *link = descriptors
     gateway = Gateway(commands, replies, bell)
     if link:
-        gateway.origin, gateway.link = origin or Origin(), link[0]
+        gateway.origin, gateway.link = origin or TemplateParent(), link[0]
     elif origin is not None:
         origin.watch.stop()
     with contextlib.suppress(KeyboardInterrupt):

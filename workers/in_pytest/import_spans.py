@@ -13,13 +13,13 @@ from ..clock import now
 
 
 @dataclass
-class Span:
+class ImportSpan:
     """The loading of one module. Those of the modules that it loads lie within it."""
 
     name: str
     start: float
     end: float | None = None
-    children: list[Span] = field(default_factory=list)
+    children: list[ImportSpan] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
@@ -34,14 +34,14 @@ class SpanWatch:
     """
 
     def __init__(self) -> None:
-        self.roots: list[Span] = []
-        self._open: list[Span] = []
+        self.roots: list[ImportSpan] = []
+        self._open: list[ImportSpan] = []
         self._locks: list[weakref.ref[object]] = []
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
         while self._open and self._open[-1].end is not None:
             self._open.pop()
-        span = Span(name, now())
+        span = ImportSpan(name, now())
         (self._open[-1].children if self._open else self.roots).append(span)
         self._open.append(span)
 
@@ -51,7 +51,7 @@ class SpanWatch:
         lock = vars(importlib._bootstrap)["_get_module_lock"](name)
         self._locks.append(weakref.ref(lock, note_end))
 
-    def loaded(self, but: str) -> Iterator[Span]:
+    def loaded(self, but: str) -> Iterator[ImportSpan]:
         """The outermost modules that were loaded. One named `but` gives way to those within it."""
         for span in self.roots:
             if span.name.rpartition(".")[2] == but:

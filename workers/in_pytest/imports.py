@@ -14,7 +14,7 @@ from types import ModuleType
 from ...scheduler.results.events import Event, Shared
 from ..clock import now
 from ..installed import is_in_installed_package
-from .import_spans import Span, SpanWatch
+from .import_spans import ImportSpan, SpanWatch
 
 HEAVY_SECONDS = 0.1
 _NEARLY_ALL = 0.8
@@ -80,7 +80,7 @@ class ImportTimer:
                     self._reached[importer] |= self._reached[name]
                     news.add(importer)
 
-    def _charge(self, file: str, span: Span, importer: str) -> tuple[str, float]:
+    def _charge(self, file: str, span: ImportSpan, importer: str) -> tuple[str, float]:
         """Move a slow module's time from the file to the module's own name.
 
         Returns the time that is too short for that, and the module that takes nearly all of it.

@@ -9,25 +9,25 @@ from functools import cached_property
 import pytest
 
 from ...durations.errors import ShardctlError
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...scheduler.declarations import NEED_SUPERVISOR
 from ...scheduler.engine.policy import Label
 from ...scheduler.planning.share import Share
-from ...scheduler.results.events import Collected, Event, Result, Walk
+from ...scheduler.results.events import Collected, Event, TryResult, Walk
 from ...scheduler.results.masking import has_free_text, mask_event
 from ...scheduler.results.verdict import ExitCode
 from ..clock import now
 from ..pool.intake import part_of
 from ..pool.job import Machine
 from ..protocol import Preset
-from .collection import Importer
+from .collection import FileImporter
 from .coverage_gate import CoverageHandover
 from .known_plugins import limit_snapshot_checks
 from .lead import Lead
 from .locks import Locks
 from .modes import listing_flag
 from .naming import secrets_of
-from .recorder import Recorder
+from .recorder import ResultRecorder
 from .server import count_empty_part_as_passed
 
 
@@ -37,8 +37,10 @@ class InProcess:
         self._share: Share | None = None
         self._only_lists = listing_flag(config.option) is not None
         self._getpid, self._pid = os.getpid, os.getpid()
-        self._importer = Importer(config, preset=self._preset, choose=self._choose, emit=self._emit)
-        self._recorder = Recorder(config, self._importer, self._emit, ask=self._label)
+        self._importer = FileImporter(
+            config, preset=self._preset, choose=self._choose, emit=self._emit
+        )
+        self._recorder = ResultRecorder(config, self._importer, self._emit, ask=self._label)
         config.pluginmanager.register(self._importer, "shardctl-importer")
         config.pluginmanager.register(self._recorder, "shardctl-recorder")
         config.pluginmanager.register(Locks(self._importer))
@@ -122,7 +124,7 @@ class InProcess:
     def _emit(self, event: Event) -> None:
         if self._getpid() != self._pid:  # A forked child must not write into its parent's log.
             return
-        if isinstance(event, Result) and self._share:
+        if isinstance(event, TryResult) and self._share:
             event.predicted = self._share.suite.seconds.get(event.test)
             event.quarantined = event.failed and event.test in self._quarantined
         if has_free_text(event):
@@ -134,4 +136,6 @@ class InProcess:
 
     def _on_early_exit(self, status: int) -> None:
         if test := self._recorder.running:
-            self._emit(Result(test=test, outcome="crashed", message=f"called os._exit({status})"))
+            self._emit(
+                TryResult(test=test, outcome="crashed", message=f"called os._exit({status})")
+            )

@@ -12,10 +12,10 @@ from ...durations.units import show_count
 from ...scheduler.planning.share import Share
 from ...scheduler.results.events import Event, Finished, Problem
 from ...scheduler.results.runlog import encode_event
-from ...scheduler.results.runs import Run
+from ...scheduler.results.runs import SuiteRun
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
 from ..clock import now
-from ..runs.journal import Journal
+from ..runs.journal import AttemptLogs
 from ..runs.workspace import Code, Workspace
 from ..system import watch_os_exit
 from .exit_status import ExitWatch
@@ -36,7 +36,7 @@ class Lead:
         if not self._only_lists:
             workspace = Workspace(options.root, options.logs, [options.store])
             code = self._running_tests.enter_context(workspace.running_tests())
-        self.journal = Journal(options.identity(code), options.sharding)
+        self.journal = AttemptLogs(options.identity(code), options.sharding)
         self._exit_code: int | None = None
         """Known once the session has finished and its log is closed."""
         self._exit = ExitWatch()
@@ -94,7 +94,7 @@ class Lead:
         if problem := self._exit.problem(status):
             self.journal.write(problem)
         self.journal.close(interrupted=status == pytest.ExitCode.INTERRUPTED, status=status)
-        verdict = judge(Run([self.journal.attempt]), whole_run=False)
+        verdict = judge(SuiteRun([self.journal.attempt]), whole_run=False)
         self.journal.amend(Finished(time=now(), awaits_exit=True))
         if not self.options.sharding.awaits_merge:
             self.options.save_timings(verdict)

@@ -9,7 +9,7 @@ import pytest
 
 from ...scheduler.digest import digest
 from ..system import machine_lock
-from .collection import Importer
+from .collection import FileImporter
 
 __tracebackhide__ = True  # Its hook wraps the tests, and has no part in their errors.
 
@@ -20,7 +20,7 @@ class Locks:
     The engine keeps its own workers apart. This also holds off other shards and other runs.
     """
 
-    def __init__(self, importer: Importer, waiting: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, importer: FileImporter, waiting: Callable[[], None] = lambda: None) -> None:
         self._importer, self._waiting = importer, waiting
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

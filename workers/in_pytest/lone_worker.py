@@ -14,17 +14,26 @@ import pytest
 from ...durations.files import cannot_write
 from ...scheduler.results.events import Collected
 from ..channel import ChildEnd
-from ..protocol import Answer, Command, Done, Finishing, Reply, Settings, decode_command, encode
+from ..protocol import (
+    Answer,
+    Command,
+    Done,
+    Finishing,
+    ProcessSettings,
+    Reply,
+    decode_command,
+    encode,
+)
 from . import compat, known_plugins
 from .coverage_gate import CoverageHandover
-from .relay import Replay, ReportWriter
-from .server import Server, count_empty_part_as_passed
+from .relay import ReportReplayer, ReportWriter
+from .server import WorkerSession, count_empty_part_as_passed
 
 if TYPE_CHECKING:
-    from ..forking.template import Origin
+    from ..forking.template import TemplateParent
 
 
-def use_own_temporary_folder(config: pytest.Config, settings: Settings) -> None:
+def use_own_temporary_folder(config: pytest.Config, settings: ProcessSettings) -> None:
     """pytest would empty the ``--basetemp`` that the run's earlier processes have used."""
     if settings.continues and (given := config.option.basetemp):
         os.makedirs(given, exist_ok=True)
@@ -32,22 +41,22 @@ def use_own_temporary_folder(config: pytest.Config, settings: Settings) -> None:
         compat.move_temporary_folders(config, own)
 
 
-class LoneServer(Server):
+class LoneServer(WorkerSession):
     __name__ = "shardctl-worker"
 
-    def __init__(self, channel: ChildEnd, settings: Settings) -> None:
+    def __init__(self, channel: ChildEnd, settings: ProcessSettings) -> None:
         super().__init__()
         self._channel, self._settings = channel, settings
         self.explains = settings.explains
         self._writer: ReportWriter | None = None
         self._earlier: list[str] = []
         self._left_reports = False
-        self._origin: Origin | None = None
+        self._origin: TemplateParent | None = None
         if settings.template_link is not None:
             from ..forking import template  # Most runs need none.
 
             os.set_inheritable(settings.template_link, False)
-            self._origin = template.Origin()
+            self._origin = template.TemplateParent()
 
     def send(self, reply: Reply) -> None:
         self._channel.send(encode(reply))
@@ -76,7 +85,7 @@ class LoneServer(Server):
         if descriptors is None:
             return collections
         self._channel.connect(*descriptors)
-        self._settings = msgspec.json.decode(self._channel.receive() or b"{}", type=Settings)
+        self._settings = msgspec.json.decode(self._channel.receive() or b"{}", type=ProcessSettings)
         use_own_temporary_folder(self.config, self._settings)
         self._reports.connect(self._reports.descriptor)  # It stays silent in any other fork.
         self._read_earlier()
@@ -94,7 +103,7 @@ class LoneServer(Server):
 
     @pytest.hookimpl(specname="pytest_configure", trylast=True)
     def pytest_configure_reports(self, config: pytest.Config) -> None:
-        self._replay = Replay(config)
+        self._replay = ReportReplayer(config)
         config.pluginmanager.register(self._replay, "shardctl-replay")
         if self._settings.leaves_gates_to_merge:
             config.pluginmanager.register(CoverageHandover(config, self.emit))

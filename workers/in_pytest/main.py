@@ -16,7 +16,7 @@ from ...scheduler.results.events import Problem
 from .. import lifeline
 from ..channel import ChildEnd
 from ..compile_caches import restore_default_folder
-from ..protocol import Done, LateStart, Settings, encode
+from ..protocol import Done, LateStart, ProcessSettings, encode
 from ..text import clean
 from . import known_plugins, modes
 from .further_rank import FurtherRank
@@ -32,7 +32,7 @@ class Setup:
 
     __name__ = "shardctl-supervised"
 
-    def __init__(self, channel: ChildEnd, settings: Settings, workers: int) -> None:
+    def __init__(self, channel: ChildEnd, settings: ProcessSettings, workers: int) -> None:
         """`workers` is 0 for a process that runs tests itself."""
         self._conftest_error = ""
         self._has_options = False
@@ -102,7 +102,7 @@ class Setup:
         raise SystemExit(done.status)
 
 
-def _wait_for_late_start(channel: ChildEnd) -> tuple[Settings, list[str]]:
+def _wait_for_late_start(channel: ChildEnd) -> tuple[ProcessSettings, list[str]]:
     """In a process that has a head start. Returns its settings, and pytest's arguments."""
     with socket.socket(fileno=os.dup(channel.descriptor)) as connection:
         _, links, _, _ = socket.recv_fds(connection, 1, 1)
@@ -120,7 +120,7 @@ def main() -> int:
     descriptor, *given = lifeline.hold(sys.argv[1:])
     channel = ChildEnd(int(descriptor))
     if given:
-        settings, arguments = msgspec.json.decode(given[0], type=Settings), given[1:]
+        settings, arguments = msgspec.json.decode(given[0], type=ProcessSettings), given[1:]
     else:
         settings, arguments = _wait_for_late_start(channel)
     sys.argv = ["pytest", *arguments]

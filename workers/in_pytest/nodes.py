@@ -14,9 +14,9 @@ from typing import Any
 import execnet
 import pytest
 
-from ...scheduler.results.events import Result, Uncollected
+from ...scheduler.results.events import TryResult, Uncollected
 from ..clock import now
-from ..lifeline import Ties
+from ..lifeline import SupervisorPipes
 from ..pool.os_process import Handle, OsProcess, start_python
 from ..protocol import Command, Done, Reply, decode_reply, encode
 from .gateway import EXECUTION_MODEL
@@ -28,7 +28,7 @@ _BOOTSTRAP = (
     "from shardctl.workers.in_pytest.gateway import main; main()"
 )
 
-StartWorker = Callable[[Sequence[int], Ties], Handle]
+StartWorker = Callable[[Sequence[int], SupervisorPipes], Handle]
 """Given the descriptors for `gateway.serve`."""
 
 
@@ -38,7 +38,9 @@ def is_plain_popen(spec: Any) -> bool:
     return bool(spec.popen and not is_special and spec.execmodel in (None, EXECUTION_MODEL))
 
 
-def start_fresh(env: Mapping[str, str | None], descriptors: Sequence[int], ties: Ties) -> Handle:
+def start_fresh(
+    env: Mapping[str, str | None], descriptors: Sequence[int], ties: SupervisorPipes
+) -> Handle:
     return start_python(
         ["-u", "-P", "-c", _BOOTSTRAP],
         [str(descriptor) for descriptor in descriptors],
@@ -132,7 +134,7 @@ class NodeConnection:
         with contextlib.suppress(OSError):  # Left open if the worker had died.
             self.node.gateway._io.close_write()
 
-    def plugin_retries(self, crash: Result) -> bool:
+    def plugin_retries(self, crash: TryResult) -> bool:
         if not self.reports_crashes:
             return False
         report = self._crash_reports(crash, None)[1]
@@ -143,7 +145,7 @@ class NodeConnection:
             config.hook.pytest_runtest_logreport(report=report)
         return scheduler.was_asked
 
-    def report_crash(self, crash: Result | Uncollected, label: Any) -> None:
+    def report_crash(self, crash: TryResult | Uncollected, label: Any) -> None:
         hook = self.node.config.hook
         if isinstance(crash, Uncollected):
             hook.pytest_collectreport(report=import_crash_report(crash.name, crash.detail))
@@ -151,7 +153,7 @@ class NodeConnection:
             for report in self._crash_reports(crash, label):
                 hook.pytest_runtest_logreport(report=report)
 
-    def _crash_reports(self, crash: Result, label: Any) -> list[pytest.TestReport]:
+    def _crash_reports(self, crash: TryResult, label: Any) -> list[pytest.TestReport]:
         nodeid = self.nodeids.get(crash.test, crash.test)
         reports = crash_reports(nodeid, crash.detail, crash.seconds, label)
         for report in reports:

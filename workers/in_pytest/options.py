@@ -12,11 +12,11 @@ import pytest
 
 from ...durations.backends.base import NoTimings
 from ...durations.errors import ShardctlError, Warn
-from ...durations.history import History
-from ...durations.location import is_local
+from ...durations.estimates.history import History
 from ...durations.quarantine import Quarantine
-from ...durations.settings import Settings
-from ...durations.storage import project_root
+from ...durations.settings.lookup import CommandSettings
+from ...durations.store.location import is_local
+from ...durations.store.store_file import project_root
 from ...scheduler.declarations import NEED_SUPERVISOR
 from ...scheduler.engine.catalog import Isolate
 from ...scheduler.engine.gpu_sharing import Device
@@ -50,7 +50,7 @@ class Options:
         here = config.invocation_params.dir
         self.root = project_root(here)
         flags = {key: config.getoption(f"--shardctl-{key}", None) for key in (*_FLAGS, "collect")}
-        self._settings = settings = Settings(self.root, "run", flags=flags, here=here)
+        self._settings = settings = CommandSettings(self.root, "run", flags=flags, here=here)
         self._rules = load_rules(self.root)
         self.memory = settings.size("memory")
         self.warnings: list[str] = []
@@ -185,7 +185,7 @@ class Options:
         return self.profile or local_profile(self.devices)
 
 
-def _sharding(settings: Settings) -> Sharding:
+def _sharding(settings: CommandSettings) -> Sharding:
     shard, plan = settings.text("shard"), settings.path("plan")
     index, count = 1, 1
     if shard == "auto":

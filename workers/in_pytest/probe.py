@@ -18,7 +18,15 @@ import pytest
 from ...durations.ids import function_of
 from .. import lifeline
 from ..compile_caches import restore_default_folder
-from ..reproducing.probe_protocol import Ended, Event, Importing, Layout, Listed, Request, Starting
+from ..reproducing.probe_protocol import (
+    Event,
+    ListedTests,
+    ProbeImporting,
+    ProbePaths,
+    ProbeRequest,
+    Starting,
+    TargetEnded,
+)
 from ..text import clean
 from . import known_plugins, modes
 from .compat import Node, files_with_named_tests, filtering_files, name_only_files
@@ -32,12 +40,12 @@ _Collecting = Generator[None, pytest.CollectReport, pytest.CollectReport]
 _Reporting = Generator[None, pytest.TestReport, pytest.TestReport]
 
 
-class Probe:
-    """A pytest plugin that runs what a `Request` asks for, and reports how its target ends."""
+class ProbePlugin:
+    """A pytest plugin that runs what a `ProbeRequest` asks for, and reports how its target ends."""
 
     __name__ = "shardctl-probe"
 
-    def __init__(self, request: Request, events: BinaryIO) -> None:
+    def __init__(self, request: ProbeRequest, events: BinaryIO) -> None:
         self._request, self._events = request, events
         self._encode = msgspec.json.Encoder().encode
         self._given_names = {Path(os.fsdecode(path)): name for name, path in request.names.items()}
@@ -87,7 +95,7 @@ class Probe:
             # pytest would import these only to make sense of its arguments.
             name_only_files(collector, files_with_named_tests(collector))
         elif isinstance(collector, pytest.File):
-            self._send(Importing(self._file_name(collector.path)))
+            self._send(ProbeImporting(self._file_name(collector.path)))
         return (yield)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -132,12 +140,12 @@ class Probe:
     def _file_name(self, path: Path) -> str:
         return self._given_names.get(path) or self._names.path(path)
 
-    def _layout(self, config: pytest.Config) -> Layout:
+    def _layout(self, config: pytest.Config) -> ProbePaths:
         conftests = {}
         for name, _ in config.pluginmanager.list_name_plugin():
             if os.path.basename(name) == "conftest.py":
                 conftests[self._file_name(Path(name))] = os.fsencode(name)
-        return Layout(
+        return ProbePaths(
             files=self._found,
             conftests=conftests,
             paths=list(map(os.fsencode, config.option.file_or_dir)),
@@ -160,7 +168,7 @@ class Probe:
                 by_name[name].append(item)
         order = self._request.order
         missing = [test for test in order or () if test not in by_name]
-        self._send(Listed([self._tests[item] for item in unsorted], is_reordered, missing))
+        self._send(ListedTests([self._tests[item] for item in unsorted], is_reordered, missing))
         if order is not None:
             session.items[:] = [item for test in order for item in by_name.get(test, ())]
 
@@ -169,7 +177,7 @@ class Probe:
         if concluded is None:
             return
         outcome, telling = concluded
-        ended = Ended(outcome)
+        ended = TargetEnded(outcome)
         if telling:
             ended.message = self._names.secrets.in_text(message_of(telling[0]))
         if telling and is_failure(telling[0]):
@@ -193,7 +201,7 @@ def _run_all_here(option: Namespace) -> None:
 def main() -> int:
     (request_file,) = lifeline.hold(sys.argv[1:])
     sys.stdin.buffer.read()  # It is closed once the request is written.
-    request = msgspec.json.decode(Path(request_file).read_bytes(), type=Request)
+    request = msgspec.json.decode(Path(request_file).read_bytes(), type=ProbeRequest)
     arguments = list(map(os.fsdecode, request.arguments))
     sys.argv = ["pytest", *arguments]
     restore_default_folder()
@@ -201,7 +209,7 @@ def main() -> int:
         sys.path.insert(0 if request.current_folder == "first" else len(sys.path), os.getcwd())
     # Unbuffered, so that the events outlast a crash.
     with contextlib.closing(open(request.events, "ab", buffering=0)) as events:
-        return int(pytest.main(arguments, plugins=[Probe(request, events)]))
+        return int(pytest.main(arguments, plugins=[ProbePlugin(request, events)]))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 
 from ..protocol import AllRanks, RankOutcome, RankStep
 from .exit_status import RANK_FAILED
-from .recorder import Recorder
+from .recorder import ResultRecorder
 from .reports import OWN_MESSAGE, detail_of, is_failure, message_of
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
@@ -20,7 +20,7 @@ class RankBarrier:
     def __init__(
         self,
         session: pytest.Session,
-        recorder: Recorder,
+        recorder: ResultRecorder,
         meet: Callable[[RankStep], AllRanks | None],
     ) -> None:
         """Register it after `recorder`, which is to see the outcome of all ranks."""

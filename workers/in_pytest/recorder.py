@@ -11,12 +11,12 @@ from typing import Any
 import pytest
 
 from ...scheduler.engine.policy import Label
-from ...scheduler.results.events import Began, Event, Problem, Result
+from ...scheduler.results.events import Began, Event, Problem, TryResult
 from ..clock import now
 from ..gpu.calls import is_out_of_memory
 from ..memory import own_records
 from ..text import clean
-from .collection import Importer
+from .collection import FileImporter
 from .compat import Node, shared_teardown
 from .compile_time import CompileTimer
 from .fixtures import FixtureTimer
@@ -48,11 +48,11 @@ class _Try:
     label: Label | None = None
 
 
-class Recorder:
+class ResultRecorder:
     def __init__(
         self,
         config: pytest.Config,
-        importer: Importer,
+        importer: FileImporter,
         emit: Callable[[Event], None],
         *,
         ask: AskForLabel = lambda test, out_of_memory: None,
@@ -215,7 +215,7 @@ class Recorder:
         # torch goes by a clock that tests can patch, and adds up threads that compile side by side.
         compile_seconds = min(max(self._compiling.end_test(), 0.0), seconds)
         properties = current.item.user_properties if current.item else []
-        result = Result(
+        result = TryResult(
             test=current.test,
             outcome=outcome,
             time=current.start,

@@ -73,7 +73,7 @@ class ReportWriter:
         return data
 
 
-class Replay:
+class ReportReplayer:
     """A pytest plugin that gives earlier processes' reports to this session's plugins."""
 
     def __init__(self, config: pytest.Config) -> None:

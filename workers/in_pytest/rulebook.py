@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from ...durations.errors import ShardctlError, quote
-from ...durations.storage import project_root
+from ...durations.store.store_file import project_root
 from ...scheduler.results.events import PLAIN, Environment, Needs
 from ...scheduler.rules import (
     Rule,
@@ -28,7 +28,7 @@ from .markers import Declarations, needs_of
 _NO_RULE = 0
 
 
-class Rulebook:
+class RuleLookup:
     def __init__(self, config: pytest.Config) -> None:
         self.environment: Environment | None = None
         """What this process was started with. None if it only looks at the tests."""

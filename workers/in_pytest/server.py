@@ -37,21 +37,21 @@ from ..protocol import (
     WalkFirst,
 )
 from . import compat, known_plugins, modes
-from .collection import Importer
+from .collection import FileImporter
 from .exit_status import RETRY_AT_ONCE, ExitWatch
 from .locks import Locks
 from .markers import applied_to
 from .naming import secrets_of
 from .ordering import OrderWatch
 from .rank_barrier import RankBarrier
-from .recorder import Recorder
+from .recorder import ResultRecorder
 from .reports import RUNS_AGAIN
 
 if TYPE_CHECKING:
     from .learning import Learner
 
 
-class Server:
+class WorkerSession:
     """What a lone worker and an xdist worker have in common. Register it before configuration."""
 
     shares_gpu = False
@@ -65,7 +65,7 @@ class Server:
         self.keep = Keep(part="tests")
         self._order = OrderWatch()
         self._uncollected: list[Uncollected] = []
-        self._recorder: Recorder | None = None
+        self._recorder: ResultRecorder | None = None
         self._learner: Learner | None = None
 
     def send(self, reply: Reply) -> None:
@@ -107,7 +107,7 @@ class Server:
         """The session's items are now those that this process may run."""
 
     @property
-    def recorder(self) -> Recorder:
+    def recorder(self) -> ResultRecorder:
         assert self._recorder is not None
         return self._recorder
 
@@ -149,14 +149,14 @@ class Server:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         # This late, so that of the hook wrappers that ask to be outermost, ours are.
         config, self._session = self.config, session
-        self.importer = Importer(
+        self.importer = FileImporter(
             config,
             preset=self._preset,
             choose=self._choose,
             emit=self.emit,
             importing=lambda file: self.send(Importing(file)),
         )
-        self._recorder = Recorder(
+        self._recorder = ResultRecorder(
             config, self.importer, self.emit, ask=self._ask, shares_gpu=self.shares_gpu
         )
         self._recorder.fixtures.on_teardown = lambda fixture: self.send(TearingDown(fixture))

@@ -18,7 +18,7 @@ from typing import Any
 
 import pytest
 
-from ...scheduler.results.events import Began, Collected, Problem, Reached, Result, Shared
+from ...scheduler.results.events import Began, Collected, Problem, Reached, Shared, TryResult
 from ..clock import now
 from ..compile_caches import restore_default_folder
 from ..protocol import (
@@ -40,7 +40,7 @@ from .heap import little_garbage_collection
 from .late_template import LateTemplate
 from .relay import WholeTries
 from .rewrites import SharedRewrites
-from .server import Server, count_empty_part_as_passed
+from .server import WorkerSession, count_empty_part_as_passed
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
@@ -57,7 +57,7 @@ def prepare(early_config: pytest.Config) -> contextlib.AbstractContextManager[No
     return little_garbage_collection()
 
 
-class XdistWorker(Server):
+class XdistWorker(WorkerSession):
     shares_gpu = True
 
     def __init__(self, config: pytest.Config) -> None:
@@ -250,7 +250,9 @@ class XdistWorker(Server):
 
 
 def _can_wait(reply: Reply) -> bool:
-    return isinstance(reply, Reached | Shared) or (isinstance(reply, Result) and not reply.failed)
+    return isinstance(reply, Reached | Shared) or (
+        isinstance(reply, TryResult) and not reply.failed
+    )
 
 
 class _PlainPickler(pickle.Pickler):

@@ -12,9 +12,9 @@ from torch.func import jvp, vjp, vmap
 
 from .compare import NothingCompared, gist, noting, pairs, require_close, require_dtype
 from .derivatives import Tensors, as_function
-from .families import Conditions, Family
+from .families import CheckInputs, Family
 from .opinfo import Operator
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 Function = Callable[..., Tensors]
 Second = Callable[[Function, Tensors, Tensors, Tensors], Tensors]
@@ -32,7 +32,7 @@ _UNSUPPORTED = re.compile(
 )
 
 
-def batching_class(settings: Settings, name: str, second: Second) -> type:
+def batching_class(settings: KernelSuiteSettings, name: str, second: Second) -> type:
     family = Family("TestOperators", name, samples=12, seconds=0.08)
     check = partial(check_batching, second)
     return family.over_operators(settings, check, [torch.float32], Operator.is_differentiable)
@@ -58,7 +58,7 @@ def _gradient(f: Function, primals: Tensors, cotangents: Tensors) -> Tensors:
     return tuple(vjp(f, *primals)[1](cotangents))
 
 
-def check_batching(second: Second, op: Operator, conditions: Conditions) -> int:
+def check_batching(second: Second, op: Operator, conditions: CheckInputs) -> int:
     forward = second is forward_over_reverse
     if not (op.has_forward_over_reverse if forward else op.has_second_derivative):
         raise NothingCompared("torch does not have this second derivative of the operator")

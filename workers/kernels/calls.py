@@ -41,7 +41,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceArgument:
     """Whichever device was recorded, it stands for the worker's."""
 
     def __repr__(self) -> str:

@@ -15,10 +15,10 @@ from types import ModuleType
 import pytest
 
 from shardctl.durations.errors import ShardctlError, quote
-from shardctl.workers.kernels.settings import Settings
+from shardctl.workers.kernels.settings import KernelSuiteSettings
 from shardctl.workers.kernels.traces import OWN_TRACE, read_traces, used_by
 
-_SETTINGS = pytest.StashKey[Settings]()
+_SETTINGS = pytest.StashKey[KernelSuiteSettings]()
 _DEVICES = ("auto", "cpu", "cuda")
 
 
@@ -74,7 +74,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
 
 
-def _settings(config: pytest.Config) -> Settings:
+def _settings(config: pytest.Config) -> KernelSuiteSettings:
     option = config.option
     for package in ("torch", "expecttest"):
         if importlib.util.find_spec(package) is None:
@@ -89,7 +89,7 @@ def _settings(config: pytest.Config) -> Settings:
         )
     paths = [config.invocation_params.dir / os.path.expanduser(path) for path in option.op_trace]
     calls = used_by(read_traces(paths or [OWN_TRACE]), option.op_model)
-    return Settings(option.kernel_device, option.kernel_samples, calls, option.measure)
+    return KernelSuiteSettings(option.kernel_device, option.kernel_samples, calls, option.measure)
 
 
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module:

@@ -27,14 +27,14 @@ _WORKSPACE = 64 << 20
 
 
 @dataclass(frozen=True)
-class Cost:
+class CallCost:
     seconds: float
     """The same on every machine, as plans must be."""
     device_bytes: int
     host_bytes: int
 
 
-def estimate(call: Call, device: str) -> Cost:
+def estimate(call: Call, device: str) -> CallCost:
     outputs = infer_outputs(call)
     sizes = [(spec.span, _itemsize(spec)) for spec in call.tensors]
     # Where the outputs depend on the data, take them to be as large as the inputs.
@@ -50,7 +50,7 @@ def estimate(call: Call, device: str) -> Cost:
         if device == "cpu" and flops:
             seconds += flops / _cpu_flops(call)
     # Kernels copy strided inputs, and libraries take a workspace.
-    return Cost(round(seconds, 4), 2 * recorded + _WORKSPACE, host)
+    return CallCost(round(seconds, 4), 2 * recorded + _WORKSPACE, host)
 
 
 def reference_precision(call: Call) -> torch.dtype:

@@ -25,11 +25,11 @@ from .compare import (
 )
 from .derivatives import gradients
 from .dtype_arguments import depends_on_width
-from .families import Conditions, Family
+from .families import CheckInputs, Family
 from .inputs import converted, widened
 from .operators import bind, decomposition, undetermined
 from .opinfo import Operator
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 _FAMILY = Family("TestDecomp", "test_comprehensive", samples=math.inf, seconds=0.05)
 _BOOKKEEPING = ("detach", "lift_fresh")
@@ -38,11 +38,11 @@ _SCALE = 0.25
 """Samples are of the order of 1, so a result far below that is what cancellation left."""
 
 
-def comprehensive_class(settings: Settings, *dtypes: torch.dtype) -> type:
+def comprehensive_class(settings: KernelSuiteSettings, *dtypes: torch.dtype) -> type:
     return _FAMILY.over_operators(settings, check_decompositions, dtypes, Operator.is_listed)
 
 
-def check_decompositions(op: Operator, conditions: Conditions) -> int:
+def check_decompositions(op: Operator, conditions: CheckInputs) -> int:
     """Run the samples forward and, where the dtype has gradients, backward."""
     grad = op.is_differentiable(conditions.device, conditions.dtype)
     mode = _CrossCheck(conditions)
@@ -61,7 +61,7 @@ def check_decompositions(op: Operator, conditions: Conditions) -> int:
 class _CrossCheck(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Runs each ATen call both ways, and goes on with the native result."""
 
-    def __init__(self, conditions: Conditions) -> None:
+    def __init__(self, conditions: CheckInputs) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.conditions = conditions
         self.compared = 0

@@ -9,10 +9,10 @@ from functools import cache
 import torch
 
 from ..memory import usable_memory
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 
-def chosen(settings: Settings) -> str:
+def chosen(settings: KernelSuiteSettings) -> str:
     if settings.requested_device != "auto":
         return settings.requested_device
     return "cuda" if torch.cuda.is_available() else "cpu"

@@ -14,7 +14,7 @@ from .device import chosen
 from .expected import slack
 from .opinfo import Operator, operators
 from .running import common_marks, run_check
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 # What models lean on, and a few of each other kind: views, reductions, indexing, linalg, FFT.
 _QUICK_OPERATORS = """
@@ -34,7 +34,7 @@ _INTEGER_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
-class Conditions:
+class CheckInputs:
     """What one test gives its check, beside the operator."""
 
     device: str
@@ -52,15 +52,17 @@ class Family:
     seconds: float
     """A typical test's time, for plans without history."""
 
-    def make_class(self, settings: Settings, tests: dict[str, Callable[..., None]]) -> type:
+    def make_class(
+        self, settings: KernelSuiteSettings, tests: dict[str, Callable[..., None]]
+    ) -> type:
         return type(self.class_name + chosen(settings).upper(), (), tests)
 
     def make_test(
         self,
-        settings: Settings,
+        settings: KernelSuiteSettings,
         subject: str,
         dtype: torch.dtype,
-        check: Callable[[Conditions], int],
+        check: Callable[[CheckInputs], int],
         *,
         quick: bool,
     ) -> tuple[str, Callable[..., None]]:
@@ -69,7 +71,7 @@ class Family:
         samples = settings.samples or self.samples
 
         def test(self: object, request: pytest.FixtureRequest) -> None:
-            conditions = Conditions(device, dtype, samples, slack(name))
+            conditions = CheckInputs(device, dtype, samples, slack(name))
             run_check(request.node, device, lambda: check(conditions))
 
         test.__name__ = name
@@ -83,8 +85,8 @@ class Family:
 
     def over_operators(
         self,
-        settings: Settings,
-        check: Callable[[Operator, Conditions], int],
+        settings: KernelSuiteSettings,
+        check: Callable[[Operator, CheckInputs], int],
         dtypes: Iterable[torch.dtype],
         applies: Callable[[Operator, str, torch.dtype], bool],
     ) -> type:

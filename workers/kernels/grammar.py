@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from ...durations.errors import quote
-from .calls import DTYPES, Call, Device, Symbol, TensorSpec, dense_stride
+from .calls import DTYPES, Call, DeviceArgument, Symbol, TensorSpec, dense_stride
 
 OPERATOR = re.compile(
     r"(?:torch\.ops\.)?([A-Za-z_]\w*)(?:\.|::)([A-Za-z_]\w*)(?:\.([A-Za-z_]\w*))?", re.ASCII
@@ -35,7 +35,7 @@ def parse_call(operator: str, arguments: str) -> Call:
     recorded = parse_operator(operator)
     args, kwargs = _arguments(arguments.strip())
     if isinstance(kwargs.get("device"), str):
-        kwargs["device"] = Device()
+        kwargs["device"] = DeviceArgument()
     if recorded.endswith("_backward.vec") and recorded in _RETIRED:
         args = _without_scale_list(args)
     # The SymInt overloads were folded into the ones that they shadowed.
@@ -126,7 +126,7 @@ def _constructed(node: ast.Call) -> Any:
         case _:
             raise _not_allowed(node)
     if name == "device":
-        return Device()
+        return DeviceArgument()
     if name == "Size":
         return list(_sizes(args[0] if len(args) == 1 else None, "size"))
     return _tensor(args, kwargs, sparse=name == "ST")

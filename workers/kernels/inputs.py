@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from . import indices
-from .calls import Call, Device, Symbol, TensorSpec
+from .calls import Call, DeviceArgument, Symbol, TensorSpec
 from .compare import NothingCompared, inexact
 from .dtype_arguments import Retype, decode_numbers, fit_to_cpu, retyped_arguments
 from .operators import bind
@@ -94,7 +94,7 @@ def _recorded(op: OpOverload[..., Any], call: Call) -> dict[str, Any]:
     for argument in op._schema.arguments:
         # Without a device, a factory would run on the CPU whatever the worker has.
         if argument.name == "device" and (arguments.get("device") or not call.tensors):
-            arguments["device"] = Device()
+            arguments["device"] = DeviceArgument()
         if argument.name == "pin_memory" and arguments.get("pin_memory"):
             arguments["pin_memory"] = False
     return arguments
@@ -108,7 +108,7 @@ def _build(value: Any, device: str, tensor: Callable[..., Tensor]) -> Any:
             return tensor(value)
         case Symbol():
             return _constant(value.name)
-        case Device():
+        case DeviceArgument():
             return torch.device(device)
     return value
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .calls import Call, Device, Symbol, TensorSpec
+from .calls import Call, DeviceArgument, Symbol, TensorSpec
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -46,7 +46,7 @@ def _plain(value: Any) -> Any:
         return TensorSpec(tuple(value.shape), _plain(value.dtype).name, stride, sparse)
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
         return Symbol(str(value).removeprefix("torch."))
-    return Device() if isinstance(value, torch.device) else value
+    return DeviceArgument() if isinstance(value, torch.device) else value
 
 
 class TinyCaptioner(nn.Module):

@@ -8,7 +8,7 @@ from .calls import Call
 
 
 @dataclass(frozen=True)
-class Settings:
+class KernelSuiteSettings:
     requested_device: str
     """``cpu``, ``cuda`` or ``auto``."""
     samples: float | None

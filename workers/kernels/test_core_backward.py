@@ -15,10 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .compare import NothingCompared, error, noting, require_close
 from .decompositions import comparable
 from .derivatives import Tensors, as_function, gradients, weighted_sum
-from .families import Conditions, Family
+from .families import CheckInputs, Family
 from .operators import decomposition
 from .opinfo import Operator
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 _FAMILY = Family("TestDecomp", "test_quick_core_backward", samples=100, seconds=0.02)
 _STEP = 1e-6
@@ -26,7 +26,7 @@ _TOLERANCE = 1e-4
 _KINK = 1e-3
 
 
-def make_class(settings: Settings) -> type:
+def make_class(settings: KernelSuiteSettings) -> type:
     names = {op._opname for op in _core()}
 
     def applies(op: Operator, device: str, dtype: torch.dtype) -> bool:
@@ -35,7 +35,7 @@ def make_class(settings: Settings) -> type:
     return _FAMILY.over_operators(settings, check_core_backward, [torch.float64], applies)
 
 
-def check_core_backward(op: Operator, conditions: Conditions) -> int:
+def check_core_backward(op: Operator, conditions: CheckInputs) -> int:
     """With both passes decomposed, the gradients must match finite differences."""
     compared = 0
     for sample in op.samples(conditions.device, conditions.dtype, conditions.samples, grad=True):

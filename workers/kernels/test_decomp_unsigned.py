@@ -3,8 +3,8 @@
 import torch
 
 from .decompositions import comprehensive_class
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 
-def make_class(settings: Settings) -> type:
+def make_class(settings: KernelSuiteSettings) -> type:
     return comprehensive_class(settings, torch.uint8, torch.bool)

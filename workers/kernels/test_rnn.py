@@ -12,17 +12,17 @@ from torch.overrides import TorchFunctionMode
 
 from .compare import NothingCompared, noting, pairs, require_close, require_dtype
 from .derivatives import gradients
-from .families import Conditions, Family
+from .families import CheckInputs, Family
 from .operators import decomposition
 from .opinfo import Sample, module_samples
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 _FAMILY = Family("TestDecomp", "test_rnn_decomp_module", samples=math.inf, seconds=0.1)
 _TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
 _FUSED = ("rnn_tanh", "rnn_relu", "gru", "lstm")
 
 
-def make_class(settings: Settings) -> type:
+def make_class(settings: KernelSuiteSettings) -> type:
     tests = dict(
         _FAMILY.make_test(
             settings,
@@ -38,7 +38,7 @@ def make_class(settings: Settings) -> type:
     return _FAMILY.make_class(settings, tests)
 
 
-def check_module(name: str, conditions: Conditions, *, training: bool) -> int:
+def check_module(name: str, conditions: CheckInputs, *, training: bool) -> int:
     compared = 0
     cases = module_samples(
         name, conditions.device, conditions.dtype, conditions.samples, training=training

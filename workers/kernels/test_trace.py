@@ -10,18 +10,18 @@ import pytest
 
 from ...durations.operators.records import PROPERTY
 from .calls import Call
-from .costs import Cost, estimate
+from .costs import CallCost, estimate
 from .device import chosen, total_memory
 from .expected import slack
 from .measure import measure
 from .replay import check_replay
 from .running import common_marks, run_check
-from .settings import Settings
+from .settings import KernelSuiteSettings
 
 _QUICK_SECONDS = 0.05
 
 
-def make_class(settings: Settings) -> type:
+def make_class(settings: KernelSuiteSettings) -> type:
     device = chosen(settings)
     by_name = defaultdict(list)
     for call in settings.calls:
@@ -60,7 +60,7 @@ def _marks(call: Call, device: str, measuring: bool) -> list[pytest.MarkDecorato
     return [*marks, pytest.mark.shardctl(**needs)]
 
 
-def _too_large(cost: Cost, device: str) -> str | None:
+def _too_large(cost: CallCost, device: str) -> str | None:
     # The reference is computed on the CPU whatever the device.
     for where, need in {device: cost.device_bytes, "cpu": cost.host_bytes}.items():
         total = total_memory(where)

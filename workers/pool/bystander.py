@@ -8,7 +8,7 @@ from collections.abc import Container
 from ...scheduler.engine.messages import (
     Ended,
     Event,
-    Failing,
+    FailureSeen,
     Order,
     Record,
     Relabel,
@@ -16,10 +16,10 @@ from ...scheduler.engine.messages import (
     StopAll,
     Stopped,
 )
-from ...scheduler.results.events import FATAL, Result
+from ...scheduler.results.events import FATAL, TryResult
 
 
-class Bystander:
+class PassiveEngine:
     """It has everything recorded, and forgives only what is quarantined."""
 
     finished = True
@@ -37,13 +37,13 @@ class Bystander:
 
     def handle(self, event: Event, now: float) -> list[Order]:
         if isinstance(event, Reported):
-            if isinstance(event.result, Result):
+            if isinstance(event.result, TryResult):
                 self._complete(event.result)
             return [Record(event.worker, event.result)]
-        if isinstance(event, Failing) and event.test in self._quarantine:
+        if isinstance(event, FailureSeen) and event.test in self._quarantine:
             self._forgiven.add(event.test)
             return [Relabel(event.worker, "quarantined")]
-        if isinstance(event, Failing):
+        if isinstance(event, FailureSeen):
             return [Relabel(event.worker, None)]
         if isinstance(event, Ended) and event.problem:
             return [Record(event.worker, event.problem)]
@@ -52,7 +52,7 @@ class Bystander:
             return [StopAll(event.reason)]
         return []
 
-    def _complete(self, result: Result) -> None:
+    def _complete(self, result: TryResult) -> None:
         test = result.test
         result.quarantined = result.failed and test in self._forgiven
         result.retry = self.plugin_retries[test]

@@ -17,13 +17,13 @@ from typing import Any, BinaryIO, Literal
 import msgspec
 
 from ...durations.errors import ShardctlError
-from ...scheduler.results.events import Problem, Result, Uncollected
+from ...scheduler.results.events import Problem, TryResult, Uncollected
 from .. import system
 from ..channel import SupervisorEnd
 from ..clock import now
 from ..forking.requests import Template
-from ..lifeline import Ties
-from ..protocol import Choosing, Done, LateStart, Settings, WalkFirst, decode_reply, encode
+from ..lifeline import SupervisorPipes
+from ..protocol import Choosing, Done, LateStart, ProcessSettings, WalkFirst, decode_reply, encode
 from ..report_lines import crash_line
 from .head_start import HeadStart
 from .os_process import PYTEST_MAIN, Handle, OsProcess, hash_seed, start_python
@@ -41,7 +41,7 @@ class Launch:
     """For pytest."""
     scratch: Path
     """A folder that outlives the process."""
-    settings: Settings = field(default_factory=Settings)
+    settings: ProcessSettings = field(default_factory=ProcessSettings)
     env: Mapping[str, str | None] = field(default_factory=dict)
     console: Console | None = None
     """Where pytest's own output goes. None keeps it in a file, `Child.output`."""
@@ -86,7 +86,7 @@ class Child:
 
     def _start(self, template: Template | None, output: BinaryIO) -> None:
         ours, theirs = socket.socketpair()
-        start: Callable[[Ties], Handle]
+        start: Callable[[SupervisorPipes], Handle]
         if template is None:
             start = partial(self._start_python, theirs.fileno(), output)
         else:
@@ -99,7 +99,7 @@ class Child:
         if template is not None:
             self.send(self._launch.settings)
 
-    def _start_python(self, channel: int, output: BinaryIO, ties: Ties) -> Handle:
+    def _start_python(self, channel: int, output: BinaryIO, ties: SupervisorPipes) -> Handle:
         launch, link = self._launch, self._launch.settings.template_link
         return start_python(
             PYTEST_MAIN,
@@ -138,10 +138,10 @@ class Child:
         self._is_closed = True
         self._channel.close()
 
-    def plugin_retries(self, crash: Result) -> bool:
+    def plugin_retries(self, crash: TryResult) -> bool:
         return False  # Only xdist has a hook for that.
 
-    def report_crash(self, crash: Result | Uncollected, label: str | None) -> None:
+    def report_crash(self, crash: TryResult | Uncollected, label: str | None) -> None:
         if self._launch.settings.reports is not None:
             with contextlib.suppress(OSError), open(self._launch.settings.reports, "a") as reports:
                 reports.write(f"\n{crash_line(crash, label)}\n")

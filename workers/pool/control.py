@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from ...scheduler.results.events import Started
-from ..protocol import Done, Settings
-from ..runs.journal import Journal
+from ..protocol import Done, ProcessSettings
+from ..runs.journal import AttemptLogs
 from .child import Console, Launch
 from .job import Job
 
@@ -21,7 +21,7 @@ _NEEDS_XDIST = "shardctl.workers.in_pytest.needs_xdist"
 @dataclass(frozen=True)
 class ControllerJob:
     job: Job
-    log: Journal | Started
+    log: AttemptLogs | Started
     """A journal that is not open yet or, in a fleet, the first line that its logs are to have."""
     scratch: Path
     first_id: int = 0
@@ -31,7 +31,9 @@ class ControllerJob:
         path = self.scratch / "controller-job"
         path.write_bytes(pickle.dumps(self))
         job = self.job
-        settings = Settings(cwd_first=job.cwd_first, resumes=job.resumes, controller=str(path))
+        settings = ProcessSettings(
+            cwd_first=job.cwd_first, resumes=job.resumes, controller=str(path)
+        )
         # xdist gives its workers the controller's arguments, and nothing else of it.
         return Launch(["-p", _NEEDS_XDIST, *job.arguments], self.scratch, settings, console=console)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...scheduler.results.events import Result, Uncollected
+from ...scheduler.results.events import TryResult, Uncollected
 
 _MOST_TRACEBACKS = 3
 """After these, a failure gets one line. Many failures mostly have one cause."""
@@ -13,8 +13,8 @@ class FailureNotices:
     def __init__(self) -> None:
         self._count = 0
 
-    def text(self, failure: Result | Uncollected) -> str:
-        name = failure.test if isinstance(failure, Result) else failure.name
+    def text(self, failure: TryResult | Uncollected) -> str:
+        name = failure.test if isinstance(failure, TryResult) else failure.name
         line = f"{failure.outcome.upper()} {name}"
         if failure.message:
             line += f" - {failure.message}"

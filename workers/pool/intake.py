@@ -6,9 +6,9 @@ from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...durations.ids import class_of, file_of
-from ...scheduler.engine.catalog import Bundling, Catalog, Together
+from ...scheduler.engine.catalog import Catalog, GroupingRules, Together
 from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.planning.share import Share, groups_of
 from ...scheduler.results.events import PLAIN, Collected, Environment
@@ -34,7 +34,7 @@ class Intake:
             share.files = [file for file in self._job.replay_files if file in share.files]
 
     def catalog(self, risks: Risks | None) -> Catalog:
-        bundling = Bundling(self._keep(), self._job.isolate, self._job.done)
+        bundling = GroupingRules(self._keep(), self._job.isolate, self._job.done)
         return Catalog(self.share.suite, self.share.history, bundling, risks)
 
     def files(self, wanted: Sequence[str] | None) -> list[str]:

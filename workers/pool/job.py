@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ...durations.errors import Warn
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...scheduler.engine.catalog import Isolate
 from ...scheduler.engine.gpu_sharing import Device, GpuSharing
 from ...scheduler.engine.policy import Policy
@@ -20,7 +20,7 @@ from ..gpu.devices import pinned_to
 from ..system import thread_limits
 
 if TYPE_CHECKING:
-    from ...scheduler.results.unfinished import Wanted
+    from ...scheduler.results.unfinished import WantedScopes
 
 WeighRisks = Callable[[History, Callable[[str], None]], Risks]
 """Given also a function that tells the user something."""
@@ -118,7 +118,7 @@ class Job:
     resumes: bool = False
     replay: Sequence[str] | None = None
     """Run just these tests, in this order."""
-    wanted: Wanted | None = None
+    wanted: WantedScopes | None = None
     """Run just these tests, with those that they must stay together with."""
     replay_files: Sequence[str] = ()
     """With `replay` or `wanted`, import just these files. Empty for all."""

@@ -14,8 +14,8 @@ from ...scheduler.engine.messages import Start, Tick
 from ...scheduler.results.events import Covered
 from ..forking import CAN_FORK
 from ..forking.requests import NoCopy, Template
-from ..protocol import Answer, Collect, Done, Finishing, Hello, Keep, Ready, Settings, Stop
-from ..runs.journal import Journal
+from ..protocol import Answer, Collect, Done, Finishing, Hello, Keep, ProcessSettings, Ready, Stop
+from ..runs.journal import AttemptLogs
 from .child import EXIT_POLL_SECONDS, TICK_SECONDS, Child, Console, Launch, messages
 from .head_start import HeadStart
 from .job import Job
@@ -31,7 +31,7 @@ class LoneWorker:
     def __init__(
         self,
         job: Job,
-        journal: Journal,
+        journal: AttemptLogs,
         scratch: Path,
         console: Console,
         say: Callable[[str], None],
@@ -133,8 +133,8 @@ class LoneWorker:
     def _first_rank(self, connection: Connection) -> FirstRank:
         return FirstRank(self._job.arguments, self._launch.scratch, self._launch.env)
 
-    def _settings(self) -> Settings:
-        return Settings(
+    def _settings(self) -> ProcessSettings:
+        return ProcessSettings(
             cwd_first=self._job.cwd_first,
             adopt_xdist=self._job.adopt_xdist,
             reports=str(self._reports),

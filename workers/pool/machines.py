@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...durations.errors import ShardctlError, Warn, quote
-from ...durations.runners import MOST_WORKERS
+from ...durations.settings.runners import MOST_WORKERS
 from ..gpu.devices import any_devices, choose_devices, doubts_about
 from ..system import usable_cores
 from .job import Machine

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from ...durations.errors import ShardctlError
 from .. import PROCESS_MARK, system
-from ..lifeline import Ties
+from ..lifeline import SupervisorPipes
 from ..text import section, shorten
 
 PYTEST_MAIN = ("-P", "-m", "shardctl.workers.in_pytest.main")
@@ -43,7 +43,7 @@ class Handle(Protocol):
 def start_python(
     python_options: Sequence[str],
     arguments: Sequence[str],
-    ties: Ties,
+    ties: SupervisorPipes,
     *,
     env: Mapping[str, str | None],
     descriptors: Sequence[int] = (),
@@ -66,7 +66,7 @@ def start_python(
 
 
 class OsProcess:
-    def __init__(self, start: Callable[[Ties], Handle], scratch: Path) -> None:
+    def __init__(self, start: Callable[[SupervisorPipes], Handle], scratch: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="process-", dir=scratch))
         self._mark = os.urandom(16).hex()
         self._mailbox, their_mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
@@ -74,7 +74,7 @@ class OsProcess:
         stack_file = str(self.folder / "stack")
         try:
             self.handle = start(
-                Ties(their_lifeline, their_mailbox.fileno(), stack_file, self._mark)
+                SupervisorPipes(their_lifeline, their_mailbox.fileno(), stack_file, self._mark)
             )
         except BaseException:
             self._mailbox.close()

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from ...durations.history import History
-from ...durations.storage import project_root
+from ...durations.estimates.history import History
+from ...durations.store.store_file import project_root
 from ...scheduler.engine import messages as engine
 from ...scheduler.engine.gpu_sharing import Device
 from ...scheduler.engine.local_queue import LocalQueue
@@ -22,7 +22,7 @@ from ...scheduler.results.events import (
     Event,
     Finished,
     Problem,
-    Result,
+    TryResult,
     Uncollected,
     Voided,
     is_failure,
@@ -97,7 +97,7 @@ class _Seat:
     left_out: list[str] | None = None
     """The files that were known to kill their importer when it asked what to import."""
     joined: bool = False
-    victim: Result | Uncollected | None = None
+    victim: TryResult | Uncollected | None = None
     kills_every_process: bool = False
     """It died importing a file that cannot be left out, since an argument names its tests."""
     kill_at: float | None = None
@@ -218,7 +218,7 @@ class Pool:
 
     def _on_message(self, seat: _Seat, message: Message) -> None:
         worker, process = seat.worker, seat.process
-        if isinstance(message, Result | Uncollected):
+        if isinstance(message, TryResult | Uncollected):
             self._note_result(seat, message)
             self.tell(engine.Reported(worker, message), seat)
         elif isinstance(message, Collected):
@@ -229,7 +229,9 @@ class Pool:
             self.tell(engine.BatchDone(worker, process.unstarted), seat)
         elif isinstance(message, Failing):
             shortage = Shortage.GPU if message.out_of_memory else self._host_shortage(seat)
-            self.tell(engine.Failing(worker, message.test, shortage, message.may_stop_run), seat)
+            self.tell(
+                engine.FailureSeen(worker, message.test, shortage, message.may_stop_run), seat
+            )
         elif isinstance(message, Choosing):
             seat.left_out = sorted(self._unimportable)
             process.send(self._preset(seat))
@@ -246,8 +248,8 @@ class Pool:
         elif isinstance(message, Exited):
             self._on_exit(seat, message)
 
-    def _note_result(self, seat: _Seat, result: Result | Uncollected) -> None:
-        if isinstance(result, Result):
+    def _note_result(self, seat: _Seat, result: TryResult | Uncollected) -> None:
+        if isinstance(result, TryResult):
             self._has_run_tests = True
             end = result.time + result.seconds + result.shared_seconds
             result.memory = max(result.memory, seat.gauge.peak(result.time, end))
@@ -334,10 +336,10 @@ class Pool:
         if share.sharding.count > 1 or share.plan.rules.lane or share.reason_for_all:
             self._hooks.say(share.describe())
 
-    def _on_killed(self, seat: _Seat, victim: Result | Uncollected) -> None:
+    def _on_killed(self, seat: _Seat, victim: TryResult | Uncollected) -> None:
         seat.victim, plugin_retries = victim, False
         self._note_result(seat, victim)
-        if isinstance(victim, Result):
+        if isinstance(victim, TryResult):
             plugin_retries = victim.failed and seat.process.connection.plugin_retries(victim)
         else:
             seat.kills_every_process = seat.left_out is None or victim.name in seat.left_out
@@ -373,7 +375,7 @@ class Pool:
         elif isinstance(order, engine.Relabel):
             assert source is not None
             source.process.send(Answer(order.label, ends_process=order.ends_process))
-        elif isinstance(order, engine.Run):
+        elif isinstance(order, engine.RunTasks):
             command = RunTests(
                 order.tasks,
                 order.following,
@@ -389,14 +391,14 @@ class Pool:
                 self._job, self.rules, order.environment, start, self._hooks.first_rank
             )
             self.attach(order.worker, process, order.devices, order.files, order.environment)
-        elif isinstance(order, engine.Dismiss):
+        elif isinstance(order, engine.EndIdleProcess):
             self._dismiss(self._seat_of(order.worker))
         elif isinstance(order, engine.Withdraw):
             self._log.withdraw(order.log, Voided(tests=[order.test], reason=order.reason))
             self._hooks.withdrawn(order.test)
         elif isinstance(order, engine.Retire):
             self._hooks.retired(order.worker, order.fault)
-        elif isinstance(order, engine.Tell):
+        elif isinstance(order, engine.Notify):
             self._hooks.say(order.message)
         else:
             for seat in self._seats:
@@ -410,11 +412,11 @@ class Pool:
                 return
             self._shown_errors.add(event.name)
         if self._job.announces_failures and is_failure(event) and order.label is None:
-            assert isinstance(event, Result | Uncollected)
+            assert isinstance(event, TryResult | Uncollected)
             # On a line of its own, since pytest is in the middle of a line of dots.
             self._hooks.announce(f"\n{self._notices.text(event)}")
         if event is seat.victim:
-            assert isinstance(event, Result | Uncollected)
+            assert isinstance(event, TryResult | Uncollected)
             label = "xfailed" if event.outcome == "xfailed" else order.label
             seat.process.connection.report_crash(event, label)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ...durations.units import show_seconds
-from ...scheduler.results.events import Began, Problem, Result, Uncollected
+from ...scheduler.results.events import Began, Problem, TryResult, Uncollected
 from ..clock import now
 from ..protocol import (
     Choosing,
@@ -62,10 +62,10 @@ class Connection(Protocol):
 
     def close(self) -> None: ...
 
-    def plugin_retries(self, crash: Result) -> bool:
+    def plugin_retries(self, crash: TryResult) -> bool:
         """Ask pytest's plugins whether a test that killed the process is to be tried again."""
 
-    def report_crash(self, crash: Result | Uncollected, label: str | None) -> None:
+    def report_crash(self, crash: TryResult | Uncollected, label: str | None) -> None:
         """Give pytest's plugins the reports that the process could not."""
 
 
@@ -84,7 +84,7 @@ class Exited:
 class Killed:
     """The test or the file that the process died in."""
 
-    victim: Result | Uncollected
+    victim: TryResult | Uncollected
 
 
 Message = Reply | Killed | Exited
@@ -195,7 +195,7 @@ class PytestProcess:
             self.running, self._waits_for_us = reply.test, False
             self.began = reply.time
             self.unstarted.discard(reply.test)
-        elif isinstance(reply, Result):
+        elif isinstance(reply, TryResult):
             self.running, self._waits_for_us = None, False
         elif isinstance(reply, Choosing | Hello | Ready | Idle):
             self.running, self._importing, self._waits_for_us = None, None, True
@@ -247,7 +247,7 @@ class PytestProcess:
     def _blame(self, how: str, last_words: str, *, timed_out: bool) -> list[Message]:
         detail = f"{how}\n{last_words}".rstrip()
         if self.running is not None:
-            crash = Result(
+            crash = TryResult(
                 test=self.running,
                 outcome="timeout" if timed_out else "crashed",
                 time=self._active_since,

@@ -16,7 +16,7 @@ from ...scheduler.results.events import (
     Collected,
     Outcome,
     Problem,
-    Result,
+    TryResult,
     Uncollected,
     is_failure,
 )
@@ -153,7 +153,7 @@ class RankGroup(PytestProcess):
             self._excused[0].update(message.excused)
         if isinstance(message, Ready):
             self._cases = by_function(message.order)
-        if isinstance(message, Killed) and isinstance(message.victim, Result):
+        if isinstance(message, Killed) and isinstance(message.victim, TryResult):
             self._add_other_ranks(message.victim)
         if isinstance(message, Exited):
             if message.died or not self._are_others_idle():
@@ -289,7 +289,7 @@ class RankGroup(PytestProcess):
         else:
             self._others[number].process.send(together)
 
-    def _on_death(self, number: int, victim: Result | Uncollected) -> list[Message]:
+    def _on_death(self, number: int, victim: TryResult | Uncollected) -> list[Message]:
         self.was_killed_from_outside = self._others[number].process.was_killed_from_outside
         if isinstance(victim, Uncollected):
             return [Killed(victim), *self._end_all(None)]
@@ -327,7 +327,7 @@ class RankGroup(PytestProcess):
             section(f"Rank {number}", step.detail or step.message) for number, step in failures
         ]
         parts += self._stuck_ranks(test, fate)
-        victim = Result(test=test.name, outcome=outcome or "failed", time=test.began)
+        victim = TryResult(test=test.name, outcome=outcome or "failed", time=test.began)
         victim.seconds = round(now() - test.began, 6)
         if failures:
             victim.message = f"on rank {failures[0][0]}, {failures[0][1].message}"
@@ -336,7 +336,7 @@ class RankGroup(PytestProcess):
         victim.detail = shorten("\n".join([victim.message, *parts]))
         return [Killed(victim), *self._end_all(None)]
 
-    def _add_other_ranks(self, victim: Result) -> None:
+    def _add_other_ranks(self, victim: TryResult) -> None:
         """Rank 0 has crashed or timed out, perhaps only while it waited for another."""
         if self._test is None:
             return

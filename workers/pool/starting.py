@@ -12,7 +12,7 @@ from typing import Any
 from ...scheduler.results.events import Environment
 from ...scheduler.rules import Rule, variables_of
 from ..ports import rank_variables
-from ..protocol import Settings
+from ..protocol import ProcessSettings
 from ..system import thread_limits
 from .child import Child, Launch
 from .job import Job
@@ -50,5 +50,5 @@ def start_processes(
 def _further_rank(job: Job, first: FirstRank, env: Mapping[str, str]) -> Child:
     folder = Path(tempfile.mkdtemp(prefix="rank-", dir=first.scratch))
     (folder / "workerinput").write_bytes(pickle.dumps(first.workerinput))
-    settings = Settings(cwd_first=job.cwd_first, further_rank=str(folder))
+    settings = ProcessSettings(cwd_first=job.cwd_first, further_rank=str(folder))
     return Child(Launch(first.arguments, first.scratch, settings, env={**first.env, **env}))

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, Warn
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...scheduler.results.events import Problem
 from ...scheduler.results.runs import Attempt
 from ..clock import now
 from ..protocol import Done
-from ..runs.journal import Identity, Journal
+from ..runs.journal import AttemptLogs, Identity
 from ..system import catching_signals
 from .child import TICK_SECONDS, Child, Console, refusal
 from .control import ControllerJob, NewLog, decode_news
@@ -32,7 +32,7 @@ class Ending:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Caller:
+class CommandContext:
     """What a supervisor needs of the command that runs it."""
 
     console: Console
@@ -42,7 +42,7 @@ class Caller:
     """Called once pytest's process exists, when the supervisor would only wait for it."""
 
 
-def supervise(job: Job, identity: Identity, caller: Caller) -> Ending:
+def supervise(job: Job, identity: Identity, caller: CommandContext) -> Ending:
     if job.needs_controller:
         return _supervise(job, identity, caller)
     # The pool and the engine are slow to import, and a controller has them in its own process.
@@ -56,8 +56,8 @@ def supervise(job: Job, identity: Identity, caller: Caller) -> Ending:
         return _supervise(replace(job, machine=machine), identity, caller)
 
 
-def _supervise(job: Job, identity: Identity, caller: Caller) -> Ending:
-    journal = Journal(identity, job.sharding)
+def _supervise(job: Job, identity: Identity, caller: CommandContext) -> Ending:
+    journal = AttemptLogs(identity, job.sharding)
     try:
         return _run(job, journal, caller)
     except ShardctlError as error:
@@ -66,7 +66,7 @@ def _supervise(job: Job, identity: Identity, caller: Caller) -> Ending:
         raise
 
 
-def _run(job: Job, journal: Journal, caller: Caller) -> Ending:
+def _run(job: Job, journal: AttemptLogs, caller: CommandContext) -> Ending:
     with (
         tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as scratch,
         catching_signals() as signals,
@@ -82,7 +82,7 @@ def _run(job: Job, journal: Journal, caller: Caller) -> Ending:
 
 
 def _run_alone(
-    job: Job, journal: Journal, scratch: Path, caller: Caller, signals: list[int]
+    job: Job, journal: AttemptLogs, scratch: Path, caller: CommandContext, signals: list[int]
 ) -> Done | None:
     from .lone_worker import LoneWorker
 
@@ -96,9 +96,9 @@ def _run_alone(
     return worker.run(signals)
 
 
-def _run_controller(job: ControllerJob, caller: Caller, signals: list[int]) -> Done | None:
+def _run_controller(job: ControllerJob, caller: CommandContext, signals: list[int]) -> Done | None:
     """The controller writes the logs. How it ends is known only here, and is added to them."""
-    assert isinstance(job.log, Journal)
+    assert isinstance(job.log, AttemptLogs)
     child = Child(replace(job.launch(caller.console), head_start=caller.head_start), decode_news)
     controller = PytestProcess(child)
     logs: list[Path] = []

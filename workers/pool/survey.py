@@ -9,13 +9,23 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError
 from ...scheduler.results.events import Collected, Uncollected, Walk
-from ..protocol import Answer, Applied, Collect, Finishing, Hello, Keep, Ready, Settings, Stop
+from ..protocol import (
+    Answer,
+    Applied,
+    Collect,
+    Finishing,
+    Hello,
+    Keep,
+    ProcessSettings,
+    Ready,
+    Stop,
+)
 from .child import Child, Launch, messages, refusal
 from .process import Killed, PytestProcess
 
 
 @dataclass(frozen=True)
-class Survey:
+class CollectedSuite:
     hello: Hello
     collections: list[Collected]
     errors: list[Uncollected]
@@ -41,21 +51,21 @@ def survey(
     imports: bool = True,
     cwd_first: bool = False,
     explains: bool = False,
-) -> Survey:
+) -> CollectedSuite:
     """Every test that pytest selects. A file that cannot be imported is among the errors.
 
     Without `imports`, pytest only walks the folders.
     """
     errors: dict[str, Uncollected] = {}
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
-        settings = Settings(cwd_first=cwd_first, writes_reports=False, explains=explains)
+        settings = ProcessSettings(cwd_first=cwd_first, writes_reports=False, explains=explains)
         launch = Launch(pytest_args, Path(scratch), settings)
         while (found := _try(launch, errors, imports=imports)) is None:
             pass  # One more file is known to kill the process that imports it.
     return found
 
 
-def _try(launch: Launch, errors: dict[str, Uncollected], *, imports: bool) -> Survey | None:
+def _try(launch: Launch, errors: dict[str, Uncollected], *, imports: bool) -> CollectedSuite | None:
     child = Child(launch)
     process, left_out = PytestProcess(child), set(errors)
     hello, found, collections = None, None, []
@@ -69,7 +79,7 @@ def _try(launch: Launch, errors: dict[str, Uncollected], *, imports: bool) -> Su
             errors[message.name] = message
         elif isinstance(message, Ready):
             assert hello is not None
-            found = Survey(
+            found = CollectedSuite(
                 hello, collections, list(errors.values()), message.warnings, message.applied
             )
             process.send(Keep(message.order, part="tests"))

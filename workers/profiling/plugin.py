@@ -14,7 +14,7 @@ import msgspec
 import pytest
 
 from ..gpu import calls as gpu
-from .spans import Span, summarise
+from .spans import ProfileSpan, summarise
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,10 +49,10 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _spans(profiler: Any, torch: Any) -> Iterator[Span]:
+def _spans(profiler: Any, torch: Any) -> Iterator[ProfileSpan]:
     """The raw events: torch's own table of a slow test's million calls would take minutes."""
     for event in profiler.profiler.kineto_results.events():
         if not event.is_user_annotation():
             on_gpu = event.device_type() == torch.autograd.DeviceType.CUDA
             thread = event.start_thread_id()
-            yield Span(event.name(), event.start_ns(), event.end_ns(), thread, on_gpu)
+            yield ProfileSpan(event.name(), event.start_ns(), event.end_ns(), thread, on_gpu)

@@ -14,19 +14,29 @@ import msgspec
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.ids import file_of
-from ...durations.matching import find_test, match_files
 from ...durations.operators.records import KernelProfile
-from ...scheduler.results.events import Result, Uncollected
+from ...durations.store.matching import find_test, match_files
+from ...scheduler.results.events import TryResult, Uncollected
 from ..bundled import missing_extra
 from ..gpu.devices import any_devices, local_profile
 from ..pool.child import Child, Launch, messages, refusal
 from ..pool.process import Killed, PytestProcess
-from ..protocol import Answer, Collect, Failing, Finishing, Hello, Keep, Ready, RunTests, Settings
+from ..protocol import (
+    Answer,
+    Collect,
+    Failing,
+    Finishing,
+    Hello,
+    Keep,
+    ProcessSettings,
+    Ready,
+    RunTests,
+)
 
 
 @dataclass(frozen=True)
 class Profiling:
-    result: Result
+    result: TryResult
     profile: KernelProfile | None
     """None if the test died, or never got as far as its call."""
 
@@ -41,7 +51,7 @@ def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> 
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
         out = Path(scratch, "kernels.json")
         own = ["-p", f"{__package__}.plugin", f"--shardctl-kernels-to={out}"]
-        launch = Launch([*own, *arguments], Path(scratch), Settings(writes_reports=False))
+        launch = Launch([*own, *arguments], Path(scratch), ProcessSettings(writes_reports=False))
         result = _run(PytestProcess(Child(launch), timeout), name)
         if not out.exists():
             return Profiling(result, None)
@@ -51,7 +61,7 @@ def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> 
     return Profiling(result, profile)
 
 
-def _run(process: PytestProcess, name: str) -> Result:
+def _run(process: PytestProcess, name: str) -> TryResult:
     uncollected: list[Uncollected] = []
     result = None
     with contextlib.closing(messages(process)) as heard:
@@ -67,7 +77,7 @@ def _run(process: PytestProcess, name: str) -> Result:
                 process.send(RunTests([[_chosen(name, event.order, uncollected)]]))
             elif isinstance(event, Failing | Finishing):
                 process.send(Answer())
-            elif isinstance(event, Result):
+            elif isinstance(event, TryResult):
                 result = event
     if result is not None:
         return result

@@ -13,7 +13,7 @@ _BACK_IN_PYTHON = ("PythonDispatchMode", "PythonSubclass")
 _NOT_KERNELS = ("Memcpy", "Memset")
 
 
-class Span(NamedTuple):
+class ProfileSpan(NamedTuple):
     name: str
     start_ns: int
     end_ns: int
@@ -27,7 +27,7 @@ class _Call:
     ns: int
 
 
-def summarise(spans: Iterable[Span], wall_ns: int) -> KernelProfile:
+def summarise(spans: Iterable[ProfileSpan], wall_ns: int) -> KernelProfile:
     """The GPU's kernels if any ran, and else the ATen operators."""
     ordered = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns))
     kernels = [span for span in ordered if span.on_gpu and not span.name.startswith(_NOT_KERNELS)]
@@ -46,7 +46,7 @@ def summarise(spans: Iterable[Span], wall_ns: int) -> KernelProfile:
     return KernelProfile("cuda" if kernels else "aten", rows, wall_ns=wall_ns, outside_ns=outside)
 
 
-def _covered(ordered: list[Span]) -> int:
+def _covered(ordered: list[ProfileSpan]) -> int:
     """Kernels on different streams overlap, and that time counts once."""
     covered = reached = 0
     for span in ordered:
@@ -55,7 +55,7 @@ def _covered(ordered: list[Span]) -> int:
     return covered
 
 
-def _outermost(ordered: list[Span]) -> list[_Call]:
+def _outermost(ordered: list[ProfileSpan]) -> list[_Call]:
     """An operator counts with those that it calls, but not with Python code that it calls."""
     calls = []
     stacks: dict[int, list[tuple[int, _Call | None]]] = defaultdict(list)

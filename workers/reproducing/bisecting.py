@@ -15,9 +15,9 @@ from ...scheduler.results.unfinished import lasting_name
 from ..clock import now
 from .commands import Command
 from .experiments import Experiments, not_started
-from .inquiry import Inquiry, Question
+from .inquiry import Inquiry, SuspectQuery
 from .logged_test import LoggedTest
-from .probe_protocol import Ended
+from .probe_protocol import TargetEnded
 from .probes import Observation
 from .suspects import Suspect
 
@@ -52,11 +52,11 @@ class Finding(StrEnum):
 class Explanation:
     finding: Finding
     culprits: Sequence[Suspect] = ()
-    failure: Ended | None = None
+    failure: TargetEnded | None = None
     command: Command | None = None
     """One with which the test was seen to fail."""
     passing_command: Command | None = None
-    failure_alone: Ended | None = None
+    failure_alone: TargetEnded | None = None
     """Of a polluted test that also needs another."""
     tries_alone: int = 0
     failures_alone: int = 0
@@ -133,7 +133,7 @@ class Bisection:
                 return replace(polluted, passing_command=passing, failure_alone=failure)
         elif self._logged.result.failed:
             self._compare_with_log(failure)
-        alone = Question([], lambda seen: _ends_as(seen, failure), is_reordered=False)
+        alone = SuspectQuery([], lambda seen: _ends_as(seen, failure), is_reordered=False)
         command = self._inquiry.command(alone, [], tries=1)
         self._listener.step("it fails alone; looking for a test that it needs")
         question = self._passing_order() or self._passing_start(suspects)
@@ -149,7 +149,7 @@ class Bisection:
         self._try_for_a_pass(has_passed=question is not None)
         return self._unsteady_alone() or Explanation(Finding.FAILS_ALONE, (), failure, command)
 
-    def _is_another_failure(self, in_order: Observation, alone: Ended) -> bool:
+    def _is_another_failure(self, in_order: Observation, alone: TargetEnded) -> bool:
         """Whether the log's order brings about the log's failure, which the test alone does not."""
         if in_order.ended is None or not in_order.has_failed or _ends_as(in_order, alone):
             return False
@@ -163,7 +163,7 @@ class Bisection:
         failure = first.ended
         assert failure is not None
         self._compare_with_log(failure)
-        question = Question(
+        question = SuspectQuery(
             suspects, lambda seen: _ends_as(seen, failure), _is_reordered(first), given=needed
         )
         if answer := self._answer(question):
@@ -175,7 +175,7 @@ class Bisection:
         self, culprits: Sequence[Suspect], in_order: Observation
     ) -> Command | None:
         """It shows which of the culprits the test needs, and so which one does the harm."""
-        question = Question(list(culprits), _has_passed, _is_reordered(in_order))
+        question = SuspectQuery(list(culprits), _has_passed, _is_reordered(in_order))
         needed = self._inquiry.weaker_with_effect(question, question.suspects)
         return self._inquiry.command(question, needed, tries=1) if needed else None
 
@@ -206,7 +206,7 @@ class Bisection:
         is_lasting = len(streaks) == 2 and streaks[1] >= _TRIES_FOR_FLAKINESS
         return Explanation(Finding.LASTING if is_lasting else Finding.FLAKY, failure=failure)
 
-    def _passing_order(self) -> Question | None:
+    def _passing_order(self) -> SuspectQuery | None:
         """The log's if the test passed there. Otherwise pytest's: in its file, then in all."""
         target, files = self._experiments.target, self._experiments.files
         orders: list[Callable[[], list[Suspect]]] = [
@@ -224,10 +224,10 @@ class Bisection:
             self._listener.step(f"running it after {_counted(suspects)}")
             seen = self._run_all(suspects)
             if _has_passed(seen):
-                return Question(suspects, _has_passed, _is_reordered(seen))
+                return SuspectQuery(suspects, _has_passed, _is_reordered(seen))
         return None
 
-    def _passing_start(self, suspects: list[Suspect]) -> Question | None:
+    def _passing_start(self, suspects: list[Suspect]) -> SuspectQuery | None:
         """A start of the log's order has the test that it needs, and not yet one that spoils it."""
         own_file = file_of(self._experiments.target)
         ends = range(1, len(suspects))
@@ -241,7 +241,7 @@ class Bisection:
             self._listener.step(f"running it after the first {_counted(batch[-1])} of the log")
             for start, seen in zip(batch, self._experiments.after(batch), strict=True):
                 if _has_passed(seen):
-                    return Question(start, _has_passed, _is_reordered(seen))
+                    return SuspectQuery(start, _has_passed, _is_reordered(seen))
         return None
 
     def _as_logged(self) -> list[Suspect]:
@@ -257,7 +257,7 @@ class Bisection:
         earlier = tests[: tests.index(target)] if target in tests else tests
         return self._experiments.files.line_up(files, earlier)
 
-    def _answer(self, question: Question) -> tuple[list[Suspect], Command | None] | None:
+    def _answer(self, question: SuspectQuery) -> tuple[list[Suspect], Command | None] | None:
         # Probes that run side by side can disturb each other, through files or ports.
         for width in dict.fromkeys([self._workers, 1]):
             question.answers.clear()
@@ -293,7 +293,7 @@ class Bisection:
             f"this checkout lacks {len(tests):,} of the earlier tests, such as {quote(tests[0])}"
         )
 
-    def _compare_with_log(self, failure: Ended) -> None:
+    def _compare_with_log(self, failure: TargetEnded) -> None:
         result = self._logged.result
         is_same_kind = _exception(result.message) == _exception(failure.message)
         if result.failed and (result.outcome != failure.outcome or not is_same_kind):
@@ -315,7 +315,7 @@ def _exception(message: str) -> str:
     return name if is_class and name != "AssertionError" else ""
 
 
-def _ends_as(seen: Observation, failure: Ended) -> bool:
+def _ends_as(seen: Observation, failure: TargetEnded) -> bool:
     ended = seen.ended
     return ended is not None and (ended.outcome, ended.cause) == (failure.outcome, failure.cause)
 

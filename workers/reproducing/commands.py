@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...durations.ids import file_of, function_name
 from ...durations.secrets import Secrets
-from .probe_protocol import KEEP_ORDER_PLUGIN, Layout
+from .probe_protocol import KEEP_ORDER_PLUGIN, ProbePaths
 from .suspects import Files, Suspect
 
 _TIME_LIMIT_PLUGIN = "shardctl.workers.in_pytest.time_limit"
@@ -46,7 +46,7 @@ class Command:
 
 class Commands:
     def __init__(
-        self, arguments: Sequence[str], layout: Layout, files: Files, folder: Path
+        self, arguments: Sequence[str], layout: ProbePaths, files: Files, folder: Path
     ) -> None:
         """`layout` is what pytest has made of the run's `arguments`, in `folder`."""
         self._files, self._folder = files, folder
@@ -121,7 +121,7 @@ def relative_word(path: Path, start: Path) -> str:
     return f"./{word}" if word.startswith(("-", "@")) else word
 
 
-def _without_paths(arguments: Sequence[str], layout: Layout) -> list[str]:
+def _without_paths(arguments: Sequence[str], layout: ProbePaths) -> list[str]:
     """An option's value can read the same as a path, and most often stands before it."""
     backwards = list(reversed(arguments))
     for path in map(os.fsdecode, layout.paths):

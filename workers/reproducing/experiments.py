@@ -8,7 +8,7 @@ from pathlib import Path
 from ...durations.errors import ShardctlError, quote
 from ...durations.ids import file_of
 from .commands import Command, Commands
-from .probe_protocol import Request
+from .probe_protocol import ProbeRequest
 from .probes import Observation, Probe, Prober
 from .suspects import Files, Suspect
 
@@ -19,7 +19,7 @@ class Experiments:
     def __init__(self, prober: Prober, arguments: Sequence[str], folder: Path, target: str) -> None:
         """It starts pytest once, to learn which files the run's `arguments` mean here."""
         self.target, self._prober, self._arguments = target, prober, arguments
-        walk = prober.run(Probe(arguments, Request(order=[], files=[])))
+        walk = prober.run(Probe(arguments, ProbeRequest(order=[], files=[])))
         if walk.layout is None:
             raise not_started("pytest could not start", walk)
         if file_of(target) not in walk.layout.files:
@@ -42,7 +42,7 @@ class Experiments:
 
     def by_command(self, command: Command, suspects: Sequence[Suspect]) -> Observation:
         """pytest chooses and orders the tests as it would for the user, and the probe watches."""
-        request = Request(
+        request = ProbeRequest(
             target=self.target,
             names=self._names(self.files.imported(suspects)),
             current_folder="first" if command.as_module else "absent",
@@ -51,7 +51,7 @@ class Experiments:
 
     def list_tests(self, files: list[str]) -> list[str]:
         """What the run's arguments select in these files."""
-        probe = Probe([*self._arguments, *self._flags], Request(order=[], files=files))
+        probe = Probe([*self._arguments, *self._flags], ProbeRequest(order=[], files=files))
         seen = self._prober.run(probe)
         if seen.listed is not None:
             return seen.listed.tests
@@ -74,7 +74,7 @@ class Experiments:
     def _probe(self, suspects: Sequence[Suspect]) -> Probe:
         files = self.files.imported(suspects)
         tests = [suspect.name for suspect in suspects if not suspect.is_import]
-        request = Request(
+        request = ProbeRequest(
             target=self.target, order=[*tests, self.target], files=files, names=self._names(files)
         )
         return Probe(self.commands.naming_files(files), request)

@@ -19,7 +19,7 @@ _TRIES_WITHOUT = 2
 
 
 @dataclass
-class Question:
+class SuspectQuery:
     """Which of the suspects have the effect?"""
 
     suspects: list[Suspect]
@@ -43,7 +43,7 @@ class Inquiry:
         """`step` hears of the progress."""
         self._experiments, self._step = experiments, step
 
-    def search(self, question: Question, width: int) -> list[Suspect] | None:
+    def search(self, question: SuspectQuery, width: int) -> list[Suspect] | None:
         def experiment(choices: list[list[Suspect]]) -> list[bool]:
             new = [choice for choice in choices if tuple(choice) not in question.answers]
             observations = self._experiments.after(list(map(question.with_given, new)))
@@ -59,7 +59,7 @@ class Inquiry:
         return Search(experiment, width, progress).culprits(open_suspects)
 
     def confirm(
-        self, question: Question, culprits: list[Suspect]
+        self, question: SuspectQuery, culprits: list[Suspect]
     ) -> tuple[list[Suspect], Command | None] | None:
         """One probe at a time: each culprit is needed, and together they are enough."""
         self._step("confirming the answer, one probe at a time")
@@ -78,15 +78,17 @@ class Inquiry:
         return question.with_given(culprits), command
 
     def weaker_with_effect(
-        self, question: Question, culprits: list[Suspect]
+        self, question: SuspectQuery, culprits: list[Suspect]
     ) -> list[Suspect] | None:
         weakenings = self._experiments.files.weakenings(culprits)
         return next((each for each in weakenings if self._has_effect(question, each)), None)
 
-    def _has_effect(self, question: Question, suspects: list[Suspect]) -> bool:
+    def _has_effect(self, question: SuspectQuery, suspects: list[Suspect]) -> bool:
         return question.is_effect(self._experiments.after([question.with_given(suspects)])[0])
 
-    def command(self, question: Question, culprits: list[Suspect], tries: int) -> Command | None:
+    def command(
+        self, question: SuspectQuery, culprits: list[Suspect], tries: int
+    ) -> Command | None:
         experiments, culprits = self._experiments, question.with_given(culprits)
         candidates = experiments.commands.candidates(
             culprits, experiments.target, is_reordered=question.is_reordered

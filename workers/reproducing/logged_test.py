@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.ids import function_of
-from ...scheduler.results.events import PASSES, Began, Collected, Environment, Needs, Result
+from ...scheduler.results.events import PASSES, Began, Collected, Environment, Needs, TryResult
 from ...scheduler.results.runlog import Log
-from ...scheduler.results.runs import Attempt, Run
+from ...scheduler.results.runs import Attempt, SuiteRun
 from ...scheduler.results.unfinished import lasting_name
 
 _MOST_LISTED = 5
@@ -21,7 +21,7 @@ class LoggedTest:
     attempt: Attempt
     log: Log
     """Of the process that ran it."""
-    result: Result
+    result: TryResult
 
     @property
     def name(self) -> str:
@@ -48,7 +48,7 @@ class LoggedTest:
     @property
     def has_passed_in_run(self) -> bool:
         """In any try of its attempt, as in a retry."""
-        tries = (each for each in self.attempt.all(Result) if each.test == self.result.test)
+        tries = (each for each in self.attempt.all(TryResult) if each.test == self.result.test)
         return any(each.outcome in PASSES for each in tries)
 
     @property
@@ -66,10 +66,10 @@ class LoggedTest:
     @property
     def seconds(self) -> dict[str, float]:
         """How long each test of its process took."""
-        return {each.test: each.seconds + each.shared_seconds for each in self.log.all(Result)}
+        return {each.test: each.seconds + each.shared_seconds for each in self.log.all(TryResult)}
 
 
-def find_test(spellings: Sequence[str], runs: Sequence[Run]) -> LoggedTest:
+def find_test(spellings: Sequence[str], runs: Sequence[SuiteRun]) -> LoggedTest:
     """The try that tells most: the latest attempt's first failure, or else a pass."""
     tries = list(_tries(runs))
     test = _resolve(spellings, tries)
@@ -77,10 +77,10 @@ def find_test(spellings: Sequence[str], runs: Sequence[Run]) -> LoggedTest:
     return max(own, key=_how_telling)
 
 
-def _tries(runs: Sequence[Run]) -> Iterator[LoggedTest]:
+def _tries(runs: Sequence[SuiteRun]) -> Iterator[LoggedTest]:
     for attempt in (attempt for run in runs for attempt in run.attempts):
         for log in attempt.logs:
-            yield from (LoggedTest(attempt, log, result) for result in log.all(Result))
+            yield from (LoggedTest(attempt, log, result) for result in log.all(TryResult))
 
 
 def _how_telling(each: LoggedTest) -> tuple[bool, bool, float, int, float]:

@@ -29,7 +29,7 @@ _SEEDED_PLUGINS = {
 
 
 @dataclass(frozen=True)
-class Origin:
+class OriginalCommand:
     arguments: tuple[str, ...]
     """For pytest."""
     folder: Path
@@ -39,7 +39,7 @@ class Origin:
     flags: RunFlags
 
 
-def origin_of(attempt: Attempt, checkout: Checkout) -> Origin:
+def origin_of(attempt: Attempt, checkout: Checkout) -> OriginalCommand:
     """Its arguments are not vetted yet."""
     started, log = attempt.started, attempt.logs[0].path
     for text in (started.folder, *started.arguments):
@@ -53,7 +53,7 @@ def origin_of(attempt: Attempt, checkout: Checkout) -> Origin:
     arguments = _with_own_bundled_suite(started.arguments)
     if started.root.strip("/"):
         arguments = _moved(arguments, started.root, checkout.root)
-    return Origin(tuple(arguments), folder, _hash_seed(attempt), started.flags)
+    return OriginalCommand(tuple(arguments), folder, _hash_seed(attempt), started.flags)
 
 
 def seed_arguments(seeds: Mapping[str, str], added: Sequence[str], log: Path) -> list[str]:

@@ -14,7 +14,7 @@ from ...scheduler.results.events import Outcome
 KEEP_ORDER_PLUGIN = "shardctl.workers.in_pytest.argument_order"
 
 
-class Request(Struct, kw_only=True):
+class ProbeRequest(Struct, kw_only=True):
     arguments: list[bytes] = []
     events: bytes = b""
     """The file to report to."""
@@ -30,11 +30,11 @@ class Request(Struct, kw_only=True):
     """Its place on ``sys.path``: as with ``python -m pytest``, ``shardctl run`` and ``pytest``."""
 
 
-class _Event(Struct, tag=True):
+class _ProbeEvent(Struct, tag=True):
     pass
 
 
-class Layout(_Event):
+class ProbePaths(_ProbeEvent):
     """What pytest has made of its arguments."""
 
     files: dict[str, bytes]
@@ -48,11 +48,11 @@ class Layout(_Event):
     """What a command needs to run all its tests in one process, in their order."""
 
 
-class Importing(_Event):
+class ProbeImporting(_ProbeEvent):
     file: str
 
 
-class Listed(_Event):
+class ListedTests(_ProbeEvent):
     tests: list[str]
     """Those that pytest selects, before any hook has ordered them."""
     is_reordered: bool
@@ -61,11 +61,11 @@ class Listed(_Event):
     """Those of the request that do not exist."""
 
 
-class Starting(_Event):
+class Starting(_ProbeEvent):
     test: str
 
 
-class Ended(_Event):
+class TargetEnded(_ProbeEvent):
     """The target's outcome."""
 
     outcome: Outcome
@@ -74,4 +74,4 @@ class Ended(_Event):
     """The exception's class and place. The message may change with each test that ran before."""
 
 
-Event = Layout | Importing | Listed | Starting | Ended
+Event = ProbePaths | ProbeImporting | ListedTests | Starting | TargetEnded

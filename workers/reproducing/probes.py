@@ -22,7 +22,15 @@ from .. import system
 from ..clock import now
 from ..compile_caches import cache_variables
 from ..pool.os_process import OsProcess, start_python
-from .probe_protocol import Ended, Event, Importing, Layout, Listed, Request, Starting
+from .probe_protocol import (
+    Event,
+    ListedTests,
+    ProbeImporting,
+    ProbePaths,
+    ProbeRequest,
+    Starting,
+    TargetEnded,
+)
 
 _MAIN = ("-P", "-m", "shardctl.workers.in_pytest.probe")
 _POLL_SECONDS = 0.005
@@ -40,15 +48,15 @@ _decode = msgspec.json.Decoder(Event).decode
 @dataclass(frozen=True)
 class Probe:
     arguments: Sequence[str]
-    request: Request
+    request: ProbeRequest
 
 
 @dataclass
 class Observation:
-    ended: Ended | None = None
+    ended: TargetEnded | None = None
     """None if the target never had its turn."""
-    layout: Layout | None = None
-    listed: Listed | None = None
+    layout: ProbePaths | None = None
+    listed: ListedTests | None = None
     stopped_in: str | None = None
     """The other test, or the import, in which the session ended before its target."""
     output: str = ""
@@ -59,7 +67,7 @@ class Observation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conditions:
+class ProbeConditions:
     """What all probes share."""
 
     folder: Path
@@ -70,7 +78,7 @@ class Conditions:
 
 
 class Prober:
-    def __init__(self, conditions: Conditions, scratch: Path, signals: list[int]) -> None:
+    def __init__(self, conditions: ProbeConditions, scratch: Path, signals: list[int]) -> None:
         self.count = 0
         self._conditions, self._scratch, self._signals = conditions, scratch, signals
         self._spares: list[_Session] = []
@@ -116,7 +124,7 @@ class Prober:
 class _Session:
     """A new Python, which imports pytest and then waits for `begin`."""
 
-    def __init__(self, conditions: Conditions, scratch: Path) -> None:
+    def __init__(self, conditions: ProbeConditions, scratch: Path) -> None:
         self.seen = Observation()
         self._timeout_of, self._arguments = conditions.timeout_of, conditions.arguments
         self._target, self._deadline = "", math.inf
@@ -158,10 +166,12 @@ class _Session:
         code = self.process.exit_code()
         self._read_events()
         if code is not None:
-            self._note_end(Ended("crashed", f"its process {system.describe_exit(code)}", str(code)))
+            self._note_end(
+                TargetEnded("crashed", f"its process {system.describe_exit(code)}", str(code))
+            )
         elif now() > self._deadline:
             self.process.kill()
-            self._note_end(Ended("timeout", "it ran past its time limit"))
+            self._note_end(TargetEnded("timeout", "it ran past its time limit"))
         else:
             return True
         return False
@@ -183,13 +193,13 @@ class _Session:
 
     def _hear(self, event: Event) -> None:
         self._busy_with, seconds = None, _IMPORT_SECONDS
-        if isinstance(event, Importing):
+        if isinstance(event, ProbeImporting):
             self._busy_with = event.file
         elif isinstance(event, Starting):
             self._busy_with, seconds = event.test, self._timeout_of(event.test)
-        elif isinstance(event, Layout):
+        elif isinstance(event, ProbePaths):
             self.seen.layout = event
-        elif isinstance(event, Listed):
+        elif isinstance(event, ListedTests):
             self.seen.listed = event
         else:
             seconds = _EXIT_SECONDS
@@ -197,7 +207,7 @@ class _Session:
                 self.seen.ended = event
         self._deadline = now() + seconds
 
-    def _note_end(self, death: Ended) -> None:
+    def _note_end(self, death: TargetEnded) -> None:
         name = self._busy_with
         if name is None or self.seen.has_failed:
             return

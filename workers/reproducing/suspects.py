@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...durations.ids import file_of, function_of
-from .probe_protocol import Layout
+from .probe_protocol import ProbePaths
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Suspect:
 class Files:
     """The files that pytest has found here. A name from a log becomes a path only through them."""
 
-    def __init__(self, layout: Layout, target: str) -> None:
+    def __init__(self, layout: ProbePaths, target: str) -> None:
         self.paths = layout.conftests | layout.files
         self._conftests = list(layout.conftests)
         self._target_file = file_of(target)

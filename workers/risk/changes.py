@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...durations.reach import OUTSIDE_FUNCTIONS
-from ...durations.storage import FOLDER
+from ...durations.store.store_file import FOLDER
 from ..runs.checkout import git, is_source
 
 _MOST_PARSED_FILES = 40

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ...durations.history import History
+from ...durations.estimates.history import History
 from ...durations.ids import function_of, scopes_of
 from ...durations.reach import OUTSIDE_FUNCTIONS, ReachMap, load_reach
-from ...durations.store import FAILED, FLAKY
+from ...durations.store.contents import FAILED, FLAKY
 from ...durations.units import show_count
 from ...scheduler.risks import Risks, plain_name, share_out
 from ..runs.checkout import top_of_checkout

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...durations.errors import ShardctlError
-from ...durations.location import StoreUnavailable
+from ...durations.store.location import StoreUnavailable
 
 T = TypeVar("T")
 

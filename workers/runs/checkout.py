@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ...durations.storage import FOLDER
+from ...durations.store.store_file import FOLDER
 from ...scheduler.digest import digest
 from ..installed import INSTALL_FOLDERS
 from ..text import clean
@@ -31,7 +31,7 @@ _GIT_SECONDS = 120
 _BLOCK_BYTES = 1 << 16
 
 
-class Snapshot(Struct):
+class CheckoutState(Struct):
     """A checkout at one moment. Each table gives a file's state by its path."""
 
     commit: str | None = None
@@ -49,7 +49,7 @@ def is_source(path: str) -> bool:
     return path.endswith(_SOURCE_SUFFIXES)
 
 
-def take_snapshot(root: Path, own_files: Collection[Path] = ()) -> Snapshot:
+def take_snapshot(root: Path, own_files: Collection[Path] = ()) -> CheckoutState:
     """`own_files` are those that shardctl itself writes, such as a store that is committed."""
     left_out = {os.path.realpath(path) for path in own_files}
     root = Path(os.path.realpath(root))
@@ -70,7 +70,7 @@ def fingerprint(sources: Mapping[str, bytes]) -> str:
     return total.hexdigest()[:16]
 
 
-def _from_git(root: Path, left_out: set[str]) -> Snapshot | None:
+def _from_git(root: Path, left_out: set[str]) -> CheckoutState | None:
     head = git(root, "rev-parse", "--show-toplevel", "HEAD")
     if head is None:
         return None
@@ -79,7 +79,7 @@ def _from_git(root: Path, left_out: set[str]) -> Snapshot | None:
     status = git(root, "status", "--porcelain", "-z", "--no-renames", *options)
     if status is None:
         return None
-    snapshot = Snapshot(commit)
+    snapshot = CheckoutState(commit)
     for entry in filter(None, status.split("\0")):
         state, name = entry[:2], entry[3:]
         path = Path(top_folder, name)
@@ -95,12 +95,12 @@ def _from_git(root: Path, left_out: set[str]) -> Snapshot | None:
     return snapshot
 
 
-def _from_folders(root: Path, left_out: set[str]) -> Snapshot:
-    snapshot = Snapshot()
+def _from_folders(root: Path, left_out: set[str]) -> CheckoutState:
+    snapshot = CheckoutState()
     prefix = os.path.join(root, "")
     for count, path in enumerate(_project_paths(str(root))):
         if count == MOST_FILES:
-            return Snapshot(complete=False)
+            return CheckoutState(complete=False)
         if path in left_out:
             continue
         name = clean(path.removeprefix(prefix))

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from ...durations.errors import ShardctlError
 from ...durations.secrets import Secrets, is_secret_name
 from ...scheduler.digest import digest
-from ...scheduler.planning.plan import Plan
+from ...scheduler.planning.plan import ShardPlan
 from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.events import (
     FORMAT,
@@ -26,7 +26,7 @@ from ...scheduler.results.events import (
     Alive,
     Event,
     Finished,
-    JobTraits,
+    JobSignature,
     Problem,
     RunFlags,
     Started,
@@ -39,7 +39,7 @@ from ...scheduler.results.runlog import (
     read_log,
     runs_folder,
 )
-from ...scheduler.results.runs import LOCAL_PREFIX, Attempt, Run
+from ...scheduler.results.runs import LOCAL_PREFIX, Attempt, SuiteRun
 from ..clock import now
 from ..text import clean
 from .ci import Pipeline, find_pipeline
@@ -130,11 +130,11 @@ def _starting_folder(identity: Identity) -> str:
     return ""
 
 
-def _job_traits(identity: Identity, pipeline: Pipeline | None) -> JobTraits:
+def _job_traits(identity: Identity, pipeline: Pipeline | None) -> JobSignature:
     if pipeline is None:
-        return JobTraits()
+        return JobSignature()
     if not pipeline.counts_attempts:
-        return JobTraits(clean(pipeline.job))
+        return JobSignature(clean(pipeline.job))
     variables = [
         clean(f"{name}={value}")
         for name, value in sorted(os.environ.items())
@@ -142,12 +142,12 @@ def _job_traits(identity: Identity, pipeline: Pipeline | None) -> JobTraits:
     ]
     workspace = identity.code.version.workspace if identity.code.version else platform.node()
     surroundings = digest(workspace, clean(sys.prefix), variables)
-    return JobTraits(
+    return JobSignature(
         clean(pipeline.job), clean(f"{pipeline.run_id}/{pipeline.attempt}"), surroundings
     )
 
 
-class Journal:
+class AttemptLogs:
     def __init__(self, identity: Identity, sharding: Sharding) -> None:
         self.identity = identity
         index, count = sharding.place
@@ -248,7 +248,7 @@ class Journal:
 
         if status != ExitCode.FAILED:
             return False
-        verdict = judge(Run([self.attempt]), whole_run=False)
+        verdict = judge(SuiteRun([self.attempt]), whole_run=False)
         return verdict.code != ExitCode.FAILED
 
     def _begin(self, started: Started) -> LogWriter:
@@ -304,7 +304,7 @@ def plan_fields(share: Share, started: Started) -> dict[str, Any]:
     }
 
 
-def _is_untimed(plan: Plan) -> bool:
+def _is_untimed(plan: ShardPlan) -> bool:
     if plan.rules.lane is None or not plan.guessed.tests:
         return False
     # A fast lane that was planned without any timings has the slow tests too.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...durations.backends import open_store
-from ...durations.changes import Edit, ExpectSuites
 from ...durations.errors import ShardctlError, Warn, quote
-from ...durations.location import StoreLocation
+from ...durations.store.location import StoreLocation
+from ...durations.updates.changes import Edit, ExpectSuites
 from ...scheduler.results.merging import check_expected, judge_logs
 from ...scheduler.results.runlog import runs_folder
 from ...scheduler.results.verdict import Verdict
@@ -18,7 +18,7 @@ from .workspace import Code, Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class RunQuery:
     """Which run is meant, and what it must hold."""
 
     root: Path
@@ -33,7 +33,7 @@ class Question:
     """In place of the store's own, for a caller that judges many runs and parses it only once."""
 
 
-def judge_run(question: Question, warn: Warn) -> list[Verdict]:
+def judge_run(question: RunQuery, warn: Warn) -> list[Verdict]:
     pipeline = find_pipeline()
     verdicts = judge_logs(
         question.paths,
@@ -47,21 +47,21 @@ def judge_run(question: Question, warn: Warn) -> list[Verdict]:
     return verdicts
 
 
-def check_suites_and_lanes(verdicts: list[Verdict], question: Question, warn: Warn) -> None:
+def check_suites_and_lanes(verdicts: list[Verdict], question: RunQuery, warn: Warn) -> None:
     """Add a gap for each that should have left a log, and has not."""
     check_expected(verdicts, question.expected_suites, both_lanes=question.both_lanes)
     if question.suite is None and not question.expected_suites:
         _check_former_suites(verdicts, question, warn)
 
 
-def check_checkouts(verdicts: list[Verdict], question: Question, warn: Warn) -> None:
+def check_checkouts(verdicts: list[Verdict], question: RunQuery, warn: Warn) -> None:
     here = Workspace(question.root, question.logs, [question.store]).look()
     is_named = bool(question.run_id or find_pipeline())
     for verdict in verdicts:
         _check_checkout(verdict, here, question, warn, is_named=is_named)
 
 
-def remember_suites(edit: Edit, verdicts: list[Verdict], question: Question) -> None:
+def remember_suites(edit: Edit, verdicts: list[Verdict], question: RunQuery) -> None:
     if question.suite is not None:
         return
     present = {verdict.run.started.suite: verdict.run.attempts[0].started for verdict in verdicts}
@@ -69,7 +69,7 @@ def remember_suites(edit: Edit, verdicts: list[Verdict], question: Question) -> 
     edit.apply(ExpectSuites(since, list(question.expected_suites)))
 
 
-def _check_former_suites(verdicts: list[Verdict], question: Question, warn: Warn) -> None:
+def _check_former_suites(verdicts: list[Verdict], question: RunQuery, warn: Warn) -> None:
     present = {verdict.run.started.suite for verdict in verdicts}
     backend = open_store(question.store)
     read_suites = question.read_suites or backend.read_suites
@@ -110,7 +110,7 @@ def _suites_handed_on(verdicts: list[Verdict], store: StoreLocation) -> dict[str
 
 
 def _check_checkout(
-    verdict: Verdict, here: Code, question: Question, warn: Warn, *, is_named: bool
+    verdict: Verdict, here: Code, question: RunQuery, warn: Warn, *, is_named: bool
 ) -> None:
     """Nobody has named the latest run, so it is taken for the checkout's, and has to be that."""
     started = verdict.run.started

@@ -10,12 +10,12 @@ from pathlib import Path
 from ...durations.errors import ShardctlError, quote
 from ...durations.files import exists
 from ...durations.secrets import MASK
-from ...durations.storage import FOLDER
-from ...scheduler.planning.plan import Plan, load_plan
+from ...durations.store.store_file import FOLDER
+from ...scheduler.planning.plan import ShardPlan, load_plan
 from ...scheduler.planning.share import Sharding
 from ...scheduler.results.events import Began, Collected, Started, Walk, is_same_version
 from ...scheduler.results.runlog import read_log, run_folder
-from ...scheduler.results.runs import Attempt, Run, find_logs, read_runs
+from ...scheduler.results.runs import Attempt, SuiteRun, find_logs, read_runs
 from .ci import find_pipeline
 from .journal import Identity, environment, plan_path
 
@@ -26,7 +26,7 @@ class Earlier:
     """The first line of the latest attempt."""
     attempts: list[Attempt]
     """Empty if the code has changed since, so that none of their results counts."""
-    plan: Plan | None
+    plan: ShardPlan | None
     done: set[str]
     """The tests that need not run again."""
 
@@ -60,7 +60,7 @@ def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
         return Earlier(started, [], None, set())
     saved = plan_path(chain[-1].logs[0])
     plan = load_plan(saved) if saved.exists() else None
-    return Earlier(started, chain, plan, judge(Run(chain), whole_run=False).settled_tests)
+    return Earlier(started, chain, plan, judge(SuiteRun(chain), whole_run=False).settled_tests)
 
 
 def arguments_of(started: Started, given: Sequence[str]) -> Sequence[str]:
@@ -85,8 +85,8 @@ def check_selection(earlier: Started, walk: Walk) -> None:
         raise ShardctlError(f"the run to resume had other options: {arguments}", hint=hint)
 
 
-def with_earlier(earlier: Earlier | None, attempt: Attempt) -> Run:
-    return Run([*(earlier.attempts if earlier else ()), attempt])
+def with_earlier(earlier: Earlier | None, attempt: Attempt) -> SuiteRun:
+    return SuiteRun([*(earlier.attempts if earlier else ()), attempt])
 
 
 @dataclass(frozen=True)

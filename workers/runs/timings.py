@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING
 from ...durations.backends import open_store
 from ...durations.backends.base import NoTimings, Readable, SharedRun
 from ...durations.errors import ShardctlError, Warn
-from ...durations.history import History
-from ...durations.loading import load_timings
-from ...durations.location import StoreLocation, StoreUnavailable, is_local
+from ...durations.estimates.history import History
+from ...durations.estimates.loading import load_timings
 from ...durations.operators.following import Renames
-from ...durations.storage import project_root
-from ...durations.store import KnownSuites, Store
+from ...durations.store.contents import KnownSuites, StoreContents
+from ...durations.store.location import StoreLocation, StoreUnavailable, is_local
+from ...durations.store.store_file import project_root
 from ...scheduler.planning.share import Sharding
 from .checkout import git
 from .ci import find_pipeline
 
 if TYPE_CHECKING:
-    from ...durations.changes import Edit
-    from ...durations.measured import MeasuredRun
+    from ...durations.updates.changes import Edit
+    from ...durations.updates.measured import MeasuredRun
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def history_or_none(
     if durations is not None:  # Another tool's file cannot say which tests need all files imported.
         with contextlib.suppress(ShardctlError):
             stored = store.read()
-            history.entangled = stored.entangled if isinstance(stored, Store) else []
+            history.entangled = stored.entangled if isinstance(stored, StoreContents) else []
     return history
 
 

@@ -15,26 +15,26 @@ from msgspec import Struct, field
 from ...durations.backends import open_store
 from ...durations.errors import ShardctlError
 from ...durations.files import write_atomic
-from ...durations.location import StoreLocation, is_local
-from ...durations.storage import FOLDER, make_folder
+from ...durations.store.location import StoreLocation, is_local
+from ...durations.store.store_file import FOLDER, make_folder
 from ...scheduler.digest import digest
 from ...scheduler.results.events import UNKNOWN_VERSION, Version
 from .. import system
-from .checkout import Snapshot, is_source, take_snapshot
+from .checkout import CheckoutState, is_source, take_snapshot
 
 
 class _Memory(Struct):
     """What one checkout remembers between runs."""
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-    seen: Snapshot | None = None
+    seen: CheckoutState | None = None
     originals: dict[str, str | None] = {}
     """For each `compared` file that tests have written, its state before. None if it had none."""
     outputs: set[str] = set()
     """The `local` files that tests write."""
     local_edits: int = 0
 
-    def update(self, now: Snapshot, *, tests_ran: bool) -> None:
+    def update(self, now: CheckoutState, *, tests_ran: bool) -> None:
         """Put each change since the last look down to the tests, or else to an edit."""
         before, self.seen = self.seen, now
         if before is None or before.commit != now.commit:

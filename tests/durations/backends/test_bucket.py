@@ -13,7 +13,9 @@ from shardctl.durations.backends import compaction, open_store
 from shardctl.durations.backends.base import SharedRun
 from shardctl.durations.backends.bucket import SETTLING_SECONDS, BucketStore
 from shardctl.durations.backends.objects import Objects
-from shardctl.durations.changes import (
+from shardctl.durations.errors import ShardctlError
+from shardctl.durations.store.location import StoreUnavailable, StoreUrl, parse_location
+from shardctl.durations.updates.changes import (
     AddRun,
     DropProfile,
     DropTests,
@@ -21,9 +23,7 @@ from shardctl.durations.changes import (
     Import,
     Rename,
 )
-from shardctl.durations.errors import ShardctlError
-from shardctl.durations.imported import ImportedFile
-from shardctl.durations.location import StoreUnavailable, StoreUrl, parse_location
+from shardctl.durations.updates.imported import ImportedFile
 from support.measured_runs import add, measured_run
 
 

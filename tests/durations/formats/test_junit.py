@@ -1,7 +1,7 @@
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.store import FAILED, FLAKY, PASSED, SKIPPED
+from shardctl.durations.store.contents import FAILED, FLAKY, PASSED, SKIPPED
 
 SUITE = """
 import os, pytest

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.formats import Source, read_durations, read_timings
-from shardctl.durations.storage import as_store, dump_store
+from shardctl.durations.formats import InputFile, read_durations, read_timings
+from shardctl.durations.store.store_file import as_store, dump_store
 from shardctl.durations.units import MAX_SECONDS
 
 SEEDS = [
@@ -41,7 +41,7 @@ def test_damaged_files_give_sound_timings_or_a_clear_error(tmp_path):
     rng = random.Random(1)
     readings = []
     for _ in range(6000):
-        source = Source(tmp_path / "x", mutated(rng), str, rng.choice(["j", None]), tmp_path)
+        source = InputFile(tmp_path / "x", mutated(rng), str, rng.choice(["j", None]), tmp_path)
         try:
             readings.append(read_timings(source).seconds)
         except ShardctlError:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.store import FAILED, FLAKY, SKIPPED
+from shardctl.durations.store.contents import FAILED, FLAKY, SKIPPED
 
 
 def log(*reports):

@@ -1,7 +1,7 @@
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.store import FAILED, SKIPPED
+from shardctl.durations.store.contents import FAILED, SKIPPED
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.store import FAILED
+from shardctl.durations.store.contents import FAILED
 
 
 def test_lines_of_name_and_duration_are_read(read, warned):

@@ -5,12 +5,12 @@ import random
 
 import pytest
 
+from shardctl.durations.estimates.history import History
+from shardctl.durations.estimates.suite import suite_of_tests
 from shardctl.durations.files import read_utf8
-from shardctl.durations.history import History
 from shardctl.durations.operators.namemap import read_name_map
 from shardctl.durations.operators.respelling import Respeller
-from shardctl.durations.storage import load_store
-from shardctl.durations.suite import suite_of_tests
+from shardctl.durations.store.store_file import load_store
 from shardctl.scheduler.planning.planner import make_plan
 from support.operator_files import PADDLE, source_of
 

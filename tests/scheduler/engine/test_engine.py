@@ -80,7 +80,7 @@ def test_a_worker_that_never_starts_is_given_up_on_and_fails_the_run_only_if_it_
 def test_the_two_longest_tests_go_to_two_workers_although_one_collects_first():
     run = Stepper(suite(2, 60))
     run.step("1")
-    assert run.waiting("1") == m.Run("1", [["t.py::test_0"]], None, pytest.approx(120.05))
+    assert run.waiting("1") == m.RunTasks("1", [["t.py::test_0"]], None, pytest.approx(120.05))
 
 
 def test_a_short_test_waits_behind_a_long_one_so_that_no_long_one_does():
@@ -188,9 +188,9 @@ def test_every_test_is_recorded_once_and_each_process_keeps_its_promises(
     run.finish()
     assert sorted(test for test, _ in run.recorded()) == sorted(tests)
     for worker in map(str, range(1, workers + 1)):
-        own = [o for o in run.orders if isinstance(o, m.Run | m.Start) and o.worker == worker]
+        own = [o for o in run.orders if isinstance(o, m.RunTasks | m.Start) and o.worker == worker]
         for order, then in pairwise(own):
-            if isinstance(order, m.Run) and isinstance(then, m.Run):
+            if isinstance(order, m.RunTasks) and isinstance(then, m.RunTasks):
                 assert then.tasks[0][0] == order.following
-    if ordered and not any(order.unreported for order in run.given(m.Run)):
+    if ordered and not any(order.unreported for order in run.given(m.RunTasks)):
         assert all(process == sorted(process, key=run.tests.index) for process in run.processes)

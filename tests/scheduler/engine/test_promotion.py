@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardctl.durations.history import History
-from shardctl.durations.suite import Suite
-from shardctl.scheduler.engine.catalog import Bundling, Catalog
+from shardctl.durations.estimates.history import History
+from shardctl.durations.estimates.suite import EstimatedSuite
+from shardctl.scheduler.engine.catalog import Catalog, GroupingRules
 from shardctl.scheduler.engine.process_view import ProcessView
 from shardctl.scheduler.engine.queues import arrange
 from shardctl.scheduler.results.events import Collected
@@ -14,7 +14,7 @@ def tasks_of(suite, risks, tiers=()):
     tests = list(suite.seconds)
     collections = [Collected(file="t.py", tests=tests)]
     view = ProcessView("1", collections, tests, ordered=bool(tiers), tiers=tiers)
-    catalog = Catalog(suite, History(), Bundling(), Risks(orders=True, by_test=risks))
+    catalog = Catalog(suite, History(), GroupingRules(), Risks(orders=True, by_test=risks))
     catalog.add(view)
     return catalog.tasks(view)
 
@@ -24,7 +24,7 @@ def names(tasks):
 
 
 def suite_of(**seconds):
-    return Suite({f"t.py::{name}": value for name, value in seconds.items()})
+    return EstimatedSuite({f"t.py::{name}": value for name, value in seconds.items()})
 
 
 def test_of_two_equally_risky_tests_the_shorter_starts_first():
@@ -50,7 +50,7 @@ def test_the_longest_test_of_a_pool_does_not_wait_for_all_the_risky_ones():
 def test_every_test_stays_and_none_leaves_its_tier(rows):
     tests = [f"t.py::{number}" for number in range(len(rows))]
     seconds, risks, tiers = zip(*rows, strict=True)
-    suite, tiers = Suite(dict(zip(tests, seconds, strict=True))), sorted(tiers)
+    suite, tiers = EstimatedSuite(dict(zip(tests, seconds, strict=True))), sorted(tiers)
     tasks = tasks_of(suite, dict(zip(tests, risks, strict=True)), tiers)
     assert [tiers[int(name)] for name in names(tasks)] == tiers
     assert sorted(map(int, names(arrange(tasks, workers=3)))) == list(range(len(rows)))

@@ -2,15 +2,15 @@
 
 import pytest
 
-from shardctl.durations.suite import Suite
+from shardctl.durations.estimates.suite import EstimatedSuite
 from shardctl.scheduler.engine.batches import Batch, form
-from shardctl.scheduler.engine.queues import Request, long_first
-from shardctl.scheduler.engine.shared_queue import SharedQueue, Want
+from shardctl.scheduler.engine.queues import TaskRequest, long_first
+from shardctl.scheduler.engine.shared_queue import BatchRequest, SharedQueue
 from shardctl.scheduler.engine.simulation import pool_seconds
-from shardctl.scheduler.engine.tasks import Place, Source, Task, Terms
+from shardctl.scheduler.engine.tasks import IdSource, Place, Requirements, Task
 from shardctl.scheduler.engine.workers import WorkerInfo, may_take
 
-SOURCE = Source("w/1")
+SOURCE = IdSource("w/1")
 GB = 10**9
 
 
@@ -20,7 +20,7 @@ def tasks_of(*seconds, **fields):
 
 def makespan(predicted, actual, workers):
     names = [f"t.py::test_{n}" for n in range(len(predicted))]
-    suite = Suite(dict(zip(names, predicted, strict=True)))
+    suite = EstimatedSuite(dict(zip(names, predicted, strict=True)))
     return pool_seconds(suite, dict(zip(names, actual, strict=True)), workers)
 
 
@@ -54,10 +54,10 @@ def test_a_wish_that_nobody_meets_is_dropped():
     def takers(terms):
         return [w.name for w in (small, large) if may_take(w.name, terms, [small, large])]
 
-    assert takers(Terms(gpu_memory=20 * GB)) == ["large"]
-    assert takers(Terms(gpu_memory=20 * GB, avoid="large")) == ["large"]
-    assert takers(Terms(gpus=2, only="gone")) == ["small", "large"]
-    assert takers(Terms(avoid_place=Place("b"))) == ["small"]
+    assert takers(Requirements(gpu_memory=20 * GB)) == ["large"]
+    assert takers(Requirements(gpu_memory=20 * GB, avoid="large")) == ["large"]
+    assert takers(Requirements(gpus=2, only="gone")) == ["small", "large"]
+    assert takers(Requirements(avoid_place=Place("b"))) == ["small"]
 
 
 def test_batches_hold_every_test_once_long_ones_first_and_each_before_a_short_one():
@@ -75,13 +75,13 @@ def test_batches_keep_an_order_that_a_plugin_has_made():
 
 
 def request(now):
-    return Request("w/1", now, None, lambda task: True, lambda *_: True, {}, {})
+    return TaskRequest("w/1", now, None, lambda task: True, lambda *_: True, {}, {})
 
 
 def test_a_batch_that_runs_over_goes_back_and_its_job_ends_with_the_last_task_in_hand():
     queue = SharedQueue()
     assert queue.take(request(0)) is None
-    assert queue.take_outbox([]).wants == [Want("w/1", is_idle=True)]
+    assert queue.take_outbox([]).wants == [BatchRequest("w/1", is_idle=True)]
     queue.deliver("w/1", "job", Batch.of(tasks_of(1, 1, 1)), 0)
     held = queue.take(request(0))
     assert queue.take(request(10)) is None

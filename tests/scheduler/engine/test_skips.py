@@ -1,9 +1,9 @@
 """Which skipped tests go to which other kind of worker."""
 
 from shardctl.scheduler.engine.skips import SkipRecord
-from shardctl.scheduler.engine.tasks import Task, Terms
+from shardctl.scheduler.engine.tasks import Requirements, Task
 from shardctl.scheduler.engine.workers import WorkerInfo
-from shardctl.scheduler.results.events import Result
+from shardctl.scheduler.results.events import TryResult
 
 KINDS = {"a": WorkerInfo("a", gpus=[0]), "b": WorkerInfo("b", gpus=[0]), "cpu": WorkerInfo("c")}
 TEST = "test_a.py::test_a"
@@ -12,7 +12,7 @@ TEST = "test_a.py::test_a"
 def next_round(results, tasks=None, offers=()):
     record = SkipRecord()
     for kind, test, outcome, *retry in results:
-        record.add_result(kind, Result(test=test, outcome=outcome, retry=sum(retry)))
+        record.add_result(kind, TryResult(test=test, outcome=outcome, retry=sum(retry)))
     for kind, test in offers:
         record.add_offer(kind, test, 0)
     by_kind = record.tasks_by_kind(tasks or [Task([TEST], [1.0])], KINDS, dict.fromkeys(KINDS, 1))
@@ -31,7 +31,7 @@ def test_a_kind_is_asked_once_even_if_it_gives_no_result():
 
 
 def test_a_kind_without_the_hardware_is_not_asked():
-    needs_gpu = Task([TEST], [1.0], terms=Terms(gpus=1))
+    needs_gpu = Task([TEST], [1.0], terms=Requirements(gpus=1))
     assert next_round([("a", TEST, "skipped"), ("b", TEST, "skipped")], [needs_gpu]) == {}
 
 

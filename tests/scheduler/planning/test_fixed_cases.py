@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from shardctl.durations.suite import Suite
+from shardctl.durations.estimates.suite import EstimatedSuite
 from shardctl.scheduler.planning.fixed_cases import with_fixed_cases
 from shardctl.scheduler.planning.plan import load_plan
 from shardctl.scheduler.planning.planner import make_plan
@@ -91,14 +91,14 @@ def place(rules, tests, **options):
 
 
 def test_a_new_function_is_spread_and_each_case_stays_whatever_else_is_selected():
-    rules = make_plan(Suite(KNOWN), 4).rules
+    rules = make_plan(EstimatedSuite(KNOWN), 4).rules
     places = place(rules, NEW)
     assert max(Counter(places.values()).values()) <= 12
     assert all(place(rules, [test]) == {test: places[test]} for test in NEW)
 
 
 def test_a_renamed_case_does_not_pull_its_function_onto_one_shard():
-    rules = make_plan(Suite(KNOWN), 4).rules
+    rules = make_plan(EstimatedSuite(KNOWN), 4).rules
     kept = list(KNOWN)[1:]
     assert place(rules, kept).items() < place(rules, [*kept, "a.py::test_old[new]"]).items()
 
@@ -113,15 +113,15 @@ def test_a_renamed_case_does_not_pull_its_function_onto_one_shard():
     ],
 )
 def test_a_new_function_that_is_bound_together_is_not_spread(keep, options):
-    rules = make_plan(Suite(KNOWN), 4, keep=keep).rules
+    rules = make_plan(EstimatedSuite(KNOWN), 4, keep=keep).rules
     assert len(set(place(rules, NEW, **options).values())) == 1
 
 
 def test_only_a_plan_with_the_rule_spreads_cases_and_has_a_new_version(tmp_path):
-    plan = make_plan(Suite(KNOWN), 4)
+    plan = make_plan(EstimatedSuite(KNOWN), 4)
     plan.save(tmp_path / "plan.json")
     assert load_plan(tmp_path / "plan.json") == plan
-    assert (plan.version, make_plan(Suite(KNOWN), 4, keep="file").version) == (3, 1)
+    assert (plan.version, make_plan(EstimatedSuite(KNOWN), 4, keep="file").version) == (3, 1)
     older = msgspec.structs.replace(plan.rules, spread_cases=False)
     assert len(set(place(older, NEW).values())) == 1
 

@@ -1,8 +1,8 @@
 import pytest
 
-from shardctl.durations.history import History
-from shardctl.durations.store import Store, Timing
-from shardctl.durations.suite import suite_of_tests
+from shardctl.durations.estimates.history import History
+from shardctl.durations.estimates.suite import suite_of_tests
+from shardctl.durations.store.contents import StoreContents, Timing
 from shardctl.scheduler.planning.hedging import MOST_LOSS
 from shardctl.scheduler.planning.planner import make_plan, plan_for_target
 
@@ -13,7 +13,7 @@ SLOWER = USUAL | dict.fromkeys(TESTS[:16:4], 40.0)
 
 
 def suite_after(*runs, import_seconds=0.0):
-    store = Store()
+    store = StoreContents()
     profile = store.profile("cpu")
     for serial, run in enumerate(runs):
         for test, seconds in run.items():

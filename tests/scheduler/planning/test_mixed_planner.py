@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.history import History
-from shardctl.durations.runners import Runner
-from shardctl.durations.store import Store, Unserved
+from shardctl.durations.estimates.history import History
+from shardctl.durations.settings.runners import Runner
+from shardctl.durations.store.contents import StoreContents, Unserved
 from shardctl.scheduler.planning.mixed_planner import make_mixed_plan, plan_cheapest_mix
 from shardctl.scheduler.planning.mixed_suite import mixed_suite, with_profile
 from shardctl.scheduler.planning.plan import load_plan
@@ -25,7 +25,7 @@ PAIR = Runner("pair", 2, 16 * GB, "pair", price=30.0)
 
 
 def store_of(**profiles):
-    store = Store()
+    store = StoreContents()
     for name, seconds in profiles.items():
         store_with({test: [each] for test, each in seconds.items()}, store=store, profile=name)
     return store

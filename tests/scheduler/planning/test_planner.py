@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardctl.durations.errors import ShardctlError
+from shardctl.durations.estimates.suite import EstimatedSuite
 from shardctl.durations.ids import class_of, file_of
-from shardctl.durations.suite import Suite
 from shardctl.scheduler.planning.plan import load_plan
 from shardctl.scheduler.planning.planner import make_plan, plan_for_target
 
@@ -31,7 +31,7 @@ def suites(draw):
     uses = {key.removeprefix("import:"): (key,) for key in costs}
     uses |= dict.fromkeys(draw(st.lists(tests)), ("session:::db",))
     groups = draw(st.dictionaries(tests, st.sampled_from("xy"), max_size=4))
-    return Suite(seconds, costs={**costs, "session:::db": 20}, uses=uses, groups=groups)
+    return EstimatedSuite(seconds, costs={**costs, "session:::db": 20}, uses=uses, groups=groups)
 
 
 def run_by_each_shard(plan, tests, groups):
@@ -90,7 +90,7 @@ def test_small_suites_are_packed_optimally_and_the_bound_is_one(seconds, shards)
         max(sum(s for s, on in zip(seconds, choice, strict=True) if on == i) for i in range(shards))
         for choice in itertools.product(range(shards), repeat=len(seconds))
     )
-    plan = make_plan(Suite({f"t{n}": value for n, value in enumerate(seconds)}), shards)
+    plan = make_plan(EstimatedSuite({f"t{n}": value for n, value in enumerate(seconds)}), shards)
     assert plan.lower_bound <= plan.makespan == best
 
 
@@ -99,7 +99,9 @@ def test_small_suites_are_packed_optimally_and_the_bound_is_one(seconds, shards)
     [([1, 1, 100], 2, [2, 100]), ([1, 1, 0], 2, [1, 1]), ([1, 2], 4, [0, 0, 1, 2])],
 )
 def test_lopsided_suites_give_valid_plans(seconds, shards, loads):
-    plan = make_plan(Suite({f"a.py::t{n}": value for n, value in enumerate(seconds)}), shards)
+    plan = make_plan(
+        EstimatedSuite({f"a.py::t{n}": value for n, value in enumerate(seconds)}), shards
+    )
     assert sorted(shard.seconds for shard in plan.shards) == loads
 
 
@@ -107,33 +109,33 @@ def test_lopsided_suites_give_valid_plans(seconds, shards, loads):
 def test_a_file_is_cut_only_where_its_import_is_cheap(import_seconds, files_a_shard):
     seconds = {f"{file}::t{n}": each for file, each in [("a", 1.0), ("b", 2.0)] for n in range(8)}
     costs = dict.fromkeys("ab", import_seconds)
-    plan = make_plan(Suite(seconds, costs=costs, uses={"a": ("a",), "b": ("b",)}), 2)
+    plan = make_plan(EstimatedSuite(seconds, costs=costs, uses={"a": ("a",), "b": ("b",)}), 2)
     assert max(len(set(map(file_of, shard.tests))) for shard in plan.shards) == files_a_shard
 
 
 def test_the_users_of_a_dear_fixture_are_gathered():
     seconds = {f"f{file}::t{n}": 10.0 for file in range(10) for n in range(7)}
     users = dict.fromkeys([f"f{file}::t0" for file in range(10)], ("db",))
-    plan = make_plan(Suite(seconds, costs={"db": 100}, uses=users), 4)
+    plan = make_plan(EstimatedSuite(seconds, costs={"db": 100}, uses=users), 4)
     assert plan.makespan == plan.lower_bound == 200
 
 
 def test_the_bound_counts_a_library_that_every_file_needs_in_every_shard():
     seconds = {f"f{file}::t": 1.0 for file in range(8)}
     uses = dict.fromkeys(map(file_of, seconds), ("library:x",))
-    plan = make_plan(Suite(seconds, costs={"library:x": 10}, uses=uses), 4)
+    plan = make_plan(EstimatedSuite(seconds, costs={"library:x": 10}, uses=uses), 4)
     assert plan.makespan == plan.lower_bound == 12
 
 
 @pytest.mark.parametrize(("unit", "makespan"), [(1, 6), (0.01, 7)])
 def test_a_plan_is_searched_only_where_that_can_win_more_time_than_it_takes(unit, makespan):
     seconds = {f"f{file}::t": unit * each for file, each in enumerate([3, 3, 2, 2, 2])}
-    plan = make_plan(Suite(seconds, costs={"db": 0}, uses={"f0": ("db",)}), 2)
+    plan = make_plan(EstimatedSuite(seconds, costs={"db": 0}, uses={"f0": ("db",)}), 2)
     assert plan.makespan == pytest.approx(unit * makespan)
 
 
 def test_a_target_finds_the_fewest_shards():
-    suite = Suite({f"t{n}": 40.0 for n in range(10)}, startup=5)
+    suite = EstimatedSuite({f"t{n}": 40.0 for n in range(10)}, startup=5)
     assert [len(plan_for_target(suite, target).shards) for target in (405, 125, 124, 45)] == [
         1,
         4,
@@ -146,7 +148,7 @@ def test_a_target_finds_the_fewest_shards():
 
 @pytest.mark.corpus
 def test_few_long_tests_are_packed_as_well_as_is_known(data):
-    suite = Suite(json.loads((data / "samples/pytorch-slow-tests.json").read_text()))
+    suite = EstimatedSuite(json.loads((data / "samples/pytorch-slow-tests.json").read_text()))
     best = [1244.848, 829.904, 622.467, 498.016, 424.656, 367.179, 367.179]
     for shards, seconds in enumerate(best, 2):
         assert make_plan(suite, shards).makespan <= seconds * 1.0005
@@ -155,7 +157,7 @@ def test_few_long_tests_are_packed_as_well_as_is_known(data):
 
 def test_a_plan_reads_back_unless_it_was_tampered_with(tmp_path):
     path = tmp_path / "plan.json"
-    plan = make_plan(Suite({"a.py::t": 1, "b.py::t": 2}), 2)
+    plan = make_plan(EstimatedSuite({"a.py::t": 1, "b.py::t": 2}), 2)
     plan.save(path)
     assert load_plan(path) == plan
     path.write_text(path.read_text().replace('"a.py": 2', '"a.py": 3'))
@@ -167,5 +169,7 @@ def test_the_parts_of_a_cut_file_do_not_find_together_again():
     """Tests of one file tend to drift together, so a plan that gathers them is brittle."""
     seconds = {f"f{file}::t{n}": 1.0 for file in range(4) for n in range(16)}
     costs = {f"f{file}": 0.2 for file in range(4)}
-    plan = make_plan(Suite(seconds, costs=costs, uses={file: (file,) for file in costs}), 4)
+    plan = make_plan(
+        EstimatedSuite(seconds, costs=costs, uses={file: (file,) for file in costs}), 4
+    )
     assert [len(set(map(file_of, shard.tests))) for shard in plan.shards] == [4] * 4

@@ -6,9 +6,16 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardctl.durations.storage import dump_store
-from shardctl.durations.store import Store
-from shardctl.scheduler.results.events import Collected, Finished, Result, Started, Voided, Walked
+from shardctl.durations.store.contents import StoreContents
+from shardctl.durations.store.store_file import dump_store
+from shardctl.scheduler.results.events import (
+    Collected,
+    Finished,
+    Started,
+    TryResult,
+    Voided,
+    Walked,
+)
 from shardctl.scheduler.results.runlog import Log, LogWriter, read_log, read_started
 from shardctl.scheduler.results.runs import assemble
 from shardctl.scheduler.results.save_timings import fold
@@ -39,7 +46,7 @@ def shard_log(shard, outcomes, elsewhere=(), **fields):
             Walked(files={"a": 1}, share=["a"]),
             Collected(file="a", tests=list(outcomes), elsewhere=list(elsewhere)),
             *(
-                Result(test=test, outcome=outcome, seconds=1.0)
+                TryResult(test=test, outcome=outcome, seconds=1.0)
                 for test, outcome in outcomes.items()
             ),
             Finished(time=serial + 1.0),
@@ -110,7 +117,7 @@ def test_one_result_counts_when_a_worker_presumed_dead_reports_late():
 def test_a_voided_result_is_no_result_and_no_sample():
     first, second = green_logs()
     second.events.insert(3, Voided(tests=["a::t3"], reason=""))
-    verdict, store = verdict_on(first, second), Store()
+    verdict, store = verdict_on(first, second), StoreContents()
     assert (verdict.not_run, fold(store, verdict)) == (["a::t3"], 2)
 
 
@@ -123,7 +130,7 @@ def test_tests_that_only_another_shard_can_see_are_missed():
 @seeded
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 5)), max_size=6))
 def test_however_a_run_is_merged_in_parts_each_sample_counts_once(parts):
-    logs, store = green_logs(), Store()
+    logs, store = green_logs(), StoreContents()
     for which, length in parts:
         log = logs[which]
         fold(store, verdict_on(Log(log.path, log.started, log.events[:length])))

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from shardctl.durations.history import History
-from shardctl.durations.storage import dump_store
-from shardctl.durations.store import Store
-from shardctl.durations.suite import suite_of_history
+from shardctl.durations.estimates.history import History
+from shardctl.durations.estimates.suite import suite_of_history
+from shardctl.durations.store.contents import StoreContents
+from shardctl.durations.store.store_file import dump_store
 from shardctl.scheduler.planning.planner import make_plan
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import Log, encode_event
@@ -84,12 +84,14 @@ def log(run="run", time=1.7e9, profile="cpu"):
         events.Uncollected(name="tests/test_gpu.py", outcome="skipped", message="m", detail="d"),
         events.Began(test=A, time=time + 1),
         events.Shared(key=key, time=time + 1, seconds=0.2),
-        events.Result(test=A, outcome="failed", time=time + 1, seconds=1, message="m", detail="d"),
-        events.Result(test=A, outcome="passed", seconds=90, retry=1, uses=[key], predicted=1.0),
-        events.Result(test=B, outcome="crashed"),
+        events.TryResult(
+            test=A, outcome="failed", time=time + 1, seconds=1, message="m", detail="d"
+        ),
+        events.TryResult(test=A, outcome="passed", seconds=90, retry=1, uses=[key], predicted=1.0),
+        events.TryResult(test=B, outcome="crashed"),
         events.Voided(tests=[B], reason="the worker broke"),
-        events.Result(test=B, outcome="timeout", seconds=80, gpu_memory=1000, quarantined=True),
-        events.Result(test=C, outcome="skipped", shared_seconds=0.2, properties=[("rows", "3")]),
+        events.TryResult(test=B, outcome="timeout", seconds=80, gpu_memory=1000, quarantined=True),
+        events.TryResult(test=C, outcome="skipped", shared_seconds=0.2, properties=[("rows", "3")]),
         events.Shared(key=key, time=time + 4, seconds=0.2, teardown=True),
         events.Finished(time=time + 5),
     ])  # fmt: skip
@@ -100,7 +102,7 @@ def log_bytes(log):
 
 
 def store():
-    content = Store()
+    content = StoreContents()
     for number, profile in enumerate(["cpu", "cpu", "cuda:A"]):
         (run,) = assemble([log(f"old-{number}", 1.6e9 + number, profile)])
         fold(content, judge(run))

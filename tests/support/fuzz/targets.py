@@ -11,9 +11,9 @@ import msgspec
 
 from shardctl.cli.main import main
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.history import History
+from shardctl.durations.estimates.history import History
 from shardctl.durations.quarantine import Quarantine
-from shardctl.durations.storage import load_store
+from shardctl.durations.store.store_file import load_store
 from shardctl.scheduler.digest import digest
 from shardctl.scheduler.planning.plan import Rules, load_plan
 from shardctl.scheduler.planning.share import Sharding, Share

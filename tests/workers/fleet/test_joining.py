@@ -1,6 +1,6 @@
 """CI jobs that share a run with no coordinator."""
 
-from shardctl.durations.storage import load_store
+from shardctl.durations.store.store_file import load_store
 from support.redis_fleet import GATE
 
 FLAKY = GATE + "def test_steady(): pass\ndef test_flaky(): assert (ASIDE / 'open').exists()\n"

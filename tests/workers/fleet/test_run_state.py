@@ -5,25 +5,25 @@ import time
 
 import pytest
 
-from shardctl.durations.suite import Suite
+from shardctl.durations.estimates.suite import EstimatedSuite
 from shardctl.scheduler.engine.batches import Batch
 from shardctl.scheduler.engine.workers import WorkerInfo
-from shardctl.scheduler.results.events import Result, Walk, Walked
+from shardctl.scheduler.results.events import TryResult, Walk, Walked
 from shardctl.scheduler.results.verdict import judge
 from shardctl.workers.fleet.closing import advance
 from shardctl.workers.fleet.link import Link, Outage
 from shardctl.workers.fleet.log_reader import LogReader, read_attempts
-from shardctl.workers.fleet.membership import Change, LostClaim, Membership
+from shardctl.workers.fleet.membership import LostClaim, Membership, MemberUpdate
 from shardctl.workers.fleet.reaping import Reaper
-from shardctl.workers.fleet.records import Entry, Estimates, Order, Spec, View
+from shardctl.workers.fleet.records import Estimates, Order, Spec, StreamEntry, View
 from shardctl.workers.fleet.run_state import RunState, open_attempts
 from shardctl.workers.runs.journal import Identity, first_line
 from support.redis_server import RedisServer
 from support.waiting import wait_until
 
 BATCH = Batch(view="any")
-ENTRY = Entry("log", [Result(test="test_a.py::test_a", outcome="passed")])
-VIEWS = {"digest": Entry("log", view=View("w/1", [], ordered=False))}
+ENTRY = StreamEntry("log", [TryResult(test="test_a.py::test_a", outcome="passed")])
+VIEWS = {"digest": StreamEntry("log", view=View("w/1", [], ordered=False))}
 
 
 @pytest.fixture
@@ -39,14 +39,14 @@ def create(server, tmp_path):
         lead = first_line(Identity(tmp_path, "run"))
         spec = Spec(order=Order(), lead=lead, walk=walk, walked=Walked(files={}))
         state = RunState(Link(server.url, patience=0), attempt)
-        return state if state.create(spec, Estimates(Suite({}), set()), []) else None
+        return state if state.create(spec, Estimates(EstimatedSuite({}), set()), []) else None
 
     return create
 
 
 def joined(state, machine="w", kind="cpu"):
     member = Membership(state, machine)
-    member.apply(Change(views=VIEWS, collected_on=[WorkerInfo(machine, kind=kind)]))
+    member.apply(MemberUpdate(views=VIEWS, collected_on=[WorkerInfo(machine, kind=kind)]))
     return member
 
 
@@ -81,7 +81,7 @@ def test_a_view_that_the_run_has_is_neither_stored_nor_planned_again(create):
 def test_a_change_whose_answer_was_lost_counts_once(create):
     state = create()
     member = joined(state)
-    change = Change([ENTRY], last=[BATCH], finished=[dequeue(state)])
+    change = MemberUpdate([ENTRY], last=[BATCH], finished=[dequeue(state)])
     copy.copy(member).apply(change)
     member.apply(change)
     seen = state.standing()
@@ -93,7 +93,7 @@ def test_a_log_is_never_stored_with_a_gap(create):
     member = joined(state)
     member._changes += 1  # As after a restart of Redis from an older copy.
     with pytest.raises(LostClaim):
-        member.apply(Change([ENTRY]))
+        member.apply(MemberUpdate([ENTRY]))
     assert state.standing().entries == 1
 
 
@@ -104,19 +104,19 @@ def test_whoever_takes_a_job_over_silences_the_machine_that_had_it(create):
     assert member.take(job).member == ""
     assert other.take(job).member == member.id
     with pytest.raises(LostClaim):
-        member.apply(Change([ENTRY], finished=[job]))
-    other.apply(Change(finished=[job]))
+        member.apply(MemberUpdate([ENTRY], finished=[job]))
+    other.apply(MemberUpdate(finished=[job]))
     assert joined(state, "u").take(job) is None
 
 
 def test_a_run_waits_for_a_first_view_and_is_done_once_its_members_have_left(create, server):
     state = create()
     member = Membership(state, "w")
-    member.apply(Change([ENTRY]))
+    member.apply(MemberUpdate([ENTRY]))
     assert step(state).phase == "running"
-    member.apply(Change(views=VIEWS, collected_on=[WorkerInfo("w", kind="cpu")]))
+    member.apply(MemberUpdate(views=VIEWS, collected_on=[WorkerInfo("w", kind="cpu")]))
     assert step(state).phase == "running"
-    member.apply(Change(finished=[dequeue(state)]))
+    member.apply(MemberUpdate(finished=[dequeue(state)]))
     assert step(state).phase == step(state).phase == "closing"
     member.leave({})
     assert step(state).phase == "done"
@@ -126,9 +126,9 @@ def test_a_run_waits_for_a_first_view_and_is_done_once_its_members_have_left(cre
 def test_a_run_does_not_close_over_work_that_came_after_it_was_seen_empty(create):
     state = create()
     member = joined(state)
-    member.apply(Change(finished=[dequeue(state)]))
+    member.apply(MemberUpdate(finished=[dequeue(state)]))
     empty = state.standing()
-    member.apply(Change(last=[BATCH]))
+    member.apply(MemberUpdate(last=[BATCH]))
     advance(state, empty, list)
     assert state.standing().phase == "running"
 
@@ -136,12 +136,12 @@ def test_a_run_does_not_close_over_work_that_came_after_it_was_seen_empty(create
 def test_a_run_waits_for_each_kind_of_worker_and_then_reviews_its_skips(create):
     state = create()
     member = joined(state)
-    member.apply(Change(finished=[dequeue(state)]))
+    member.apply(MemberUpdate(finished=[dequeue(state)]))
     assert (step(state, "cpu", "gpu").phase, state.standing().queued) == ("running", 0)
     joined(state, "v", kind="gpu")
     seen = step(state, "cpu", "gpu")
     assert (seen.phase, seen.queued) == ("running", 1)
-    member.apply(Change(finished=[dequeue(state)], reviewed=seen.news))
+    member.apply(MemberUpdate(finished=[dequeue(state)], reviewed=seen.news))
     assert step(state, "cpu", "gpu").phase == "closing"
 
 
@@ -184,10 +184,10 @@ def test_a_lease_goes_by_the_server_s_clock_and_a_stale_lock_is_broken(create, s
 def test_a_run_that_lost_a_key_is_gone_even_if_a_write_makes_the_key_anew(create, server, key):
     state = create()
     member = joined(state)
-    member.apply(Change([ENTRY]))
+    member.apply(MemberUpdate([ENTRY]))
     server.client.delete(f"shardctl:attempt:one{key}")
     if key != ":phase":
-        member.apply(Change([ENTRY], last=[BATCH]))
+        member.apply(MemberUpdate([ENTRY], last=[BATCH]))
     assert state.standing().phase == "gone"
 
 
@@ -195,15 +195,15 @@ def test_a_failure_that_a_failover_has_lost_keeps_the_run_from_passing(create, s
     state = create()
     started = copy.copy(state.spec.lead)
     started.writer, started.worker = "log", "w/1"
-    joined(state).apply(Change([Entry("log", [started])]))
+    joined(state).apply(MemberUpdate([StreamEntry("log", [started])]))
     older = {key: server.client.dump(key) for key in server.client.keys("shardctl:attempt:*")}
-    failure = Result(test="test_a.py::test_a", outcome="failed")
-    joined(state, "v").apply(Change([Entry("log", [failure])]))
+    failure = TryResult(test="test_a.py::test_a", outcome="failed")
+    joined(state, "v").apply(MemberUpdate([StreamEntry("log", [failure])]))
     reader = LogReader(state, tmp_path)
     reader.read()
     for key, value in older.items():
         server.client.restore(key, 0, value, replace=True)
-    joined(state, "u").apply(Change([ENTRY]))
+    joined(state, "u").apply(MemberUpdate([ENTRY]))
     state.end()
     run, _ = read_attempts([], reader, state.standing())
     verdict = judge(run)

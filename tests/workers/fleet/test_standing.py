@@ -7,7 +7,7 @@ import pty
 import signal
 import xml.etree.ElementTree as ElementTree
 
-from shardctl.durations.storage import load_store
+from shardctl.durations.store.store_file import load_store
 from support.redis_fleet import GATE
 from support.waiting import is_gone, wait_until
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from shardctl.durations.storage import editing
-from shardctl.durations.store import Timing
+from shardctl.durations.store.contents import Timing
+from shardctl.durations.store.store_file import editing
 from shardctl.workers.gpu.calls import is_out_of_memory
 from support import gpus
 from support.gpus import card

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from shardctl.durations.storage import load_store
+from shardctl.durations.store.store_file import load_store
 
 # One real compilation. The others go through the same bookkeeping of torch's, and only sleep.
 COMPILING = """

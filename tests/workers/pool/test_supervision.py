@@ -5,7 +5,7 @@ import signal
 import psutil
 import pytest
 
-from shardctl.durations.storage import load_store
+from shardctl.durations.store.store_file import load_store
 from support.waiting import is_gone, wait_until
 
 HANGS = """

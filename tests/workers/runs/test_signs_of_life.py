@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shardctl.durations.store import Store
+from shardctl.durations.store.contents import StoreContents
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import Log
 from shardctl.scheduler.results.runs import assemble, read_runs
@@ -77,13 +77,13 @@ def log_of(writer, time, *logged):
 @pytest.mark.parametrize(("time", "code"), [(130, ExitCode.PASSED), (110, ExitCode.INCOMPLETE)])
 def test_a_pass_replaces_a_hung_attempt_only_if_it_began_after_its_last_sign(time, code):
     hung = log_of("hung", 100, events.Began(test="a.py::t", time=101), events.Alive(time=125))
-    result = events.Result(test="a.py::t", outcome="passed", time=time)
+    result = events.TryResult(test="a.py::t", outcome="passed", time=time)
     passed = log_of("passed", time, result, events.Finished(time=time + 1))
     assert judge(*assemble([hung, passed])).code == code
 
 
 def test_a_log_that_has_gained_only_signs_of_life_is_not_merged_again():
-    store, began = Store(), events.Began(test="a.py::t", time=101)
+    store, began = StoreContents(), events.Began(test="a.py::t", time=101)
     for logged in ([began], [began, events.Alive(time=105), events.Alive(time=110)]):
         fold(store, judge(*assemble([log_of("hung", 100, *logged)])))
     assert len(store.runs) == 1

@@ -1,0 +1,1 @@
+"""The commands for a project that is new to shardctl: ``try`` and ``init``."""

@@ -1,0 +1,1 @@
+"""The commands ``worker``, ``status`` and ``cancel``, and what all uses of Redis share."""

@@ -1,0 +1,30 @@
+"""``shardctl cancel``."""
+
+from __future__ import annotations
+
+import click
+
+from .. import options
+from ..output.terminal import note
+from .connection import connect, find_run, named_run, redis_option
+
+_PATIENCE = 10.0
+
+
+@click.command("cancel")
+@redis_option("The server that has the run.", required=True)
+@options.run_id_option
+@options.suite_option
+def command(redis: str, run_id: str | None, suite: str | None) -> None:
+    """End a fleet's run. Its results so far are kept, and `run --resume` goes on from them.
+
+    \b
+    Example:
+      shardctl cancel --redis redis://queue.internal --run-id nightly-12
+    """
+    run_id = named_run(run_id)
+    latest = [chain[-1] for chain in find_run(connect(redis, _PATIENCE), run_id, suite)]
+    going = [each for each in latest if each.standing().phase in ("running", "closing")]
+    for state in going:
+        state.end("the run was cancelled")
+    note(f"cancelled run {run_id}" if going else f"run {run_id} had already ended")

@@ -1,0 +1,1 @@
+"""The commands ``ops`` and ``profile``."""

@@ -1,0 +1,149 @@
+"""``shardctl profile``: where one test's time goes, by kernel."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from ...dashboard.rankings import rank_tests
+from ...durations.errors import ShardctlError, quote
+from ...durations.files import as_unicode, read_utf8
+from ...durations.formats import InputFile
+from ...durations.ids import file_of
+from ...durations.operators.nsys import read_nsys
+from ...durations.operators.records import Profiled
+from ...durations.operators.storage import add_profile
+from ...durations.store.location import StoreLocation
+from ...durations.store.matching import find_test
+from ...scheduler.results.verdict import ExitCode
+from ...workers.bundled import arguments_for, is_bundled
+from .. import options
+from ..options.timings import read_source
+from ..output.tables import FORMATS
+from ..output.terminal import note, warn
+from .profile_tables import show_profiles
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click drops the ``--``, and would take the first of pytest's arguments for TEST."""
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:at])
+        ctx.params["arguments"] += tuple(args[at + 1 :])
+        return rest
+
+
+@click.command(cls=_Command)
+@click.argument("test", required=False)
+@click.option("--slowest", type=click.IntRange(1), metavar="N", help="Profile the N slowest tests.")
+@click.option(
+    "--from",
+    "report",
+    type=options.EXISTING_FILE,
+    help="Read a kernel summary of Nsight Systems instead of running anything.",
+)
+@click.option("--top", type=click.IntRange(0), metavar="N", help="How many rows.  [default: all]")
+@click.option("--timeout", type=options.Duration(), help="Give up on a test that takes longer.")
+@options.format_option(*FORMATS, "text")
+@options.profile_option
+@options.store_option
+@options.pytest_arguments
+def command(
+    test: str | None,
+    slowest: int | None,
+    report: Path | None,
+    top: int | None,
+    timeout: float | None,
+    output: str,
+    profile: str | None,
+    store: StoreLocation,
+    kernels: bool,
+    op_traces: tuple[Path, ...],
+    arguments: tuple[str, ...],
+) -> int:
+    """Run a test under torch's profiler, and list its kernels.
+
+    TEST is an id, or a part of one that no other test has. On the CPU the rows are ATen operators.
+    The profile is kept for the dashboard; the test's time does not enter the store.
+
+    \b
+    Example:
+      shardctl profile tests/test_model.py::test_attention
+      shardctl profile --slowest 3 --kernels --top 10
+      shardctl profile test_attention --from kernel-summary.csv
+    """
+    if slowest and (test or report):
+        raise click.UsageError("--slowest chooses the tests and runs them: give no TEST or --from")
+    test = test and as_unicode(test)
+    if report is not None:
+        show_profiles([_attach(report, test, store)], output, top)
+        return ExitCode.PASSED
+    if not (test or slowest):
+        raise click.UsageError("give a TEST, --slowest N or --from FILE")
+    if test and not (arguments or kernels or op_traces) and os.path.isfile(file_of(test)):
+        arguments = (file_of(test),)  # It may lie outside the project's testpaths.
+    for_pytest = arguments_for(arguments, kernels=kernels, op_traces=op_traces)
+    tests = [test] if test else _slowest(store, profile, kernels or bool(op_traces))[:slowest]
+    profiles, failed = _run_all(tests, for_pytest, timeout or None, store)
+    if profiles:
+        show_profiles(profiles, output, top, several=slowest is not None)
+    elif not failed:
+        raise ShardctlError("no test ran, so there is no profile", hint="choose another test")
+    return ExitCode.FAILED if failed else ExitCode.PASSED
+
+
+def _attach(report: Path, test: str | None, store: StoreLocation) -> Profiled:
+    found = read_nsys(InputFile(report, read_utf8(report), warn))
+    if not test:
+        return Profiled("", [found])
+    content, _ = read_source(store, None, None, None)
+    known = find_test(test, content.tests())
+    if known is None:
+        warn(f"the store has no test {quote(test)}; the profile is kept under that name")
+    found.time = time.time()
+    return add_profile(store, known or test, found)
+
+
+def _slowest(store: StoreLocation, profile: str | None, kernels: bool) -> list[str]:
+    """Of the suite that is to run, if the store holds both. A bare name may be of either."""
+    content, _ = read_source(store, None, None, profile)
+    if ranked := rank_tests(content.profile(profile or content.default_profile)):
+        tests = [row.test for row in ranked]
+        return [test for test in tests if "::" not in test or is_bundled(test) == kernels] or tests
+    raise ShardctlError(
+        "there are no timings to tell the slowest tests by",
+        hint="`shardctl run` or `shardctl import FILE` records some",
+    )
+
+
+def _run_all(
+    tests: list[str], arguments: Sequence[str], timeout: float | None, store: StoreLocation
+) -> tuple[list[Profiled], bool]:
+    """The profiles, and whether a test failed."""
+    from ...workers.profiling.running import profile_test, require_torch
+
+    require_torch()
+    profiles, failed = [], False
+    for test in tests:
+        note(f"profiling {test}")
+        try:
+            done = profile_test(test, arguments, timeout)
+        except ShardctlError as error:
+            if len(tests) == 1:
+                raise
+            warn(str(error))
+            continue
+        result = done.result
+        if result.failed:
+            failed = True
+            warn(f"{result.test} {result.outcome}, so its profile is not kept\n{result.detail}")
+            profiles += [Profiled(result.test, [done.profile])] if done.profile else []
+        elif done.profile is None or result.outcome == "skipped":
+            warn(f"{result.test} was skipped: {result.message}")
+        else:
+            profiles.append(add_profile(store, result.test, done.profile))
+    return profiles, failed

@@ -1,0 +1,1 @@
+"""Writing to the terminal: messages, tables and Markdown."""

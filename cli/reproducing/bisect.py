@@ -1,0 +1,151 @@
+"""``shardctl bisect``."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...durations.errors import ShardctlError, quote
+from ...durations.store.contents import FAILED, FLAKY, PASSED
+from ...scheduler.planning.share import Sharding
+from ...scheduler.results.events import PLAIN
+from ...scheduler.rules import environment_of_file, load_rules, variables_of
+from ...workers.clock import now
+from ...workers.pool.machines import machine_for
+from ...workers.pool.os_process import hash_seed
+from ...workers.reproducing.bisecting import Bisection, Finding, Listener
+from ...workers.reproducing.downloads import keep_out_arguments
+from ...workers.reproducing.experiments import Experiments
+from ...workers.reproducing.leftovers import find_leftovers
+from ...workers.reproducing.logged_test import LoggedTest, find_test
+from ...workers.reproducing.probes import ProbeConditions, Prober
+from ...workers.runs.timings import fetch_timings, history_or_none
+from ...workers.system import catching_signals, usable_cores
+from .. import options
+from ..output.terminal import note, warn
+from .bisect_text import BisectReport, show_report
+from .logged_run import LoggedRun, WithPytestArguments, log_options
+
+_MOST_WORKERS = 8
+"""By default. Twice as many would save one round in four, for twice the memory."""
+
+# Without --timeout. This machine may be far slower than the run's, and probes compete for it.
+_SLOWDOWN = 10
+_SHORTEST_TIMEOUT = 60.0
+
+
+@click.command("bisect", cls=WithPytestArguments)
+@click.argument("test")
+@log_options
+@click.option(
+    "-j", "--jobs", metavar="N|auto", help="Probes side by side.  [default: the cores, at most 8]"
+)
+@click.option(
+    "--timeout",
+    type=options.Duration(),
+    help="For each test.  [default: 10 times what it took in the run, at least 60s]",
+)
+@options.format_option("text", "json")
+def command(test: str, jobs: str | None, timeout: float | None, output: str, **given: Any) -> int:
+    """Find the earlier tests that make TEST fail, and a pytest command that shows it.
+
+    LOGS are run logs, or folders that hold some. The default is the latest run in --logs.
+
+    \b
+    Example:
+      shardctl bisect tests/test_api.py::test_login
+      shardctl bisect test_login downloaded-artifacts/ --format json
+    """
+    run = LoggedRun(**given)
+    root = run.checkout.root
+    workers = min(usable_cores(), _MOST_WORKERS)
+    if jobs not in (None, "auto"):
+        workers = machine_for(jobs, None, None, warn=warn).workers
+    logged = find_test(_spellings(test, root), [verdict.run for verdict in run.judge()])
+    _refuse_ranks(logged)
+    note(f"{logged.result.outcome} in {logged.log.path}: {logged.result.test}")
+    run.warn_of_differences([logged.attempt.started])
+    origin = run.allow(run.read_origin(logged.attempt, logged.log))
+    rules, environment = load_rules(root), logged.environment
+    conditions = ProbeConditions(
+        folder=origin.folder,
+        variables={
+            "PYTHONHASHSEED": origin.hash_seed or _own_hash_seed(),
+            **variables_of(rules, environment),
+        },
+        timeout_of=_timeouts(logged, timeout),
+        arguments=keep_out_arguments(run.downloads),
+    )
+    began = now()
+    with (
+        tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as scratch,
+        catching_signals() as signals,
+        contextlib.closing(Prober(conditions, Path(scratch), signals)) as prober,
+    ):
+        bisection = Bisection(
+            logged,
+            Experiments(prober, origin.arguments, origin.folder, logged.name),
+            workers=workers,
+            may_import=lambda file: environment_of_file(rules, file) in (PLAIN, environment),
+            is_known_as_flaky=lambda: logged.has_passed_in_run or _is_flaky_in_store(run, logged),
+            listener=Listener(
+                step=lambda text: note(f"[probe {prober.count + 1}] {text}"), warn=warn
+            ),
+        )
+        explanation = bisection.explain()
+    leftovers = []
+    if explanation.finding in (Finding.FAILS_ALONE, Finding.LASTING):
+        leftovers = find_leftovers(root, logged.attempt, began)
+    report = BisectReport(logged.result.test, explanation, conditions, prober.count, leftovers)
+    show_report(report, output)
+    return report.exit_code
+
+
+def _is_flaky_in_store(run: LoggedRun, logged: LoggedTest) -> bool:
+    """A retry has passed, or a failure has mended before."""
+    root = run.checkout.root
+    fetched = fetch_timings(run.store, Sharding(), root, run_id=None, has_durations=False)
+    history = history_or_none(fetched.store, None, logged.log.started.profile, warn, root=root)
+    timing = history.profile.tests.get(logged.result.test)
+    return timing is not None and (FLAKY in timing.outcomes or FAILED + PASSED in timing.outcomes)
+
+
+def _spellings(test: str, root: Path) -> list[str]:
+    """As it was typed, and with its path from the project's root as an id has it."""
+    file, separator, rest = test.partition("::")
+    if not (separator and file):
+        return [test]
+    return [test, os.path.relpath(file, root) + separator + rest]
+
+
+def _own_hash_seed() -> str:
+    """All probes must have the same."""
+    return "1" if hash_seed() == "random" else hash_seed()
+
+
+def _refuse_ranks(logged: LoggedTest) -> None:
+    if logged.environment.ranks:
+        raise ShardctlError(
+            f"{quote(logged.result.test)} needs ranks, which no plain pytest command has",
+            hint="repeat its worker's order with `shardctl run --replay`",
+        )
+
+
+def _timeouts(logged: LoggedTest, given: float | None) -> Callable[[str], float]:
+    seconds = logged.seconds
+    slowest = max(seconds.values())
+
+    def timeout_of(test: str) -> float:
+        if given:
+            return given
+        if test == logged.result.test and logged.result.outcome == "timeout":
+            return logged.time_limit or seconds[test]  # An older log has only the time.
+        return max(_SLOWDOWN * seconds.get(test, slowest), _SHORTEST_TIMEOUT)
+
+    return timeout_of

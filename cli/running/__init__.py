@@ -1,0 +1,1 @@
+"""The commands ``run``, ``merge`` and ``cache``."""

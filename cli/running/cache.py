@@ -1,0 +1,107 @@
+"""``shardctl cache``: bytecode and compiled kernels, from one CI job to the next."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import click
+
+from ...durations.errors import ShardctlError
+from ...durations.store.store_file import project_root
+from ...durations.units import show_bytes, show_count
+from ...workers.ci_cache.archive import Archive, Summary
+from ...workers.ci_cache.conditions import read_conditions
+from .. import options
+from ..output.terminal import note, warn
+
+_conditions_options = options.combined(
+    click.option("--bytecode-only", is_flag=True, help="Without kernels, as for a plan's job."),
+    click.argument("arguments", nargs=-1, metavar="[-- PYTEST_ARGS]", type=click.UNPROCESSED),
+)
+
+
+@click.group("cache")
+def command() -> None:
+    """Keep bytecode and torch.compile's caches between CI jobs.
+
+    They travel in .shardctl/cache/compiled.zip, which the CI system keeps. It holds code that will
+    be run, so the main branch must never be given one that a pull request has saved.
+
+    \b
+    Example:
+      shardctl cache restore
+      shardctl run --shard auto
+      shardctl cache save --max-size 1GB
+    """
+
+
+@command.command("key")
+@_conditions_options
+def key(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
+    """Print a name that is the same for all jobs that can use one archive.
+
+    \b
+    Example:
+      shardctl cache key -- -m "not gpu"
+    """
+    click.echo(read_conditions(project_root(), arguments, bytecode_only=bytecode_only).key)
+
+
+@command.command("restore")
+@_conditions_options
+def restore(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
+    """Unpack what is still valid. Call it before the tests, even without an archive.
+
+    \b
+    Example:
+      shardctl cache restore -- -m "not gpu"
+    """
+    root = project_root()
+    with _only_warning():
+        conditions = read_conditions(root, arguments, bytecode_only=bytecode_only)
+        summary = Archive(root).restore(conditions)
+        if summary.problem:
+            warn(summary.problem)
+        note(f"restored {_describe(summary)}; {summary.left_out:,} stale")
+
+
+@command.command("save")
+@click.option(
+    "--max-size",
+    type=options.Size(),
+    default="500MB",
+    show_default=True,
+    help="Before compression. The least recently used goes first.",
+)
+def save(max_size: int) -> None:
+    """Write the archive. Prints "changed" if it is worth uploading, and else "unchanged".
+
+    \b
+    Example:
+      shardctl cache save --max-size 1GB
+    """
+    changed = False
+    with _only_warning():
+        summary = Archive(project_root()).save(max_size)
+        changed = summary.changed
+        note(f"saved {_describe(summary)}; {summary.left_out:,} over the limit")
+    click.echo("changed" if changed else "unchanged")
+
+
+@contextlib.contextmanager
+def _only_warning() -> Iterator[None]:
+    """A job must not fail for its cache."""
+    try:
+        yield
+    except ShardctlError as error:
+        warn(f"the cache is not kept: {error.message}; {error.hint}")
+    except OSError as error:
+        warn(f"the cache is not kept: {error}")
+
+
+def _describe(summary: Summary) -> str:
+    bytecode = show_count(summary.kept["bytecode"], "bytecode file")
+    kernels = show_count(summary.kept["kernels"], "kernel")
+    graphs = show_count(summary.kept["graphs"], "graph")
+    return f"{bytecode}, {kernels} and {graphs} ({show_bytes(summary.size)})"

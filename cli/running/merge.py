@@ -1,0 +1,113 @@
+"""``shardctl merge``."""
+
+from __future__ import annotations
+
+import gc
+from pathlib import Path
+
+import click
+
+from ...durations.backends import open_store
+from ...durations.store.location import StoreLocation, StoreUnavailable
+from ...durations.store.store_file import project_root
+from ...durations.units import show_count
+from ...scheduler.results.builds import close_build
+from ...scheduler.results.runlog import runs_folder
+from ...scheduler.results.save_timings import measure
+from ...scheduler.results.verdict import ExitCode, Verdict, worst
+from ...workers.clock import now
+from ...workers.risk.saving import save_traces
+from ...workers.runs.judging import RunQuery, judge_run, remember_suites
+from ...workers.runs.timings import add_runs
+from .. import options
+from ..fleet import connection
+from ..output.terminal import note, warn
+from ..verdicts.reporting import report, save_measurements
+
+
+@click.command("merge")
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path))
+@click.option("--run-id", metavar="ID", help="The run.  [default: the CI system's, or the latest]")
+@connection.redis_option("Fetch the run from this server, instead of reading files.")
+@options.suite_option
+@click.option(
+    "--expect-suite",
+    multiple=True,
+    metavar="NAME",
+    help="Incomplete without it. Repeatable.  [default: the last merge's suites]",
+)
+@click.option("--both-lanes", is_flag=True, help="Incomplete unless both lanes have run.")
+@options.logs_option
+@options.store_option
+@click.option("--no-update", is_flag=True, help="Only give the verdict; leave the store alone.")
+@options.junit_option
+@options.format_option("text", "json", "markdown", "trace")
+def command(
+    paths: tuple[Path, ...],
+    run_id: str | None,
+    redis: str | None,
+    suite: str | None,
+    expect_suite: tuple[str, ...],
+    both_lanes: bool,
+    logs: Path | None,
+    store: StoreLocation,
+    no_update: bool,
+    junit: Path | None,
+    output: str,
+) -> int:
+    """Check that a run is complete, give its verdict, and save its timings.
+
+    PATH is a run log or a folder that holds some, at any depth. The default is --logs.
+
+    \b
+    Example:
+      shardctl merge
+      shardctl merge downloaded-artifacts/ --junit report.xml
+      shardctl merge --redis redis://queue.internal --run-id nightly-12
+    """
+    root = project_root()
+    if paths:
+        connection.refuse_flags(
+            "does not go with PATH: the logs come from one or the other", "redis"
+        )
+    elif redis is not None:
+        connection.require_extra()
+        from .merge_fleet import fetch_logs
+
+        run_id = connection.named_run(run_id)
+        paths = tuple(fetch_logs(redis, run_id, suite, runs_folder(root, logs)))
+    gc.disable()  # Reading logs makes many objects and no cycles.
+    question = RunQuery(
+        root=root,
+        store=store,
+        logs=logs,
+        paths=paths,
+        run_id=run_id,
+        suite=suite,
+        expected_suites=expect_suite,
+        both_lanes=both_lanes,
+    )
+    verdicts = judge_run(question, warn)
+    try:
+        if not no_update:
+            save_measurements(store, verdicts)
+            _save_timings(verdicts, question)
+            save_traces([log for each in verdicts for log in each.run.logs], root, logs, warn)
+    finally:
+        report(verdicts, output=output, junit=junit, shards=True, store=store, publish=True)
+    if worst(verdicts) == ExitCode.PASSED:
+        for verdict in verdicts:
+            close_build(verdict.run, now())
+    return worst(verdicts)
+
+
+def _save_timings(verdicts: list[Verdict], question: RunQuery) -> None:
+    backend = open_store(question.store)
+    try:
+        with backend.editing(warn) as edit:
+            samples = add_runs(edit, list(map(measure, verdicts)))
+            remember_suites(edit, verdicts, question)
+    except StoreUnavailable as error:  # A bucket's trouble must not fail a build.
+        backend.warn_of(error, "the timings were not saved", warn)
+    else:
+        note(f"{show_count(samples, 'new sample')} in the store")

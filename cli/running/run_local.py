@@ -1,0 +1,152 @@
+"""``shardctl run`` on this machine."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import click
+
+from ...durations.estimates.history import History
+from ...durations.store.location import is_local
+from ...durations.store.store_file import project_root
+from ...durations.units import show_bytes
+from ...scheduler.engine.host_memory import workers_that_fit
+from ...scheduler.planning.share import Sharding
+from ...workers.gpu.devices import local_profile
+from ...workers.memory import spare_memory
+from ...workers.pool.job import Job, Machine
+from ...workers.pool.supervisor import CommandContext, Ending, supervise
+from ...workers.runs.journal import Identity
+from ...workers.runs.resuming import (
+    Earlier,
+    arguments_of,
+    check_selection,
+    find_earlier,
+    read_replay,
+    with_earlier,
+)
+from ...workers.runs.timings import history_or_none
+from ..output.terminal import note
+from .run_options import RunOptions
+
+
+def run_locally(asked: RunOptions, logs: Path | None) -> int:
+    job, root = asked.job(), project_root()
+    identity = Identity(
+        root,
+        run_id=asked.run_id,
+        suite=asked.suite or "",
+        profile=job.machine.profile or local_profile(job.machine.devices),
+        arguments=asked.pytest_arguments(),
+        logs=logs,
+        store_is_local=is_local(asked.store),
+        flags=asked.flags(root),
+    )
+    if asked.replay is not None:
+        return _replay(asked, job, identity, asked.replay)
+    with asked.running_tests(identity.root, logs) as code:
+        identity = replace(identity, code=code)
+        job = replace(job, weigh_risks=asked.risk_weigher(identity))
+        earlier = find_earlier(identity, job.sharding) if asked.resume else None
+        if earlier is not None:
+            job, identity = _resume(asked, job, identity, earlier)
+        ending = _supervise(asked, job, identity)
+    from .run_ending import conclude_run
+
+    return conclude_run(asked, identity, with_earlier(earlier, ending.attempt), ending)
+
+
+def _resume(
+    asked: RunOptions, job: Job, identity: Identity, earlier: Earlier
+) -> tuple[Job, Identity]:
+    started = earlier.started
+    job = replace(job, check_walk=partial(check_selection, started))
+    identity = replace(identity, arguments=arguments_of(started, identity.arguments))
+    if not earlier.attempts:
+        note(f"the code has changed since run {started.run}, so all tests run again")
+        return job, identity
+    note(f"resuming run {started.run}: {len(earlier.done):,} tests need not run again")
+    if started.runs_all:  # What has failed in it may be outside the share that it would get now.
+        sharding = job.sharding.standing_in(earlier.plan)
+    else:
+        sharding = replace(job.sharding, plan=job.sharding.plan or earlier.plan)
+    if sharding.runner != job.sharding.runner:  # Only the earlier attempt's plan has named it.
+        job = replace(job, machine=asked.machine(sharding.runner))
+        identity = replace(identity, profile=job.machine.profile or identity.profile)
+    job = replace(job, sharding=sharding, done=earlier.done, resumes=True)
+    return job, replace(identity, run_id=started.run, resumed=True)
+
+
+def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
+    """A replay is an experiment: it leaves no log and no timings."""
+    if asked.resume:
+        raise click.UsageError("--replay and --resume do not go together")
+    replay = read_replay(path)
+    if replay.started.hash_seed:
+        os.environ.setdefault("PYTHONHASHSEED", replay.started.hash_seed)
+    job = replace(
+        job,
+        sharding=Sharding(),
+        machine=replace(job.machine, workers=1),
+        adopt_xdist=False,
+        retries=0,
+        isolate=None,
+        recycle_after=None,
+        replay=replay.tests,
+        replay_files=replay.files,
+    )
+    with tempfile.TemporaryDirectory(prefix="shardctl-") as folder:
+        arguments = arguments_of(replay.started, identity.arguments)
+        identity = replace(identity, logs=Path(folder), run_id="replay", arguments=arguments)
+        ending = _supervise(asked, job, identity)
+    from .run_ending import conclude_replay
+
+    return conclude_replay(asked, replay.tests, ending)
+
+
+def _supervise(asked: RunOptions, job: Job, identity: Identity) -> Ending:
+    # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
+    is_part = job.sharding.count > 1 or job.sharding.lane
+    profile = job.machine.profile if is_part else identity.profile
+    fetched = asked.fetch_timings(job.sharding, identity)
+    history = partial(
+        history_or_none,
+        fetched.store,
+        asked.durations,
+        profile,
+        select=asked.select,
+        root=identity.root,
+    )
+    arguments = [*identity.arguments, *asked.stop_arguments()]
+    job = replace(job, arguments=arguments, sharding=fetched.sharding, load_history=history)
+    if asked.jobs == "auto" and asked.gpus is None and job.machine.workers > 1:
+        job = replace(job, machine=_within_memory(job.machine, history(lambda warning: None)))
+    caller = CommandContext(
+        console=asked.console,
+        say=note,
+        head_start=click.get_current_context().obj,
+        meanwhile=partial(_import_ending, asked),
+    )
+    return supervise(job, identity, caller)
+
+
+def _import_ending(asked: RunOptions) -> None:
+    """Nobody waits for what is imported while pytest starts."""
+    importlib.import_module(".run_ending", __package__)
+    if asked.shard is None:  # The run will save its timings.
+        importlib.import_module("...scheduler.results.save_timings", __package__)
+        importlib.import_module("filelock")
+
+
+def _within_memory(machine: Machine, history: History) -> Machine:
+    peaks = [timing.memory for timing in history.profile.tests.values() if timing.memory]
+    limit = machine.memory or spare_memory()
+    workers = workers_that_fit(peaks, limit, machine.workers)
+    if workers < machine.workers:
+        note(f"-j auto is {workers}, since the tests of more would not fit in {show_bytes(limit)}")
+    return replace(machine, workers=workers)

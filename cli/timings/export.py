@@ -1,0 +1,78 @@
+"""``shardctl export``: the current estimates for other tools."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from ...durations.backends import open_store
+from ...durations.errors import ShardctlError
+from ...durations.estimates.history import History
+from ...durations.estimates.loading import load_timings
+from ...durations.files import write_atomic
+from ...durations.formats.exporting import FORMATS, export
+from ...durations.store.contents import StoreContents
+from ...durations.store.location import StoreLocation
+from ...durations.store.store_file import project_root
+from ...durations.updates.maintenance import check_profile
+from ..options import (
+    FILE,
+    Duration,
+    durations_option,
+    format_option,
+    profile_option,
+    select_option,
+    store_option,
+)
+from ..options.timings import require_store
+from ..output.terminal import note, printable, warn
+
+
+@click.command()
+@format_option(*FORMATS)
+@click.option(
+    "--threshold",
+    type=Duration(),
+    help="Only tests that take longer.  [default: 60s for pytorch-slow, else all tests]",
+)
+@click.option("--out", type=FILE, help="Write this file instead of printing.")
+@profile_option
+@durations_option
+@select_option
+@store_option
+def command(
+    output: str,
+    threshold: float | None,
+    out: Path | None,
+    profile: str | None,
+    durations: Path | None,
+    select: str | None,
+    store: StoreLocation,
+) -> None:
+    """Print the current estimate of each test.
+
+    \b
+    Example:
+      shardctl export --format flat
+      shardctl export --format pytest-split --out .test_durations
+      shardctl export --format pytorch-slow --threshold 2m
+    """
+    if durations is None:
+        require_store(store)
+    backend = open_store(store)
+    if out is not None and out.resolve() in map(Path.resolve, backend.local_files()):
+        raise ShardctlError(f"{out}: is the store itself", hint="give --out another path")
+    content, _ = load_timings(backend, durations, select=select, root=project_root(), warn=warn)
+    if isinstance(content, StoreContents):
+        check_profile(content, profile)
+    text = export(History.of(content, profile).seconds, output, threshold=threshold, warn=warn)
+    if out is None or str(out) == "-":
+        terminal = sys.stdout.isatty()
+        click.echo(printable(text) if terminal else text.encode(), nl=False)
+    else:
+        # Without the mark, Excel takes a CSV file for the system's own encoding.
+        marked = output == "csv" and not text.isascii()
+        write_atomic(out, text.encode("utf-8-sig" if marked else "utf-8"))
+        note(f"wrote {out}")

@@ -1,0 +1,159 @@
+"""``shardctl slow``: the dashboard's answers in the terminal."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from statistics import median
+
+import click
+
+from ...dashboard.rankings import find_flaky
+from ...dashboard.regressions import SLOW_MACHINE, Pace, Regression, find_regressions, measure_pace
+from ...dashboard.suite_slowdown import WHOLE_SUITE, find_suite_slowdown, runs_to_confirm
+from ...dashboard.todays_suite import todays_history
+from ...durations.backends import open_store
+from ...durations.errors import ShardctlError
+from ...durations.estimates.history import History
+from ...durations.store.contents import StoreContents
+from ...durations.store.location import StoreLocation
+from ...durations.units import show_count, show_seconds
+from ...scheduler.results.verdict import ExitCode
+from ..options import format_option
+from ..options.timings import read_source, require_store, source_options
+from ..output.tables import FORMATS, Table, print_tables
+from ..output.terminal import note, warn
+from .slow_tables import (
+    GROUPINGS,
+    earlier_slowdowns_table,
+    flaky_table,
+    regressions_table,
+    slowest_table,
+)
+
+_USUAL_TOP = 20
+
+
+@click.command()
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"How many rows; 0 for all.  [default: {_USUAL_TOP} of the slowest]",
+)
+@click.option("--by", type=click.Choice(GROUPINGS), default="test", show_default=True)
+@click.option("--regressions", is_flag=True, help="Tests that have slowed down.")
+@click.option("--flaky", is_flag=True, help="Tests that fail and pass on the same code.")
+@click.option("--fail-on-regression", "gate", is_flag=True, help="List slow-downs; exit 1 if any.")
+@click.option(
+    "--within",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Only slow-downs that began in a test's last N runs.",
+)
+@format_option(*FORMATS)
+@source_options
+def command(
+    top: int | None,
+    by: str,
+    regressions: bool,
+    flaky: bool,
+    gate: bool,
+    within: int | None,
+    output: str,
+    profile: str | None,
+    durations: Path | None,
+    select: str | None,
+    store: StoreLocation,
+) -> None:
+    """List the slowest, slowed-down or flaky tests.
+
+    \b
+    Example:
+      shardctl slow --top 10
+      shardctl slow --by op --durations slow_tests.json
+      shardctl slow --fail-on-regression --format markdown
+    """
+    regressions |= gate
+    if regressions and flaky and output == "csv":
+        raise click.UsageError("a CSV file holds one table: give --regressions or --flaky")
+    if durations is None:
+        require_store(store)
+    content, renames = read_source(store, durations, select, profile)
+    history = todays_history(History.of(content, profile, renames.names))
+    tables, slowed = [], []
+    if regressions:
+        slowed = _slowed(content, history, within)
+        tables.append(regressions_table(slowed))
+    # A gate is about recent runs, and CSV holds one table.
+    if regressions and not (gate or within or durations) and output != "csv":
+        earlier = _earlier_slowdowns(store, history.profile_name, slowed)
+        if earlier.rows or output == "json":
+            tables.append(earlier)
+    if flaky:
+        tables.append(flaky_table(find_flaky(content, history.profile_name)))
+    if not tables:
+        tables.append(slowest_table(history, by))
+        # Totals that programs read should add up to the suite's.
+        if top is None and (by == "test" or output in ("table", "markdown")):
+            top = _USUAL_TOP
+    for table in tables:
+        table.cut(top)
+    total = round(math.fsum(history.seconds.values()), 6)
+    print_tables(tables, output, profile=history.profile_name, total_seconds=total)
+    if output == "table":
+        tests = show_count(len(history.seconds), "test")
+        note(f"{tests} take {show_seconds(total)} on {history.profile_name}")
+    if gate and slowed:
+        is_suite = slowed[0].test == WHOLE_SUITE
+        note(f"{WHOLE_SUITE if is_suite else show_count(len(slowed), 'test')} slowed down")
+        raise click.exceptions.Exit(ExitCode.FAILED)
+
+
+def _slowed(store: StoreContents, history: History, within: int | None) -> list[Regression]:
+    """The slow-downs, with a word on what might make their absence misleading."""
+    if not any(len(timing.seconds) > 1 for timing in history.profile.tests.values()):
+        warn("no test has two samples to compare; merge or import more runs")
+    profile, pace = history.profile_name, measure_pace(history.profile)
+    found = find_regressions(store, profile, pace=pace)
+    found = [each for each in found if within is None or each.samples <= within]
+    suite = find_suite_slowdown(store, profile)
+    if suite is None:
+        _note_slow_machine(store, profile, pace)
+    elif within is None or suite.samples < within + runs_to_confirm(store, profile):
+        found.insert(0, suite)
+    return found
+
+
+def _note_slow_machine(store: StoreContents, profile: str, pace: Pace) -> None:
+    latest = max(pace.runs, default=None)
+    if latest is None or pace.runs[latest] <= SLOW_MACHINE:
+        return
+    text = f"the last run was {pace.runs[latest]:.1f}x slower throughout"
+    machines = {run.serial: run.machine for run in store.runs if run.serial in pace.runs}
+    newest = machines.pop(latest, None)
+    earlier = [machine for machine in machines.values() if machine and machine.usual]
+    if newest is None or not earlier:
+        note(f"{text}, which is put down to its machine: there is no measure of that to compare")
+        return
+    alike = [machine.usual for machine in earlier if machine.workers == newest.workers]
+    if not alike:
+        workers = show_count(newest.workers, "worker")
+        note(f"{text}, which is not judged: no earlier run had {workers} to a machine")
+        return
+    text += f", and its machine took {newest.usual / median(alike):.1f}x its usual time"
+    if runs_to_confirm(store, profile) > 1:
+        text += "; on a GPU, only a second slow run counts"
+    note(text)
+
+
+def _earlier_slowdowns(store: StoreLocation, profile: str, recent: list[Regression]) -> Table:
+    from ...dashboard.trend import find_slowdowns  # It loads numpy.
+
+    try:
+        found = find_slowdowns(*open_store(store).read_with_trend(), profile)
+    except ShardctlError as error:
+        warn(f"earlier slow-downs are unknown: {error}")
+        found = []
+    listed = {each.test for each in recent}
+    return earlier_slowdowns_table([each for each in found if each.test not in listed])

@@ -1,0 +1,285 @@
+"""``shardctl store``: looking at the store and looking after it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ...durations.backends import open_store
+from ...durations.errors import ShardctlError
+from ...durations.files import as_unicode, exists, read_utf8, write_atomic
+from ...durations.ids import file_of
+from ...durations.operators.storage import copy_measurements
+from ...durations.store.contents import StoreContents
+from ...durations.store.location import StoreLocation
+from ...durations.store.overview import ProfileOverview, overview
+from ...durations.store.store_file import as_store, dump_store, project_root
+from ...durations.trend.records import Trend
+from ...durations.units import show_bytes, show_count, show_seconds
+from ...durations.updates import joining, maintenance
+from ...durations.updates.changes import DropProfile, DropTests, Edit, Join, Rename
+from ...workers.bundled import is_bundled
+from ..options import EXISTING_FILE, FILE, Location, format_option, store_option
+from ..options.timings import read_source, require_store
+from ..output.terminal import console, note, print_json, printable, warn
+
+if TYPE_CHECKING:
+    from ...workers.pool.survey import CollectedSuite
+
+_collect_option = click.option(
+    "--collect/--no-collect", default=True, help="Ask pytest for today's tests, for the coverage."
+)
+_pytest_args = click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
+
+
+@click.group(invoke_without_command=True, subcommand_metavar="[COMMAND [ARGS]...]")
+@store_option
+@_collect_option
+@format_option("text", "json")
+@click.pass_context
+def command(context: click.Context, /, **options: object) -> None:
+    """Show the store's profiles, age and coverage; prune, rename, join or copy it.
+
+    \b
+    Example:
+      shardctl store                             what it holds
+      shardctl store prune                       drop tests that no longer exist
+      shardctl store rename tests/old tests/new  after a move
+      shardctl store join                        after a git conflict
+      shardctl store copy s3://bucket/timings    to share it
+    """
+    name = context.invoked_subcommand
+    if name is None:
+        context.invoke(show, **options)
+    else:
+        context.default_map = {name: {**(context.default_map or {}).get(name, {}), **options}}
+
+
+@command.command()
+@store_option
+@_collect_option
+@format_option("text", "json")
+@_pytest_args
+def show(
+    store: StoreLocation, collect: bool, output: str, pytest_args: tuple[str, ...] = ()
+) -> None:
+    """Show profiles, age and coverage (the default). Arguments after -- go to pytest.
+
+    \b
+    Example:
+      shardctl store show -- tests/unit
+    """
+    require_store(store)
+    content, _ = read_source(store, None, None, None)
+    tests = None
+    if collect:
+        try:
+            tests = _survey(*pytest_args).tests or None
+        except ShardctlError as error:
+            warn(f"the coverage is unknown: {error.message}")
+    profiles = overview(content, tests)
+    size, runs = open_store(store).size(), len(content.runs)
+    if output == "json":
+        name = as_unicode(str(store))
+        print_json({"store": name, "bytes": size, "runs": runs, "profiles": profiles})
+    else:
+        click.echo(printable(f"{store}: {show_bytes(size)}, {show_count(runs, 'run')}"))
+        _print_profiles(profiles)
+
+
+@command.command()
+@click.option(
+    "--profile",
+    metavar="NAME",
+    help="The profile that this machine collects like.  [default: the store's default]",
+)
+@click.option("--dry-run", is_flag=True, help="List what would be dropped, and change nothing.")
+@store_option
+@_pytest_args
+def prune(
+    profile: str | None, dry_run: bool, store: StoreLocation, pytest_args: tuple[str, ...]
+) -> None:
+    """Drop the tests that no longer exist. Arguments after -- go to pytest.
+
+    \b
+    Example:
+      shardctl store prune --dry-run
+    """
+    require_store(store)
+    backend = open_store(store)
+    content = as_store(backend.read(), store)
+    maintenance.check_profile(content, profile)
+    if any("::" in argument or argument.startswith("--deselect") for argument in pytest_args):
+        raise ShardctlError("prune must see all tests of a file", hint="give folders or files")
+    # A test that -k or -m leaves out, here or in addopts, still exists.
+    found = _survey(*pytest_args, "-k", "", "-m", "")
+    broken = {file_of(error.name) for error in found.errors}  # These may hold more than was found.
+    today = [test for test in found.tests if file_of(test) not in broken]
+    with contextlib.nullcontext(Edit(content)) if dry_run else backend.editing(warn) as edit:
+        name = profile or edit.store.default_profile
+        dropped = maintenance.find_gone(
+            edit.store, name, today, found.files, project_root(), spare=is_bundled
+        )
+        edit.apply(DropTests(dropped))
+    for name, tests in dropped.items():
+        verb = "would drop" if dry_run else "dropped"
+        lines = [f"{verb} {show_count(len(tests), 'test')} from profile {name}"]
+        click.echo(printable("\n  ".join(lines + tests if dry_run else lines)))
+    if not dropped:
+        click.echo("nothing to prune")
+
+
+@command.command()
+@click.argument("profile")
+@store_option
+def drop(profile: str, store: StoreLocation) -> None:
+    """Drop all timings of a profile, such as hardware that you no longer use.
+
+    \b
+    Example:
+      shardctl store drop "cuda:Tesla T4"
+    """
+    require_store(store)
+    with open_store(store).editing(warn) as edit:
+        maintenance.check_profile(edit.store, profile)
+        count = len(edit.store.profiles[profile].tests)
+        edit.apply(DropProfile(profile))
+    click.echo(printable(f"dropped profile {profile} with {show_count(count, 'test')}"))
+
+
+@command.command()
+@click.argument("old")
+@click.argument("new")
+@store_option
+def rename(old: str, new: str, store: StoreLocation) -> None:
+    """Carry timings over to a moved folder, file or class. `.` is the root.
+
+    \b
+    Example:
+      shardctl store rename tests/unit tests/core
+    """
+    require_store(store)
+    old, new = as_unicode(old), as_unicode(new)
+    with open_store(store).editing(warn) as edit:
+        count = maintenance.count_renamed(edit.store, old, new)
+        edit.apply(Rename(old, new))
+    click.echo(f"renamed {show_count(count, 'test')}")
+
+
+@command.command()
+@click.argument("files", nargs=-1, type=EXISTING_FILE)
+@click.option("--out", type=FILE, help="Write the join of FILES here, and leave the store alone.")
+@store_option
+def join(files: tuple[Path, ...], out: Path | None, store: StoreLocation) -> None:
+    """Join other stores into this one, or both sides of a git conflict in it.
+
+    \b
+    Example:
+      shardctl store join
+      shardctl store join a.json b.json --out both.json
+    """
+    if not files:
+        require_store(store)
+    sides = [joining.read_joined(path) for path in files]
+    if out is not None:
+        joined = functools.reduce(joining.join, sides or [_read_resolved(store)])
+        write_atomic(out, dump_store(joined))
+    elif conflicted := _conflicted_file(store):
+        # No lock is needed: every other writer stops at the conflict markers.
+        joined = functools.reduce(joining.join, sides, joining.read_joined(conflicted))
+        write_atomic(conflicted, dump_store(joined))
+        note("the conflict is resolved; `git add` the store")
+    elif sides:
+        with open_store(store).editing(warn) as edit:
+            edit.apply(Join(functools.reduce(joining.join, sides), Trend()))
+        joined = edit.store
+    else:
+        click.echo(printable(f"{store}: holds no conflict; name the stores to join into it"))
+        return
+    click.echo(printable(f"{out or store}: {_counts(joined)}"))
+
+
+@command.command()
+@click.argument("target", metavar="FILE|URL", type=Location())
+@store_option
+def copy(target: StoreLocation, store: StoreLocation) -> None:
+    """Copy the store, with its trend and its operators' measurements, to a file or a URL.
+
+    A store that is there already is joined with it.
+
+    \b
+    Example:
+      shardctl store copy s3://bucket/timings
+      shardctl store copy --store s3://bucket/timings .shardctl/durations.json
+    """
+    require_store(store)
+    source, destination = open_store(store), open_store(target)
+    content, trend = source.read_with_trend()
+    with destination.editing(_refuse_partial_copy) as edit:
+        edit.apply(Join(content, trend))
+    copy_measurements(source, destination)
+    click.echo(printable(f"{target}: {_counts(edit.store)}"))
+
+
+def _refuse_partial_copy(warning: str) -> None:
+    message, _, hint = warning.partition("\nhint: ")
+    raise ShardctlError(message, hint=f"{hint}; then copy again")
+
+
+def _counts(store: StoreContents) -> str:
+    return f"{show_count(len(store.tests()), 'test')} from {show_count(len(store.runs), 'run')}"
+
+
+def _conflicted_file(store: StoreLocation) -> Path | None:
+    if isinstance(store, Path) and exists(store) and joining.has_conflict(read_utf8(store)):
+        return store
+    return None
+
+
+def _read_resolved(store: StoreLocation) -> StoreContents:
+    if conflicted := _conflicted_file(store):
+        return joining.read_joined(conflicted)
+    return as_store(open_store(store).read(), store)
+
+
+def _survey(*pytest_args: str) -> CollectedSuite:
+    from ...workers.pool.survey import survey
+
+    found = survey(pytest_args)
+    for error in found.errors:
+        warn(f"{error.name} could not be collected, so its tests are unknown")
+    return found
+
+
+def _print_profiles(profiles: list[ProfileOverview]) -> None:
+    from rich.table import Column, Table
+
+    headings = ["tests", "samples", "time", "updated"]
+    if any(profile.coverage for profile in profiles):
+        headings += ["covers today's suite", "unmatched"]
+    columns = (Column(heading, justify="right") for heading in headings)
+    table = Table("profile", *columns, box=None, pad_edge=False)
+    for profile in profiles:
+        name = printable(profile.name) + (" (default)" if profile.default else "")
+        cells = [f"{profile.tests:,}", f"{profile.samples:,}", show_seconds(profile.seconds)]
+        cells.append(_age(time.time() - profile.updated) if profile.updated else "unknown")
+        if covered := profile.coverage:
+            share = covered.known * 100 // covered.tests
+            cells += [
+                f"{covered.known:,} of {covered.tests:,} ({share}%)",
+                f"{covered.unmatched:,}",
+            ]
+        table.add_row(name, *cells)
+    console().print(table)
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length:
+            return f"{show_count(int(seconds // length), unit)} ago"
+    return "just now"

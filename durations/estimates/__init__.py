@@ -1,0 +1,1 @@
+"""From a store's samples to an estimate for every test of a suite."""

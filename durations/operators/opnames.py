@@ -1,0 +1,121 @@
+"""Reading ``test_<family>_<operator>_<device>_<dtype>``, as PyTorch names its operator tests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..ids import DEVICES, file_of, name_and_class
+
+OTHER = "other"
+
+# Nothing in a name marks where the family ends and the operator begins, so families are listed.
+_FAMILIES = """
+    comprehensive quick quick_core_backward rnn_decomp_module replay
+    variant_consistency_eager variant_consistency_jit jit_alias_remapping nnc_correctness
+    vjpvjp jvpvjp vmapvjp vmapjvp vjpvmap vmapvjpvjp vmapjvpvjp vmapjvpall vmap_exhaustive
+    vmapvjp_has_batch_rule vmapjvpall_has_batch_rule op_has_batch_rule vmap_autograd_grad
+    fn_grad fn_gradgrad fn_fail_gradgrad fn_fwgrad_bwgrad inplace_grad inplace_gradgrad
+    forward_mode_AD inplace_forward_mode_AD noncontiguous_samples non_standard_bool_values
+    compare_cpu numpy_ref python_ref python_ref_meta python_ref_errors python_ref_torch_fallback
+    python_ref_executor complex_half_reference_testing multiple_devices out_warning
+    conj_view neg_view neg_conj_view cow_input fake_autocast pointwise_ops schema_correctness
+    fake_crossref_backward_amp fake_crossref_backward_no_amp meta_outplace meta_inplace
+    dispatch_meta_outplace dispatch_meta_inplace dispatch_symbolic_meta_outplace
+    dispatch_symbolic_meta_inplace dispatch_symbolic_meta_outplace_all_strides
+    aot_autograd_exhaustive aot_autograd_symbolic_exhaustive make_fx_exhaustive
+    make_fx_fake_exhaustive make_fx_symbolic_exhaustive make_fx_symbolic_exhaustive_inplace
+    make_fx_symbolic_exhaustive_out reference_numerics reference_numerics_normal
+    reference_numerics_small reference_numerics_large reference_numerics_extremal
+"""
+# Everyday words, which are families only in these classes.
+_PLAIN_FAMILIES = {
+    "TestCommon": "out dtypes errors",
+    "TestOperators": "grad vjp jvp",
+    "TestCompositeCompliance": "operator backward forward_ad view_replay",
+    "TestFakeTensor": "fake",
+    "TestModule": "forward grad gradgrad memory_format non_contiguous_tensors cpu_gpu_parity",
+}
+
+_DTYPE = r"(?:b?float|u?int|complex|qu?int)\d+(?:_e\dm\d[a-z]*)?|bool"
+_NAME = re.compile(rf"test_(.+)_({DEVICES})(?:_({_DTYPE})(?:_(?:{_DTYPE}))*)?")
+_NAMESPACE = re.compile(r"(?:^|_)((?:_refs|nn_functional|linalg|fft|special)_.+)")
+_PADDLE = re.compile(r"test_(\w+)_op")
+_LOOSE = re.compile(r"test_(\w+?)(?:_op_\w+)?")
+_LONGEST_NAME = 300
+
+
+class OpName(NamedTuple):
+    """A part that the name does not give is `OTHER`."""
+
+    family: str = OTHER
+    operator: str = OTHER
+    device: str = OTHER
+    dtype: str = OTHER
+    backward: bool = False
+    """The test is of the operator's gradient, as a name map has told."""
+
+
+Known = Callable[[str], bool]
+"""Whether a name map lists this operator, which then needs no family or suffix to be found."""
+
+
+def _unknown(name: str) -> bool:
+    return False
+
+
+def read_op_name(test: str, known: Known = _unknown) -> OpName:
+    """The parts of a pytest id, of a bare name, or of unittest's ``name (module.Class)``."""
+    name, owner = name_and_class(test)
+    found = _read(name.partition("[")[0], owner, known)[0]
+    if found.operator == OTHER and "::" in test:
+        # PaddlePaddle names the file after the operator, and the tests in it after their checks.
+        stem = file_of(test).rpartition("/")[2].removesuffix(".py")
+        if match := _PADDLE.fullmatch(stem):
+            return found._replace(operator=match[1])
+    return found
+
+
+def operator_span(name: str, known: Known) -> tuple[int, int] | None:
+    """Where the operator stands in the name of a function or a file."""
+    found, end = _read(name, None, known)
+    return None if found.operator == OTHER else (end - len(found.operator), end)
+
+
+def _read(name: str, owner: str | None, known: Known) -> tuple[OpName, int]:
+    """The parts, and where the operator ends. An `owner` of None stands for any class."""
+    if len(name) > _LONGEST_NAME:
+        return OpName(), 0
+    if match := _NAME.fullmatch(name):
+        stem, device, dtype = match.groups()
+        owner = owner and owner.removesuffix(device.upper())
+        if known(bare := stem.removesuffix("_op")):
+            return OpName(OTHER, bare, device, dtype or OTHER), match.start(1) + len(bare)
+        family, operator = _split(stem, owner, typed=bool(dtype))
+        return OpName(family, operator, device, dtype or OTHER), match.end(1)
+    match = _PADDLE.fullmatch(name)
+    if match or ((match := _LOOSE.fullmatch(name)) and known(match[1])):
+        return OpName(operator=match[1]), match.end(1)
+    return OpName(), 0
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    return re.compile(f"({'|'.join(sorted(words.split(), key=len, reverse=True))})_(.+)")
+
+
+_KNOWN = _any_of(_FAMILIES)
+_KNOWN_IN: dict[str | None, re.Pattern[str]] = {
+    owner: _any_of(f"{_FAMILIES} {words}") for owner, words in _PLAIN_FAMILIES.items()
+}
+_KNOWN_IN[""] = _any_of(f"{_FAMILIES} {_PLAIN_FAMILIES['TestOperators']}")
+_KNOWN_IN[None] = _any_of(" ".join([_FAMILIES, *_PLAIN_FAMILIES.values()]))
+
+
+def _split(stem: str, owner: str | None, *, typed: bool) -> tuple[str, str]:
+    if match := _KNOWN_IN.get(owner, _KNOWN).fullmatch(stem):
+        return match[1], match[2]
+    if match := _NAMESPACE.search(stem):
+        return stem[: match.start()] or OTHER, match[1]
+    # One word before a dtype is an operator (test_addmm_cuda_float32); more are a description.
+    return OTHER, stem if typed and "_" not in stem else OTHER

@@ -1,0 +1,150 @@
+"""Benchmarks and profiles: attached to the store, a file each, so that no plan reads them.
+
+A writer never replaces a file. It adds one with all that it has read and its own, and then deletes
+those that it has read. Readers join the files of one subject, so two writers lose nothing.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
+
+from ..backends import open_store
+from ..backends.base import Backend
+from ..errors import ShardctlError, Warn
+from ..jsonio import decode_versioned
+from ..store.location import StoreLocation, StoreUnavailable
+from .records import Benchmark, KernelProfile, OpRow, Profiled
+
+T = TypeVar("T", Benchmark, Profiled)
+
+KEPT_PROFILES = 6
+
+_BENCHMARKS, _PROFILES = "operators", "profiles"
+_FORMATS = {Benchmark: "shardctl-benchmark", Profiled: "shardctl-kernels"}
+
+
+def save_benchmark(store: StoreLocation, benchmark: Benchmark) -> None:
+    """A run adds to what it has measured on the profile; an import stands alone."""
+    backend = open_store(store)
+    content = benchmark.rows if benchmark.profile is None else benchmark.profile
+    subject = _subject(_BENCHMARKS, benchmark.name, content)
+    earlier = _load_subject(backend, subject, Benchmark)
+    if benchmark.profile is not None:
+        benchmark = _join_benchmarks([*earlier.values(), benchmark])
+    _save(backend, subject, benchmark, replacing=earlier)
+
+
+def load_benchmarks(store: StoreLocation, warn: Warn) -> list[Benchmark]:
+    """Oldest first."""
+    found = map(_join_benchmarks, _load_all(open_store(store), _BENCHMARKS, Benchmark, warn))
+    return sorted(found, key=lambda benchmark: (benchmark.time, benchmark.name))
+
+
+def newest_rows(benchmarks: Iterable[Benchmark]) -> list[OpRow]:
+    """Each call's last measurement, with every model that is known to make it."""
+    rows: dict[tuple[str, str], OpRow] = {}
+    for row in (row for benchmark in benchmarks for row in benchmark.rows):
+        key = row.operator, row.inputs
+        rows[key] = msgspec.structs.replace(row, models=rows.get(key, row).models | row.models)
+    return [rows[key] for key in sorted(rows)]
+
+
+def add_profile(store: StoreLocation, test: str, profile: KernelProfile) -> Profiled:
+    backend = open_store(store)
+    subject = _subject(_PROFILES, test)
+    found = _load_subject(backend, subject, Profiled)
+    earlier = _join_profiles(list(found.values())).profiles if found else []
+    if earlier and (earlier[-1].kind, earlier[-1].kernels) == (profile.kind, profile.kernels):
+        earlier.pop()  # The same file again is no new profile.
+    profiled = Profiled(test, [*earlier, profile][-KEPT_PROFILES:])
+    _save(backend, subject, profiled, replacing=found)
+    return profiled
+
+
+def profile_files(store: StoreLocation) -> list[str]:
+    """Their names, which differ once a profile has changed."""
+    return open_store(store).attachments(_PROFILES)
+
+
+def load_profiles(store: StoreLocation, warn: Warn) -> list[Profiled]:
+    return list(map(_join_profiles, _load_all(open_store(store), _PROFILES, Profiled, warn)))
+
+
+def copy_measurements(source: Backend, target: Backend) -> None:
+    for folder in (_BENCHMARKS, _PROFILES):
+        for name in source.attachments(folder):
+            if (data := source.read_attachment(name)) is not None:
+                target.write_attachment(name, data)
+
+
+def _join_benchmarks(parts: list[Benchmark]) -> Benchmark:
+    if len(parts) == 1 or parts[-1].profile is None:
+        return parts[-1]
+    return msgspec.structs.replace(parts[-1], rows=newest_rows(parts))
+
+
+def _join_profiles(parts: list[Profiled]) -> Profiled:
+    if len(parts) == 1:
+        return parts[0]
+    distinct = {msgspec.json.encode(each): each for part in parts for each in part.profiles}
+    oldest_first = sorted(distinct.values(), key=lambda profile: profile.time)
+    return Profiled(parts[0].test, oldest_first[-KEPT_PROFILES:])
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def _subject(folder: str, *key: object) -> str:
+    """What the names of its files begin with."""
+    return f"{folder}/{_digest(msgspec.json.encode(key))}"
+
+
+def _subject_of(name: str) -> str:
+    return name.removesuffix(".json").partition("-")[0]
+
+
+def _save(
+    backend: Backend, subject: str, content: Benchmark | Profiled, replacing: Iterable[str]
+) -> None:
+    data = msgspec.json.encode(content) + b"\n"
+    name = f"{subject}-{_digest(data)}.json"
+    backend.write_attachment(name, data)
+    for earlier in set(replacing) - {name}:
+        backend.delete_attachment(earlier)
+
+
+def _load(backend: Backend, name: str, kind: type[T]) -> T | None:
+    data = backend.read_attachment(name)
+    if data is None:
+        return None
+    place = backend.place_of(name)
+    return decode_versioned(data, place, kind, name=_FORMATS[kind], version=1, remedy="delete it")
+
+
+def _load_subject(backend: Backend, subject: str, kind: type[T]) -> dict[str, T]:
+    """By the files' names."""
+    found = {}
+    for name in backend.attachments(subject.partition("/")[0]):
+        if _subject_of(name) == subject and (content := _load(backend, name, kind)):
+            found[name] = content
+    return found
+
+
+def _load_all(backend: Backend, folder: str, kind: type[T], warn: Warn) -> list[list[T]]:
+    """For each subject, what its files hold."""
+    by_subject = defaultdict(list)
+    for name in backend.attachments(folder):
+        try:
+            if content := _load(backend, name, kind):
+                by_subject[_subject_of(name)].append(content)
+        except StoreUnavailable:
+            raise
+        except ShardctlError as error:
+            warn(f"{error.message}; passed over")
+    return list(by_subject.values())

@@ -1,0 +1,1 @@
+"""The settings of a project: ``[tool.shardctl]`` and the ``SHARDCTL_*`` variables."""

@@ -1,0 +1,174 @@
+"""The defaults that a project sets: a ``SHARDCTL_*`` variable beats ``[tool.shardctl]``."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..errors import ShardctlError, quote
+from ..files import exists, read_text
+from ..store.location import StoreLocation, is_url, parse_location
+from ..store.store_file import store_path
+from ..units import DURATION_HINT, SIZE_HINT, parse_bytes, parse_seconds
+from .keys import KEYS_BY_COMMAND
+
+T = TypeVar("T")
+
+_MOST_KEY_PARTS = 1000
+_SWITCH_WORDS = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),
+    **dict.fromkeys(("0", "false", "f", "no", "n", "off"), False),
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: str | list[str]
+    """As it would be typed, to pass the same checks as a flag."""
+    origin: str
+    """Where it was set, in the words of an error message."""
+
+
+class CommandSettings:
+    """Those of one command. Its own table beats the shared one."""
+
+    def __init__(
+        self,
+        root: Path,
+        command: str,
+        *,
+        flags: Mapping[str, str | None] | None = None,
+        here: Path = Path(),
+    ) -> None:
+        """`flags` beat all settings. A path in one, or in a variable, starts at `here`."""
+        self._file = root / "pyproject.toml"
+        self._flags, self._here = flags or {}, here
+        table = read_table(self._file)
+        table.pop("rules", None)  # A list of tables, which `scheduler.rules` reads.
+        tables = {key for key, value in table.items() if isinstance(value, dict)}
+        self._shared = {key: value for key, value in table.items() if key not in tables}
+        self._own: dict[str, Any] = table[command] if command in tables else {}
+        self.runner_tables: dict[str, Any] = table["runners"] if "runners" in tables else {}
+        self._check_names(tables, [*KEYS_BY_COMMAND, "runners"], "table")
+        self._check_names(self._own, KEYS_BY_COMMAND[command])
+        self._check_names(self._shared, frozenset().union(*KEYS_BY_COMMAND.values()))
+
+    def find(self, key: str, *, is_path: bool = False, multiple: bool = False) -> Setting | None:
+        """The default of the flag ``--key``. A path in the file starts at the file's folder."""
+        if (flag := self._flags.get(key)) is not None:
+            return Setting(flag, f"--shardctl-{key}")
+        variable = f"SHARDCTL_{key.upper().replace('-', '_')}"
+        if text := os.environ.get(variable):
+            return Setting(text.split(os.pathsep) if multiple else text, variable)
+        value = self._own.get(key, self._shared.get(key))
+        if value is None:
+            return None
+        words = [str(each) for each in value] if isinstance(value, list) else [str(value)]
+        if any("\0" in word for word in words):
+            raise ShardctlError(
+                f"{self._file}: [tool.shardctl] has a NUL character in {quote(value)}",
+                hint="remove it",
+            )
+        if is_path:
+            words = [word if is_url(word) else str(self._file.parent / word) for word in words]
+        origin = f"{self._file}: [tool.shardctl] {key}"
+        return Setting(words if multiple else ",".join(words), origin)
+
+    # For the plugin and the API. The commands have click convert their settings.
+
+    def text(self, key: str) -> str | None:
+        setting = self.find(key)
+        return str(setting.value) if setting else None
+
+    def texts(self, key: str) -> list[str]:
+        setting = self.find(key, multiple=True)
+        return list(setting.value) if setting else []
+
+    def path(self, key: str) -> Path | None:
+        setting = self.find(key, is_path=True)
+        return self._here / str(setting.value) if setting and setting.value else None
+
+    def store(self) -> StoreLocation:
+        setting = self.find("store", is_path=True)
+        if setting is None or not setting.value:
+            return store_path(self._file.parent)
+        return parse_location(str(setting.value), self._here)
+
+    def choice(self, key: str, choices: Sequence[T]) -> T | None:
+        by_name = {str(choice): choice for choice in choices}
+        return self._converted(key, by_name.get, f"is not one of {', '.join(by_name)}")
+
+    def switch(self, key: str) -> bool:
+        def convert(text: str) -> bool | None:
+            return _SWITCH_WORDS.get(text.strip().lower())
+
+        return bool(self._converted(key, convert, "is neither true nor false"))
+
+    def count(self, key: str) -> int:
+        def convert(text: str) -> int | None:
+            return int(text) if text.isdecimal() and len(text) < 10 else None
+
+        return self._converted(key, convert, "is no whole number") or 0
+
+    def seconds(self, key: str) -> float | None:
+        return self._converted(key, parse_seconds, f"is no duration: {DURATION_HINT}")
+
+    def size(self, key: str) -> int:
+        return self._converted(key, parse_bytes, f"is no size: {SIZE_HINT}") or 0
+
+    def _converted(self, key: str, convert: Callable[[str], T | None], complaint: str) -> T | None:
+        setting = self.find(key)
+        if setting is None:
+            return None
+        value = convert(str(setting.value))
+        if value is None:
+            raise bad_setting(setting, f"{quote(setting.value)} {complaint}")
+        return value
+
+    def _check_names(
+        self, given: Iterable[str], known: Collection[str], kind: str = "setting"
+    ) -> None:
+        for key in sorted(set(given).difference(known)):
+            import difflib
+
+            hint = "settings are named like the flags, and tables like the commands"
+            if close := difflib.get_close_matches(key, list(known), n=1):
+                hint = f"did you mean {close[0]}?"
+            raise ShardctlError(
+                f"{self._file}: [tool.shardctl] has no {kind} {quote(key)}", hint=hint
+            )
+
+
+def bad_setting(setting: Setting, complaint: str) -> ShardctlError:
+    return ShardctlError(
+        f"{setting.origin}: {complaint[:300]}", hint="correct it, or overrule it with the flag"
+    )
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    text = read_text(path) if exists(path) else ""
+    if "shardctl" not in text:
+        return {}
+    # tomllib needs memory by the square of a dotted key's length.
+    if any(line.partition("=")[0].count(".") > _MOST_KEY_PARTS for line in text.split("\n")):
+        raise ShardctlError(f"{path}: has a key of over {_MOST_KEY_PARTS} parts", hint="correct it")
+    try:
+        table = tomllib.loads(text).get("tool", {}).get("shardctl", {})
+        return {
+            key.replace("_", "-"): (
+                {k.replace("_", "-"): v for k, v in value.items()}
+                if isinstance(value, dict) and key != "runners"  # Those keys are the user's names.
+                else value
+            )
+            for key, value in table.items()
+        }
+    except (ValueError, RecursionError) as error:
+        raise ShardctlError(f"{path}: invalid TOML: {error}", hint="correct it") from error
+    except AttributeError as error:
+        raise ShardctlError(
+            f"{path}: tool.shardctl is not a table", hint="put the settings under [tool.shardctl]"
+        ) from error

@@ -1,0 +1,1 @@
+"""What a store holds, where it lies, and its file's format."""

@@ -1,0 +1,246 @@
+"""What the durations store holds. `backends` reads and writes it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from ..units import MAX_SECONDS
+
+FORMAT: Final = "shardctl-durations"
+VERSION: Final = 1
+
+MAX_SAMPLES = 10
+MAX_RUNS = 200
+MAX_SELECTIONS = 12
+MAX_COUNT = 2**62
+
+PASSED: Final = "p"
+FLAKY: Final = "k"
+FAILED: Final = "f"
+SKIPPED: Final = "s"
+_USUAL = (PASSED, FLAKY)
+_USUAL_KEPT = 3
+
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+
+
+class Timing(Struct, omit_defaults=True, gc=False):
+    """The recent samples of one test, import or fixture, oldest first."""
+
+    seconds: list[Seconds] = []
+    runs: list[Count] = []
+    """For each sample, the `RunRecord.serial` of the run that gave it."""
+    outcomes: str = ""
+    """For each sample, one of `PASSED`, `FLAKY`, `FAILED` and `SKIPPED`."""
+    uses: tuple[str, ...] = ()
+    """Keys of `Profile.shared`: a test's fixtures, or a file's heavy libraries."""
+    group: str | None = None
+    gpu_memory: Count = 0
+    memory: Count = 0
+    """The peak of its worker's processes on the host."""
+    missed: Count = 0
+    """How many complete runs in a row have looked for it in vain."""
+    compile_seconds: Seconds = 0.0
+    """What ``torch.compile`` took in its last pass, whether or not the sample counts all of it."""
+
+    def __post_init__(self) -> None:
+        if not len(self.seconds) == len(self.runs) == len(self.outcomes):
+            raise ValueError("seconds, runs and outcomes differ in length")
+
+    def add(self, seconds: float, run: int, outcome: str = PASSED) -> None:
+        at = bisect_right(self.runs, run)
+        if seconds > MAX_SECONDS:  # A sum of two durations can be, and could not be read back.
+            seconds = MAX_SECONDS
+        self.seconds.insert(at, round(seconds, 6 if seconds < 0.1 else 4))
+        self.runs.insert(at, run)
+        self.outcomes = self.outcomes[:at] + outcome + self.outcomes[at:]
+        self.missed = 0
+        while len(self.seconds) > MAX_SAMPLES:
+            self._drop_oldest()
+
+    def passes(self) -> list[tuple[int, float]]:
+        """Each with its run. A failure or a skip stops early or late, and says nothing of speed."""
+        samples = zip(self.runs, self.seconds, self.outcomes, strict=True)
+        return [(run, seconds) for run, seconds, outcome in samples if outcome in _USUAL]
+
+    def usual(self) -> list[float]:
+        """The samples that say how long it takes: the passes, else the failures, else the skips."""
+        if not self.outcomes.strip(PASSED):
+            return self.seconds
+        for kinds in (_USUAL, (FAILED,)):
+            pairs = zip(self.seconds, self.outcomes, strict=True)
+            if found := [seconds for seconds, outcome in pairs if outcome in kinds]:
+                return found
+        return self.seconds
+
+    def estimate(self) -> float:
+        """The median of the last three: one outlier is ignored, and two in a row are believed."""
+        recent = self.usual()[-3:]
+        if len(recent) == 3:
+            return sorted(recent)[1]
+        return recent[-1] if recent else 0.0
+
+    def _drop_oldest(self) -> None:
+        # A long streak of failures or skips must not push out the time of a full pass.
+        at = 0
+        if sum(map(self.outcomes.count, _USUAL)) <= _USUAL_KEPT:
+            at = next(i for i, outcome in enumerate(self.outcomes) if outcome not in _USUAL)
+        del self.seconds[at], self.runs[at]
+        self.outcomes = self.outcomes[:at] + self.outcomes[at + 1 :]
+
+
+class FileSelection(Struct, omit_defaults=True):
+    """Which of a file's tests a selection runs, by the shorter of two lists of names."""
+
+    only: frozenset[str] | None = None
+    without: frozenset[str] = frozenset()
+    skipped: frozenset[str] = frozenset()
+
+    def selects(self, name: str) -> bool:
+        return name not in self.without if self.only is None else name in self.only
+
+
+class Selection(Struct, omit_defaults=True):
+    """What the last complete run of some paths, ``-k`` and ``-m`` ran and skipped."""
+
+    run: Count
+    arguments: list[str] = []
+    """The arguments that pytest was given, to find the selection without asking pytest."""
+    files: dict[str, FileSelection] = {}
+
+    def selects(self, test: str) -> bool:
+        file, _, name = test.partition("::")
+        return file in self.files and self.files[file].selects(name)
+
+
+class Profile(Struct, omit_defaults=True):
+    """Everything measured on one kind of hardware."""
+
+    startup: Timing | None = None
+    """From a worker's start until it is ready to import test files."""
+    files: dict[str, Timing] = {}
+    """Import time by file."""
+    shared: dict[str, Timing] = {}
+    """Set-up and teardown by fixture (``scope:where::name``), and import by ``library:name``."""
+    selections: dict[str, Selection] = {}
+    tests: dict[str, Timing] = {}
+
+    def estimates(self) -> dict[str, float]:
+        return {test: timing.estimate() for test, timing in self.tests.items() if timing.seconds}
+
+    def selection_for(self, arguments: list[str]) -> str | None:
+        """The key of the latest selection that pytest made from these arguments."""
+        matching = [key for key, each in self.selections.items() if each.arguments == arguments]
+        return max(matching, key=lambda key: self.selections[key].run, default=None)
+
+
+class KnownSuites(Struct, frozen=True):
+    """`StoreContents.suites` as a job has read them, for a ``merge`` that cannot read the store."""
+
+    store: str
+    commit: str | None
+    """The job's. A plan that is kept for later commits would not know of their new suites."""
+    since: dict[str, Time]
+
+
+class MachineSpeed(Struct, frozen=True):
+    """The seconds that a run's machines took for a fixed piece of work which is shardctl's own."""
+
+    usual: Seconds
+    """The median over the shards."""
+    slowest: Seconds
+    workers: Count
+    """On one machine. Their tests slow each other down, which the fixed work does not show."""
+
+
+class RunRecord(Struct, omit_defaults=True):
+    """One merge or import that added samples."""
+
+    serial: Count
+    id: str
+    time: Time = 0.0
+    commit: str | None = None
+    source: str | None = None
+    """The name of the imported file; None for a run that shardctl measured."""
+    writers: dict[str, Count] = {}
+    """How many events of each run log (or of each imported file, by digest) are folded in."""
+    machine: MachineSpeed | None = None
+    suite: str = ""
+
+
+class Unserved(Struct, omit_defaults=True):
+    """The tests that one runner of a mixed plan has shown that it cannot answer for."""
+
+    lacks: list[str] = []
+    """It does not collect them, or a marker excuses them, while another runner would run them."""
+    skips: list[str] = []
+    """They have skipped themselves on it, and a larger runner might run them."""
+
+
+class StoreContents(Struct):
+    format: str = FORMAT
+    version: int = VERSION
+    default_profile: str = "cpu"
+    horizon: float = 0.0
+    """Runs up to this time have left `runs`; their logs can no longer be merged."""
+    runs: list[RunRecord] = []
+    whole: dict[str, str] = {}
+    """Functions and files that a plan must never cut, with the reason."""
+    entangled: list[str] = []
+    """Files whose tests depend on what else is imported. With any, every shard imports all."""
+    suites: dict[str, Time] = {}
+    """The suites that a merge expects, each with the time of the first run that had it."""
+    unserved: dict[str, dict[str, Unserved]] = {}
+    """By selection and then by runner."""
+    profiles: dict[str, Profile] = {}
+
+    def profile(self, name: str) -> Profile:
+        """The named profile, created if it is new."""
+        return self.profiles.setdefault(name, Profile())
+
+    def tests(self) -> set[str]:
+        """Those of all profiles."""
+        return {test for profile in self.profiles.values() for test in profile.tests}
+
+    def folded(self) -> dict[str, int]:
+        """How many events of each writer the store already holds."""
+        return {writer: count for run in self.runs for writer, count in run.writers.items()}
+
+    def add_run(
+        self,
+        run_id: str,
+        time: float,
+        writers: dict[str, int],
+        *,
+        commit: str | None = None,
+        source: str | None = None,
+    ) -> RunRecord:
+        """Enter a run at its place in time, so that an old run merged late counts as old."""
+        later = [run for run in self.runs if run.time > time and run.source is None]
+        if later and source is None:
+            serial = later[0].serial
+            self._make_room(serial)
+        else:
+            serial = max((run.serial for run in self.runs), default=0) + 1
+        record = RunRecord(serial, run_id, round(time, 3), commit, source, writers)
+        self.runs = sorted([*self.runs, record], key=lambda run: run.serial)
+        for old in self.runs[:-MAX_RUNS]:
+            if old.source is None:
+                self.horizon = max(self.horizon, old.time)
+        del self.runs[:-MAX_RUNS]
+        return record
+
+    def _make_room(self, serial: int) -> None:
+        for run in self.runs:
+            run.serial += run.serial >= serial
+        for profile in self.profiles.values():
+            for selection in profile.selections.values():
+                selection.run += selection.run >= serial
+            timings = [*profile.tests.values(), *profile.files.values(), *profile.shared.values()]
+            for timing in filter(None, [*timings, profile.startup]):
+                timing.runs = [run + (run >= serial) for run in timing.runs]

@@ -1,0 +1,197 @@
+"""Changes to the store that a user asks for: pruning it, and following a move."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+from ..errors import ShardctlError, quote
+from ..ids import file_of, function_of, scopes_of, variant_of
+from ..store.contents import Profile, StoreContents, Timing
+from ..store.matching import match_files, match_tests, move
+from .upkeep import drop_unused
+
+
+def check_profile(store: StoreContents, name: str | None) -> None:
+    if name is not None and name not in store.profiles:
+        raise ShardctlError(
+            f"the store has no profile {quote(name)}",
+            hint=f"it has {', '.join(map(quote, sorted(store.profiles))) or 'none yet'}",
+        )
+
+
+def drop_profile(store: StoreContents, name: str) -> None:
+    del store.profiles[name]
+    if name == store.default_profile and store.profiles:
+        store.default_profile = max(store.profiles, key=lambda p: len(store.profiles[p].tests))
+
+
+def find_gone(
+    store: StoreContents,
+    profile_name: str,
+    tests: Collection[str],
+    files: Collection[str],
+    root: Path,
+    *,
+    spare: Callable[[str], bool] = lambda _: False,
+) -> dict[str, list[str]]:
+    """The tests that no longer exist by profile, given what pytest collects here.
+
+    Other profiles lose only the tests of deleted files: their hardware may collect other ids.
+    `spare` tells the tests of another suite, which are not expected here.
+    """
+    dropped = {}
+    recognised = False
+    for name, profile in store.profiles.items():
+        paths = match_files(map(file_of, profile.tests), {*files, *map(file_of, tests)})
+        recognised |= bool(paths)
+        deleted = {
+            file
+            for file in set(map(file_of, profile.tests)) - paths.keys()
+            if file.endswith(".py") and not os.path.exists(root / file)
+        }
+        gone = {test for test in profile.tests if file_of(test) in deleted}
+        if name == profile_name:
+            gone |= _uncollected(profile, tests, paths)
+        if gone := {test for test in gone if not spare(test)}:
+            dropped[name] = sorted(gone)
+    if dropped and not recognised:
+        raise ShardctlError(
+            "pytest finds none of the store's files here, so nothing was pruned",
+            hint="run this in the store's project; after a move, use `shardctl store rename`",
+        )
+    return dropped
+
+
+def drop_tests(store: StoreContents, dropped: Mapping[str, list[str]]) -> None:
+    """`dropped` is by profile. What the store does not have is passed over."""
+    for name in dropped.keys() & store.profiles.keys():
+        _drop(store.profiles[name], dropped[name])
+    held = {scope for test in store.tests() for scope in scopes_of(test)}
+    lost = {scope for names in dropped.values() for test in names for scope in scopes_of(test)}
+    store.whole = {key: why for key, why in store.whole.items() if key in held or key not in lost}
+
+
+def _uncollected(profile: Profile, tests: Collection[str], paths: dict[str, str]) -> set[str]:
+    """A file that yields no test here may be skipped here, and says nothing about its tests."""
+    matched = set(match_tests(profile.tests, tests).values())
+    scopes = {scope for test in tests for scope in scopes_of(test)[1:]}
+    variants = {(file_of(test), variant) for test in tests if (variant := variant_of(test))}
+    return {
+        name
+        for name in profile.tests.keys() - matched
+        if (file := paths.get(file_of(name))) in scopes
+        and move(name, paths) not in scopes
+        and (file, variant_of(name)) not in variants
+    }
+
+
+def _drop(profile: Profile, tests: list[str]) -> None:
+    emptied = set(map(file_of, tests))
+    for test in tests:
+        profile.tests.pop(test, None)
+    emptied -= set(map(file_of, profile.tests))
+    for selection in profile.selections.values():
+        selection.files = {f: entry for f, entry in selection.files.items() if f not in emptied}
+    drop_unused(profile, keep=profile.files.keys() - emptied)
+
+
+def count_renamed(store: StoreContents, old: str, new: str) -> int:
+    """How many tests a move would rename. A move that renames none is a mistake."""
+    moved = mover(old, new)
+    renamed = {test for test in store.tests() if moved(test) != test}
+    if not renamed:
+        tops = Counter(file_of(t).split("/")[0] for p in store.profiles.values() for t in p.tests)
+        raise ShardctlError(
+            f"no test in the store would move from {quote(old)} to {quote(new)}",
+            hint="give whole folder or file names; the store's paths begin with "
+            + (", ".join(quote(top, 60) for top, _ in tops.most_common(3)) or "nothing yet"),
+        )
+    return len(renamed)
+
+
+def rename(store: StoreContents, moved: Callable[[str], str]) -> None:
+    store.whole = {moved(key): why for key, why in store.whole.items()}
+    store.entangled = sorted(set(map(moved, store.entangled)))
+    for profile in store.profiles.values():
+        _rename_in(profile, moved)
+
+
+def _prefix(text: str) -> str:
+    path, separator, rest = text.partition("::")
+    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
+    lead = "/" if path.startswith("/") else ""
+    return (lead + "/".join(parts) + separator + rest).removesuffix("::")
+
+
+def mover(old: str, new: str) -> Callable[[str], str]:
+    """What becomes of a name when a folder, file or class moves; ``.`` is the root."""
+    old, new = _prefix(old), _prefix(new)
+
+    def moved(name: str) -> str:
+        if not old:
+            is_path = "::" in name or name.endswith(".py")
+            return f"{new}/{name}" if new and is_path else name
+        if not new:
+            return name.removeprefix(f"{old}/")
+        inside = name == old or name.startswith((f"{old}/", f"{old}::", f"{old}["))
+        return new + name[len(old) :] if inside else name
+
+    return moved
+
+
+def move_tests(store: StoreContents, moves: Mapping[str, str]) -> None:
+    """Give single tests new ids. Their files follow where no other test stays."""
+    if not moves:
+        return
+    staying = set(map(file_of, store.tests() - moves.keys()))
+    files = {
+        file_of(old): file_of(new) for old, new in moves.items() if file_of(old) not in staying
+    }
+    functions = {function_of(old): function_of(new) for old, new in moves.items()}
+
+    def moved(name: str) -> str:
+        return moves.get(name) or move(name, files)
+
+    def moved_in(file: str, listed: frozenset[str]) -> frozenset[str]:
+        return frozenset(moved(f"{file}::{name}").partition("::")[2] for name in listed)
+
+    store.whole = {functions.get(key) or moved(key): why for key, why in store.whole.items()}
+    for profile in store.profiles.values():
+        for selection in profile.selections.values():
+            for file, entry in selection.files.items():
+                entry.only = entry.only and moved_in(file, entry.only)
+                entry.without = moved_in(file, entry.without)
+                entry.skipped = moved_in(file, entry.skipped)
+        _rename_in(profile, moved)
+
+
+def _rename_in(profile: Profile, moved: Callable[[str], str]) -> None:
+    def moved_key(key: str) -> str:
+        scope, _, place = key.partition(":")
+        # Libraries and the fixtures of plugins have no place in the checkout.
+        return key if scope == "library" or place.startswith("::") else f"{scope}:{moved(place)}"
+
+    profile.tests = _rekeyed(profile.tests, moved)
+    profile.files = _rekeyed(profile.files, moved)
+    profile.shared = _rekeyed(profile.shared, moved_key)
+    for timing in (*profile.tests.values(), *profile.files.values()):
+        timing.uses = tuple(dict.fromkeys(map(moved_key, timing.uses)))
+    for selection in profile.selections.values():
+        # Where a run has seen the new path already, what it found there is the later news.
+        entries = sorted(selection.files.items(), key=lambda pair: moved(pair[0]) == pair[0])
+        selection.files = {moved(file): entry for file, entry in entries}
+
+
+def _rekeyed(timings: dict[str, Timing], moved: Callable[[str], str]) -> dict[str, Timing]:
+    result = {key: timing for key, timing in timings.items() if moved(key) == key}
+    for key, timing in timings.items():
+        if (new := moved(key)) == key:
+            continue
+        timing.missed = 0
+        if (present := result.setdefault(new, timing)) is not timing:
+            for sample in zip(timing.seconds, timing.runs, timing.outcomes, strict=True):
+                present.add(*sample)
+    return result

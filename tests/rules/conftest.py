@@ -1,1 +1,0 @@
-from support.executors import execute  # noqa: F401

@@ -1,0 +1,1 @@
+"""For ``shardctl try``: a suite under plain pytest, held against the same on several workers."""

@@ -15,6 +15,7 @@ from ...durations.store.store_file import FOLDER
 from ...scheduler.digest import digest
 from ..installed import INSTALL_FOLDERS
 from ..text import clean
+from .git_trust import is_trusted, nearest_repository
 
 MOST_FILES = 200_000
 """A folder without git that holds more is no project, and takes too long to read for each run."""
@@ -57,9 +58,16 @@ def take_snapshot(root: Path, own_files: Collection[Path] = ()) -> CheckoutState
 
 
 def top_of_checkout(folder: Path) -> Path:
-    """The top folder of the git checkout around a folder, or else that folder."""
+    """The top folder of the git checkout around a project's folder, or else that folder."""
     folder = Path(os.path.realpath(folder))
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    repository = nearest_repository(folder)
+    if repository is None:
+        return folder
+    # Callers run git in the result, so a stranger's repository must not pass for the project.
+    # Git still reads one that the user's own `safe.directory` names.
+    if is_trusted(repository, folder) or git(folder, "rev-parse", "--git-dir") is not None:
+        return repository
+    return folder
 
 
 def fingerprint(sources: Mapping[str, bytes]) -> str:
@@ -153,10 +161,12 @@ def _file_digest(name: str | Path) -> str:
 
 
 def git(folder: Path, *arguments: str) -> str | None:
-    """Git's output, or None if it is missing or refuses."""
-    # A container job's checkout is usually another user's, which git refuses to read. Its tests are
-    # about to run, so it is trusted already. A file monitor could answer from an outdated state.
-    settings = "-c", "safe.directory=*", "-c", "core.fsmonitor=false"
+    """Git's output in a project's folder, or None if git is missing or refuses."""
+    settings = ["-c", "core.fsmonitor=false"]  # A file monitor could answer from an outdated state.
+    folder = Path(os.path.realpath(folder))
+    repository = nearest_repository(folder)
+    if repository is not None and is_trusted(repository, folder):
+        settings += ["-c", f"safe.directory={repository}"]
     command = ["git", "-C", str(folder), *settings, "--no-optional-locks", *arguments]
     try:
         done = subprocess.run(

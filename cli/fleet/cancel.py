@@ -12,11 +12,14 @@ _PATIENCE = 10.0
 
 
 @click.command("cancel")
-@redis_option("The server that has the run.", required=True)
+@redis_option("Cancel the run on this Redis server.", required=True)
 @options.run_id_option
 @options.suite_option
 def command(redis: str, run_id: str | None, suite: str | None) -> None:
-    """End a fleet's run. Its results so far are kept, and `run --resume` goes on from them.
+    """Cancel a run that a fleet of workers is serving.
+
+    The results so far are kept. `shardctl run --resume` with the same --redis and --run-id
+    continues from them.
 
     \b
     Example:

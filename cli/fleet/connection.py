@@ -40,7 +40,7 @@ lease_option = click.option(
     default=f"{DEFAULT_LEASE:g}s",
     show_default=True,
     callback=_check_lease,
-    help="How long a worker may be silent before others take over its tests.",
+    help="Give a fleet worker's tests to other workers once it has been silent for this long.",
 )
 
 

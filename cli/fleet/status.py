@@ -21,10 +21,12 @@ _MOST_ENDED = 10
 
 
 @click.command("status")
-@redis_option("The server to ask.", required=True)
+@redis_option("Show the fleet that uses this Redis server.", required=True)
 @options.format_option("text", "json")
 def command(redis: str, output: str) -> None:
     """List the runs and the workers of a fleet.
+
+    A fleet is the machines that take their tests from one Redis server.
 
     \b
     Example:

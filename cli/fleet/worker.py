@@ -16,16 +16,26 @@ from .connection import connect, lease_option, redis_option
 
 
 @click.command("worker")
-@redis_option("The server that runs are submitted to.", required=True)
+@redis_option("Take runs from this Redis server.", required=True)
 @options.worker_options
-@click.option("--profile", metavar="NAME", help="Record under this name, not the hardware's.")
-@click.option("--burst", is_flag=True, help="Leave once no run is left to serve.")
+@click.option(
+    "--profile",
+    metavar="NAME",
+    help="Record the timings under this hardware profile.  "
+    "[default: a name for this machine's hardware]",
+)
+@click.option(
+    "--burst",
+    is_flag=True,
+    help="Exit when no run is left to serve, instead of waiting for the next one.",
+)
 @click.option(
     "--allow",
     "allowed",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="Let a run's arguments reach this folder outside the checkout; / allows everything.",
+    help="Accept runs whose pytest arguments name paths in this folder outside the checkout. "
+    "Give / to accept any arguments. You can repeat this option.",
 )
 @lease_option
 @options.debug_option
@@ -41,9 +51,11 @@ def command(
     lease: float,
     debug: bool,
 ) -> int:
-    """Serve the runs that are submitted to Redis. Start it in a checkout of the project.
+    """Run the tests that others submit to a Redis server.
 
-    On Ctrl-C or SIGTERM, its unfinished tests go back to the queue.
+    Start this command in a checkout of the project, on each machine of a fleet. `shardctl run
+    --redis` submits the tests. On Ctrl-C or SIGTERM, the worker returns its unfinished tests to the
+    queue.
 
     \b
     Example:

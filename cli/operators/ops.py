@@ -24,12 +24,38 @@ _SORTS = {figure.split("_")[0]: figure for figure in FIGURES}
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
-@click.option("--by", type=click.Choice(list(_KEYS)), default="call", show_default=True)
-@click.option("--compare", is_flag=True, help="Set two sources side by side.")
-@click.option("--sort", type=click.Choice(list(_SORTS)), help="The largest first.")
-@click.option("--top", type=click.IntRange(0), metavar="N", help="Only the N largest.")
+@click.option(
+    "--by",
+    type=click.Choice(list(_KEYS)),
+    default="call",
+    show_default=True,
+    help="Show one row for each call, or add the calls up by operator or by model.",
+)
+@click.option(
+    "--compare",
+    is_flag=True,
+    help="Show two sources side by side, with their ratio. If you name only one SOURCE, it is "
+    "compared with the default source.",
+)
+@click.option(
+    "--sort",
+    type=click.Choice(list(_SORTS)),
+    help="Sort the rows by this figure, the largest first.",
+)
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show only the first N rows. Without --sort or --compare, those have the longest "
+    "forward times.",
+)
 @format_option(*FORMATS, "text")
-@click.option("--profile", metavar="NAME", help="Whose measurements.  [default: the latest's]")
+@click.option(
+    "--profile",
+    metavar="NAME",
+    help="Use the measurements from this hardware profile.  "
+    "[default: the profile that was measured last]",
+)
 @store_option
 def command(
     sources: tuple[str, ...],
@@ -43,8 +69,9 @@ def command(
 ) -> None:
     """List each operator's forward time, backward time and memory.
 
-    SOURCE is a profile, a run id, an opperf report (a file, or the name of an imported one) or a
-    folder of run logs. The default is all that was measured on the latest profile.
+    SOURCE says which measurements to show. It is a hardware profile, a run id, a folder of run
+    logs, or an opperf report (a file, or the name of an imported one). Without a SOURCE, the
+    command shows everything from the profile that was measured last.
 
     \b
     Example:

@@ -39,15 +39,29 @@ class _Command(click.Command):
 
 @click.command(cls=_Command)
 @click.argument("test", required=False)
-@click.option("--slowest", type=click.IntRange(1), metavar="N", help="Profile the N slowest tests.")
+@click.option(
+    "--slowest",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Profile the N slowest tests in the store, instead of TEST.",
+)
 @click.option(
     "--from",
     "report",
     type=options.EXISTING_FILE,
-    help="Read a kernel summary of Nsight Systems instead of running anything.",
+    help="Read this kernel summary from Nsight Systems instead of running a test.",
 )
-@click.option("--top", type=click.IntRange(0), metavar="N", help="How many rows.  [default: all]")
-@click.option("--timeout", type=options.Duration(), help="Give up on a test that takes longer.")
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show only the first N rows for each test.  [default: all]",
+)
+@click.option(
+    "--timeout",
+    type=options.Duration(),
+    help="Give up on a test that takes longer than this, such as 10m.",
+)
 @options.format_option(*FORMATS, "text")
 @options.profile_option
 @options.store_option
@@ -67,8 +81,9 @@ def command(
 ) -> int:
     """Run a test under torch's profiler, and list its kernels.
 
-    TEST is an id, or a part of one that no other test has. On the CPU the rows are ATen operators.
-    The profile is kept for the dashboard; the test's time does not enter the store.
+    TEST is a test id, or a part of an id that only one test has. Arguments after -- go to pytest.
+    If the test runs no CUDA kernel, the rows are ATen operators. The result is saved for the
+    dashboard, but the test's duration is not added to the store.
 
     \b
     Example:

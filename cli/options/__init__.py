@@ -58,20 +58,34 @@ store_option = click.option(
     type=Location(),
     metavar="FILE|URL",
     default=lambda: store_path(project_root()),
-    help="The durations store.  [default: .shardctl/durations.json in the project]",
+    help="Use this store of timings, which is a file or the URL of a bucket.  "
+    "[default: .shardctl/durations.json in the project]",
 )
 durations_option = click.option(
-    "--durations", type=EXISTING_FILE, help="Read timings from this file instead of the store."
+    "--durations",
+    type=EXISTING_FILE,
+    help="Read the timings from this file instead of the store. The file can be of any kind "
+    "that `shardctl import` reads timings from.",
 )
 profile_option = click.option(
-    "--profile", metavar="NAME", help="Whose timings to use.  [default: the store's default]"
+    "--profile",
+    metavar="NAME",
+    help="Use the timings that were measured on this hardware profile, such as cpu.  "
+    "[default: the store's default profile]",
 )
 
 
-def format_option(*choices: str) -> Callable[[F], F]:
-    """``--format``, passed as `output`. The first choice is the default."""
+def format_option(
+    *choices: str, help: str = "Print the result in this format."
+) -> Callable[[F], F]:
+    """A command receives ``--format`` as `output`. The first choice is the default."""
     return click.option(
-        "--format", "output", type=click.Choice(choices), default=choices[0], show_default=True
+        "--format",
+        "output",
+        type=click.Choice(choices),
+        default=choices[0],
+        show_default=True,
+        help=help,
     )
 
 
@@ -87,63 +101,90 @@ def combined(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 select_option = click.option(
-    "--select", metavar="JOB/CONFIG", help="Which part of a PyTorch timing file to read."
+    "--select",
+    metavar="JOB/CONFIG",
+    help="Read this part of a PyTorch timing file that has timings for several jobs.",
 )
 logs_option = click.option(
     "--logs",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Where run logs are kept.  [default: .shardctl/runs]",
+    help="Use this folder for the run logs.  [default: .shardctl/runs]",
 )
-debug_option = click.option("--debug", is_flag=True, help="Log each decision with its reason.")
-junit_option = click.option("--junit", type=FILE, help="Write one JUnit XML file.")
-run_id_option = click.option("--run-id", metavar="ID", help="The run.  [default: the CI system's]")
+debug_option = click.option(
+    "--debug", is_flag=True, help="Print each scheduling decision with its reason."
+)
+junit_option = click.option("--junit", type=FILE, help="Write all results to this JUnit XML file.")
+run_id_option = click.option(
+    "--run-id", metavar="ID", help="Use this id for the run.  [default: the id of the CI pipeline]"
+)
 suite_option = click.option(
-    "--suite", metavar="NAME", help="One of several suites that share a pipeline."
+    "--suite",
+    metavar="NAME",
+    help="Name the suite, if one CI pipeline runs several, as the jobs of a matrix do.",
 )
 planning_options = combined(
     store_option,
     durations_option,
     select_option,
     click.option(
-        "--keep", type=click.Choice(["class", "file"]), help="Never cut a class, or a file."
+        "--keep",
+        type=click.Choice(["class", "file"]),
+        help="Keep the tests of each class, or of each file, together on one shard and one worker.",
     ),
     click.option(
-        "--lane", type=click.Choice(["fast", "slow"]), help="Only the fast or slow tests."
+        "--lane",
+        type=click.Choice(["fast", "slow"]),
+        help="Include only the fast tests, or only the slow ones. --slow-threshold divides them.",
     ),
     click.option(
         "--slow-threshold",
         type=Duration(),
         default="60s",
         show_default=True,
-        help="Where the slow lane begins.",
+        help="Put a test in the slow lane if it is expected to take longer than this.",
     ),
 )
 pytest_arguments = combined(
-    click.option("--kernels", is_flag=True, help="Use the torch suite that comes with shardctl."),
+    click.option(
+        "--kernels",
+        is_flag=True,
+        help="Use the suite of torch kernel tests that comes with shardctl.",
+    ),
     click.option(
         "--op-trace",
         "op_traces",
         multiple=True,
         type=click.Path(exists=True, path_type=Path),
-        help="With --kernels: replay the operator calls in this file or folder.",
+        help="With --kernels, replay the operator calls that are recorded in this file or "
+        "folder. You can repeat this option.",
     ),
     click.argument("arguments", nargs=-1, metavar="[-- PYTEST_ARGS]", type=click.UNPROCESSED),
 )
 worker_options = combined(
     click.option(
-        "-j", "--jobs", metavar="N|auto", help="Workers on this machine.  [default: 1, or by GPU]"
+        "-j",
+        "--jobs",
+        metavar="N|auto",
+        help="Run this many workers on this machine. With auto, run one for each core.  "
+        "[default: 1, or one for each GPU of --gpus]",
     ),
-    click.option("--gpus", metavar="auto|LIST", help="Pin the workers to these GPUs."),
+    click.option(
+        "--gpus",
+        metavar="auto|LIST",
+        help="Pin each worker to one of these GPUs. Give a list such as 0,1, or auto for all "
+        "visible GPUs.",
+    ),
     click.option(
         "--workers-per-gpu",
         type=click.IntRange(1, 256),
         metavar="N",
-        help="With --gpus.  [default: 1]",
+        help="With --gpus, run this many workers on each GPU.  [default: 1]",
     ),
     click.option(
         "--memory",
         type=Size(),
-        help="What the workers may hold together.  [default: what the machine or cgroup has free]",
+        help="Hold a test back if the workers together would need more memory than this, such "
+        "as 16GB.  [default: 95% of the free memory]",
     ),
 )

@@ -19,7 +19,10 @@ from ..output.terminal import print_json, printable, warn
 @options.format_option("text", "json")
 @click.argument("arguments", nargs=-1, metavar="[TEST]... [-- PYTEST_ARGS]", type=click.UNPROCESSED)
 def command(output: str, arguments: tuple[str, ...]) -> None:
-    """Show the settings that apply to tests, and the rule, marker or default that each comes from.
+    """Show which settings apply to a test, and why.
+
+    For each setting, the command names the rule, marker or default that it comes from. TEST is a
+    test id, a file or a folder, as for pytest. Arguments after -- go to pytest.
 
     \b
     Example:

@@ -44,18 +44,28 @@ _SHORTEST_TIMEOUT = 60.0
 @click.argument("test")
 @log_options
 @click.option(
-    "-j", "--jobs", metavar="N|auto", help="Probes side by side.  [default: the cores, at most 8]"
+    "-j",
+    "--jobs",
+    metavar="N|auto",
+    help="Run this many pytest sessions at once during the search.  "
+    "[default: one for each core, at most 8]",
 )
 @click.option(
     "--timeout",
     type=options.Duration(),
-    help="For each test.  [default: 10 times what it took in the run, at least 60s]",
+    help="Stop a test that takes longer than this.  "
+    "[default: 10 times its duration in the run, at least 60s]",
 )
 @options.format_option("text", "json")
 def command(test: str, jobs: str | None, timeout: float | None, output: str, **given: Any) -> int:
-    """Find the earlier tests that make TEST fail, and a pytest command that shows it.
+    """Find the earlier tests that make a test fail.
 
-    LOGS are run logs, or folders that hold some. The default is the latest run in --logs.
+    Use this command when a test fails in a run but passes alone. It tries the test after different
+    sets of the tests that ran before it, and prints a pytest command that shows the failure.
+
+    TEST is a test id, or the end of an id that only one test has. LOGS are run logs, or folders
+    that hold them. Without LOGS, the command reads the latest run in the folder of --logs.
+    Arguments after -- go to pytest.
 
     \b
     Example:

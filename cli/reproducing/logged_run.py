@@ -45,7 +45,9 @@ class WithPytestArguments(click.Command):
 
 log_options = options.combined(
     click.argument("paths", nargs=-1, metavar="[LOGS]...", type=click.Path(path_type=Path)),
-    click.option("--run-id", metavar="ID", help="The run.  [default: the latest]"),
+    click.option(
+        "--run-id", metavar="ID", help="Read the logs of this run.  [default: the latest run]"
+    ),
     options.suite_option,
     options.logs_option,
     options.store_option,
@@ -54,7 +56,8 @@ log_options = options.combined(
         type=click.Choice(["ask", "trust", "ignore"]),
         default="ask",
         show_default=True,
-        help="Ask before using those that may load code or write files, use all, or use none.",
+        help="Choose how to treat the pytest arguments in the logs: ask before using those that "
+        "could load code or write files, trust them all, or ignore them all.",
     ),
 )
 

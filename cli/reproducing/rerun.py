@@ -13,32 +13,62 @@ from .logged_run import WithPytestArguments, log_options
 @click.command("rerun", cls=WithPytestArguments)
 @log_options
 @click.option(
-    "--expect-suite", multiple=True, metavar="NAME", help="Incomplete without it, as for merge."
+    "--expect-suite",
+    multiple=True,
+    metavar="NAME",
+    help="Exit with 3 if this suite left no log. You can repeat this option.  "
+    "[default: the suites of the last merge]",
 )
-@click.option("--both-lanes", is_flag=True, help="Incomplete unless both lanes have run.")
+@click.option(
+    "--both-lanes",
+    is_flag=True,
+    help="Exit with 3 unless both the fast and the slow lane left logs.",
+)
 @options.worker_options
-@click.option("--timeout", type=options.Duration(), help="Fail a test that takes longer.")
 @click.option(
-    "--retries", type=click.IntRange(0), default=0, metavar="N", help="Try a failure N more times."
+    "--timeout",
+    type=options.Duration(),
+    help="Fail a test that takes longer than this. Give 0 for no limit.  [default: as in the run]",
 )
-@click.option("--isolate", type=click.Choice(["file", "test"]), help="A fresh process for each.")
-@click.option("--quarantine", type=options.EXISTING_FILE, help="Tests whose failures do not count.")
 @click.option(
-    "--keep", type=click.Choice(["class", "file"]), help="Repeat each test's whole class, or file."
+    "--retries",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Try a failed test again up to N times.  [default: as in the run]",
+)
+@click.option(
+    "--isolate",
+    type=click.Choice(["file", "test"]),
+    help="Run each file, or each test, in a process of its own.  [default: as in the run]",
+)
+@click.option(
+    "--quarantine",
+    type=options.EXISTING_FILE,
+    help="Do not count new failures of the tests that this file lists.  [default: as in the run]",
+)
+@click.option(
+    "--keep",
+    type=click.Choice(["class", "file"]),
+    help="Run the whole class, or the whole file, of each test again.  [default: as in the run]",
 )
 @click.option(
     "--collect",
     type=click.Choice(["own", "all"]),
     default="own",
-    help="Import only the files of the tests to rerun, or all.",
+    help="Import only the files of the tests that run again (own), or all test files.  "
+    "[default: as in the run]",
 )
 @options.debug_option
 @options.format_option("text", "json")
 def command(**given: Any) -> int:
-    """Run only the tests that failed or have no result, with their run's arguments and flags.
+    """Repeat the tests of a run that failed or have no result.
 
-    LOGS are run logs, or folders that hold some. The default is the latest run in --logs.
-    Nothing is recorded, so the run's own verdict stays as it is.
+    The tests get the pytest arguments and the options of the original run, and any arguments that
+    you give after --. Nothing is recorded, so the verdict of the original run does not change.
+
+    LOGS are run logs, or folders that hold them. Without LOGS, the command reads the latest run in
+    the folder of --logs.
 
     \b
     Example:

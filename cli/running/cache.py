@@ -16,17 +16,23 @@ from .. import options
 from ..output.terminal import note, warn
 
 _conditions_options = options.combined(
-    click.option("--bytecode-only", is_flag=True, help="Without kernels, as for a plan's job."),
+    click.option(
+        "--bytecode-only",
+        is_flag=True,
+        help="Leave compiled kernels out. This suits a job that runs no tests, such as the one "
+        "that plans.",
+    ),
     click.argument("arguments", nargs=-1, metavar="[-- PYTEST_ARGS]", type=click.UNPROCESSED),
 )
 
 
 @click.group("cache")
 def command() -> None:
-    """Keep bytecode and torch.compile's caches between CI jobs.
+    """Keep bytecode and compiled kernels between CI jobs.
 
-    They travel in .shardctl/cache/compiled.zip, which the CI system keeps. It holds code that will
-    be run, so the main branch must never be given one that a pull request has saved.
+    These commands pack Python's bytecode and torch.compile's caches into the archive
+    .shardctl/cache/compiled.zip, which your CI system carries from job to job. The archive holds
+    code that will be run, so never give the main branch an archive that a pull request has saved.
 
     \b
     Example:
@@ -39,7 +45,10 @@ def command() -> None:
 @command.command("key")
 @_conditions_options
 def key(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
-    """Print a name that is the same for all jobs that can use one archive.
+    """Print a name to store the archive under.
+
+    All jobs that can use the same archive get the same name. After --, give the pytest arguments
+    that the tests will run with.
 
     \b
     Example:
@@ -51,7 +60,10 @@ def key(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
 @command.command("restore")
 @_conditions_options
 def restore(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
-    """Unpack what is still valid. Call it before the tests, even without an archive.
+    """Unpack the entries of the archive that are still valid.
+
+    Run this command before the tests, even if there is no archive yet. After --, give the pytest
+    arguments that the tests will run with.
 
     \b
     Example:
@@ -72,10 +84,13 @@ def restore(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
     type=options.Size(),
     default="500MB",
     show_default=True,
-    help="Before compression. The least recently used goes first.",
+    help="Save at most this much, measured before compression. The entries that were used least "
+    "recently are dropped first.",
 )
 def save(max_size: int) -> None:
-    """Write the archive. Prints "changed" if it is worth uploading, and else "unchanged".
+    """Write the archive after the tests have run.
+
+    The command prints "changed" if the archive is worth uploading, and "unchanged" if it is not.
 
     \b
     Example:

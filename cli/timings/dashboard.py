@@ -45,24 +45,32 @@ _DEFAULT_FILE = Path("shardctl-report.html")
 @click.argument(
     "paths", nargs=-1, metavar="[PATH]...", type=click.Path(exists=True, path_type=Path)
 )
-@click.option("--out", type=FILE, help=f"The file to write.  [default: {_DEFAULT_FILE}]")
-@click.option("--serve", is_flag=True, help="Serve it on loopback, and follow runs as they go.")
+@click.option("--out", type=FILE, help=f"Write the page to this file.  [default: {_DEFAULT_FILE}]")
+@click.option(
+    "--serve",
+    is_flag=True,
+    help="Serve the page to this machine only, and update it while tests run.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     default=0,
     metavar="N",
-    help="With --serve.  [default: a free one]",
+    help="With --serve, listen on this port.  [default: a free port]",
 )
-@click.option("--open", "browse", is_flag=True, help="Open it in a browser.")
+@click.option("--open", "browse", is_flag=True, help="Open the page in a browser.")
 @click.option(
     "--shards",
     type=click.IntRange(1, MAX_SHARDS),
     metavar="N",
-    help="How many shards the suite runs on.  [default: its last run's workers]",
+    help="Base the predictions and the advice on this number of shards.  "
+    "[default: the number of workers in the last run]",
 )
 @click.option(
-    "--run-id", metavar="ID", help="The overview's run.  [default: the CI system's, or the latest]"
+    "--run-id",
+    metavar="ID",
+    help="Show this run in the overview.  "
+    "[default: the run of this CI pipeline, or the latest run]",
 )
 @logs_option
 @source_options
@@ -82,7 +90,8 @@ def command(
 ) -> None:
     """Show why CI is slow, what got slower, and what to fix first.
 
-    PATH is a run log or a folder that holds some. The default is --logs.
+    The dashboard is one HTML page, made from the store and the run logs. PATH is a run log, or a
+    folder that holds run logs. Without a PATH, the command reads the folder of --logs.
 
     \b
     Example:

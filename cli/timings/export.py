@@ -31,13 +31,18 @@ from ..output.terminal import note, printable, warn
 
 
 @click.command()
-@format_option(*FORMATS)
+@format_option(
+    *FORMATS,
+    help="Write this format: a JSON object of seconds by test (flat), pytest-split's "
+    ".test_durations, a CSV table, or PyTorch's list of slow tests.",
+)
 @click.option(
     "--threshold",
     type=Duration(),
-    help="Only tests that take longer.  [default: 60s for pytorch-slow, else all tests]",
+    help="Include only the tests that take longer than this.  "
+    "[default: 60s for pytorch-slow, otherwise all tests]",
 )
-@click.option("--out", type=FILE, help="Write this file instead of printing.")
+@click.option("--out", type=FILE, help="Write to this file instead of printing.")
 @profile_option
 @durations_option
 @select_option
@@ -51,7 +56,7 @@ def command(
     select: str | None,
     store: StoreLocation,
 ) -> None:
-    """Print the current estimate of each test.
+    """Print each test's estimated duration, for use in other tools.
 
     \b
     Example:

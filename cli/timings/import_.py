@@ -111,7 +111,7 @@ Timings stay last, since they refuse whatever is left.
 @click.option(
     "--profile",
     metavar="NAME",
-    help="The hardware that the timings are from.  [default: the store's default]",
+    help="Record the timings under this hardware profile.  [default: the store's default profile]",
 )
 @store_option
 @format_option("text", "json")
@@ -124,11 +124,12 @@ def command(
 ) -> None:
     """Add the timings that you already have to the store.
 
-    Reads pytest-split's files, JUnit XML, pytest's report logs and --durations output, PyTorch's
-    statistics, CSV and `name: 60s` lines. Give files oldest first; `-` is stdin. A file that was
-    imported before changes nothing.
+    The command reads pytest-split's files, JUnit XML, pytest's report logs and --durations output,
+    PyTorch's statistics, CSV, and lines such as `name: 60s`. Give the oldest file first, and `-`
+    for standard input. Importing a file a second time changes nothing.
 
-    Also reads a map of operator names (PaddlePaddle's, or `old: new` lines) and opperf reports.
+    It also reads opperf reports, and maps from old to new operator names (PaddlePaddle's, or lines
+    such as `old: new`).
 
     \b
     Example:

@@ -39,17 +39,34 @@ _USUAL_TOP = 20
     "--top",
     type=click.IntRange(0),
     metavar="N",
-    help=f"How many rows; 0 for all.  [default: {_USUAL_TOP} of the slowest]",
+    help="Show only the first N rows, or all rows with 0.  "
+    f"[default: {_USUAL_TOP} in a list of the slowest, otherwise all]",
 )
-@click.option("--by", type=click.Choice(GROUPINGS), default="test", show_default=True)
-@click.option("--regressions", is_flag=True, help="Tests that have slowed down.")
-@click.option("--flaky", is_flag=True, help="Tests that fail and pass on the same code.")
-@click.option("--fail-on-regression", "gate", is_flag=True, help="List slow-downs; exit 1 if any.")
+@click.option(
+    "--by",
+    type=click.Choice(GROUPINGS),
+    default="test",
+    show_default=True,
+    help="List the slowest tests, fixtures or imports, or add the tests' times up by one of the "
+    "other choices.",
+)
+@click.option("--regressions", is_flag=True, help="List the tests that have become slower.")
+@click.option(
+    "--flaky",
+    is_flag=True,
+    help="List the tests that have both failed and passed on the same code.",
+)
+@click.option(
+    "--fail-on-regression",
+    "gate",
+    is_flag=True,
+    help="List the tests that have become slower, and exit with 1 if there are any.",
+)
 @click.option(
     "--within",
     type=click.IntRange(1),
     metavar="N",
-    help="Only slow-downs that began in a test's last N runs.",
+    help="Count a slow-down only if it began in the test's last N runs.",
 )
 @format_option(*FORMATS)
 @source_options
@@ -66,7 +83,9 @@ def command(
     select: str | None,
     store: StoreLocation,
 ) -> None:
-    """List the slowest, slowed-down or flaky tests.
+    """List the slowest tests, the slow-downs, or the flaky tests.
+
+    The command runs no test. It reads the timings that earlier runs have recorded.
 
     \b
     Example:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import errno
 import importlib
 import io
+import json
 import os
 import re
 import stat
@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from .decoding import decode_text, refuse_binary
 from .errors import ShardctlError
 
 MAX_BYTES = 1 << 30
@@ -31,17 +32,9 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Named by the module that unpacks each, which a Python build may lack.
 _ARCHIVE = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9]1AY&SY)|(?P<lzma>\xfd7zXZ\0)")
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
-
-def read_utf8(path: Path, *, limit: int = MAX_BYTES) -> bytes:
-    """The content of a file (``-`` is stdin), unpacked and as UTF-8 without a byte-order mark."""
+def read_bytes(path: Path, *, limit: int = MAX_BYTES) -> bytes:
+    """The content of a file (``-`` is stdin), unpacked if it is compressed."""
     data = _read_raw(path, limit)
     if archive := _ARCHIVE.match(data):
         data = _unpack(path, data, str(archive.lastgroup), limit)
@@ -50,32 +43,30 @@ def read_utf8(path: Path, *, limit: int = MAX_BYTES) -> bytes:
             f"{path}: is a zip archive or a spreadsheet workbook",
             hint="unpack an archive and give the files in it; save a workbook as CSV",
         )
-    encoding = _wide_encoding(data)
-    if encoding is None:
-        return data.removeprefix(codecs.BOM_UTF8)
-    try:
-        return data.decode(encoding).encode()
-    except UnicodeError as error:
-        raise _not_text(path) from error
+    return data
+
+
+def read_utf8(path: Path, *, limit: int = MAX_BYTES) -> bytes:
+    """The content of a file that must be Unicode, such as a store, a plan or a run log."""
+    return as_utf8(read_bytes(path, limit=limit))
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Unicode text as UTF-8 without a byte-order mark, whichever form JSON allows it to have.
+
+    Damaged bytes are left for the parser to refuse, since a run log is good up to its damage.
+    """
+    encoding = json.detect_encoding(data)
+    if encoding == "utf-8":
+        return data  # A large store is not copied.
+    return data.decode(encoding, errors="backslashreplace").encode()
 
 
 def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
-    """Like `read_utf8`, decoded and with every line ending as a newline."""
-    return decode_text(read_utf8(path, limit=limit), path)
-
-
-def decode_text(data: bytes, path: Path) -> str:
-    if b"\0" in data:
-        raise _not_text(path)
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        try:
-            # What Excel and Notepad write on Western systems unless told otherwise.
-            text = data.decode("cp1252")
-        except UnicodeDecodeError as error:
-            raise _not_text(path) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """The text of a file that a person has saved, with every line ending as a newline."""
+    text = decode_text(read_bytes(path, limit=limit), path)
+    refuse_binary(text, path)
+    return text
 
 
 def inflate(data: bytes) -> bytes:
@@ -206,22 +197,8 @@ def _unpack(path: Path, data: bytes, method: str, limit: int) -> bytes:
         ) from error
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of the first, ASCII, character.
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return None
-
-
 def _too_large(path: Path, limit: int) -> ShardctlError:
     return ShardctlError(
         f"{path}: its content is larger than the limit of {limit >> 20} MiB",
         hint="check that this is the right file; unpack it first if it is a genuine archive",
     )
-
-
-def _not_text(path: Path) -> ShardctlError:
-    return ShardctlError(f"{path}: is not a text file", hint="save it as UTF-8 text")

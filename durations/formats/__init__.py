@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import jsonio
 from ..errors import Warn
-from ..files import read_utf8
+from ..files import as_utf8, read_bytes
 from ..store.contents import StoreContents
 from ..store.plain import read_numbers
 from ..store.store_file import parse_durations
@@ -19,10 +19,12 @@ from .reading import PLAIN, InputFile, Reading
 __all__ = ["InputFile", "Reading", "is_own_file", "read_durations", "read_timings"]
 
 _OBJECT = re.compile(rb"\s*\{")
-_REPORT_LOG = re.compile(rb'\s*\{[^\n]{0,100000}?"\$report_type"')
-_JSON = re.compile(rb'\s*(?:\{|\[\s*(?:[\[\]{"]|[\d.]+\s*[,\]]\s*(?:[\d"]|\Z)|\Z))')
+_REPORT_LOG = re.compile(r'\s*\{[^\n]{0,100000}?"\$report_type"', re.ASCII)
+# A log's first line may begin with "[" too, so a list must go on as only JSON does.
+_JSON = re.compile(r'\s*(?:\{|\[\s*(?:[\[\]{"]|[\d.]+\s*[,\]]\s*(?:[\d"]|\Z)|\Z))', re.ASCII)
 _XML = re.compile(
-    rb"\s*(?:<!--(?:(?!-->).)*-->\s*)*<(?:\?xml|!DOCTYPE|[A-Za-z][\w:.-]*[\s/>])", re.S
+    r"\s*(?:<!--(?:(?!-->).)*-->\s*)*<(?:\?xml|!DOCTYPE|[A-Za-z][\w:.-]*[\s/>])",
+    re.ASCII | re.DOTALL,
 )
 
 
@@ -33,13 +35,15 @@ def read_durations(
 
     `root` is the checkout, whose files help to turn JUnit's class names back into ids.
     """
-    data = read_utf8(path)
+    data = read_bytes(path)
     if is_own_file(data):
-        return parse_durations(data, path)
+        return parse_durations(as_utf8(data), path)
     return read_timings(InputFile(path, data, warn, select, root)).seconds
 
 
 def is_own_file(data: bytes) -> bool:
+    """Whether the data is in one of shardctl's own formats, such as a store or a run log."""
+    data = as_utf8(data)
     return _OBJECT.match(data) is not None and jsonio.own_format(data) is not None
 
 
@@ -52,17 +56,19 @@ def read_timings(source: InputFile) -> Reading:
 
 
 def _recognise(source: InputFile) -> Reading:
-    if (seconds := read_numbers(source.data)) is not None:
+    # The usual file, a number for each name, is parsed straight from its bytes.
+    seconds = read_numbers(source.data)
+    if seconds is not None:
         return Reading(PLAIN, seconds)
-    if _REPORT_LOG.match(source.data):
+    if _REPORT_LOG.match(source.text):
         from . import reportlog
 
         return reportlog.read(source)
-    if _JSON.match(source.data):
+    if _JSON.match(source.text):
         from . import documents
 
-        return documents.read(source, source.data)
-    if _XML.match(source.data[:100_000]):
+        return documents.read(source, source.text)
+    if _XML.match(source.text[:100_000]):
         from . import junit
 
         return junit.read(source)

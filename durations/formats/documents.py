@@ -11,9 +11,9 @@ from . import pytorch
 from .reading import PLAIN, InputFile, Reading
 
 
-def read(source: InputFile, data: bytes) -> Reading:
-    """`data` is the JSON in the source, which may have text around it."""
-    content = jsonio.decode(data, source.path)
+def read(source: InputFile, text: str) -> Reading:
+    """`text` is the JSON in the source, which may have text around it."""
+    content = jsonio.decode(text.encode(), source.path)
     if isinstance(content, list):
         return Reading("pytest-split list", convert(_pairs(source, content), source.path))
     if isinstance(content, dict):

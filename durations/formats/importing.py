@@ -75,8 +75,8 @@ class TimingsImporter:
 
     def _digest(self, source: InputFile, reading: Reading) -> str:
         digest = hashlib.sha256(repr((self.profile, reading.selected)).encode())
-        # git may check the same file out with other line ends.
-        digest.update(source.data.replace(b"\r\n", b"\n"))
+        # The text and not the bytes, since git may check the same file out with other line ends.
+        digest.update(source.text.encode(errors="backslashreplace"))
         return f"import:{digest.hexdigest()[:16]}"
 
     def _add_samples(self, source: InputFile, reading: Reading, digest: str) -> int:

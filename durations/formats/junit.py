@@ -27,9 +27,9 @@ _NOTES = {
 _STATUSES = {"notrun": SKIPPED, "disabled": SKIPPED, "skipped": SKIPPED, "fail": FAILED}
 _NO_TEST = ("collection failure", "collection skipped", "internal error", "did not run")
 _SCRIPT = re.compile(r"\.(?:[cm]?[jt]sx?|rb|php)$")
-_DECLARATION = re.compile(rb"\A\s*<\?xml[^>]*>")
+_DECLARATION = re.compile(r"\A\s*<\?xml[^>]*>")
 # XML forbids these, but runners copy terminal output into their reports unescaped.
-_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 @dataclass
@@ -104,8 +104,10 @@ def _row(case: _Case, namer: Namer) -> Row:
 def _parse(source: InputFile) -> list[_Case]:
     target = _Cases(source)
     parser = XMLParser(target=target)
+    # The text is decoded already, so the encoding that it declares no longer applies.
+    text = _DECLARATION.sub("", _CONTROLS.sub("", source.text))
     try:
-        parser.feed(_as_declared(source.data.translate(None, _CONTROLS)))
+        parser.feed(text)
         parser.close()
     except DefusedXmlException as error:
         raise source.error("declares XML entities, which are never expanded", hint=_HINT) from error
@@ -120,12 +122,3 @@ def _parse(source: InputFile) -> list[_Case]:
     if not target.cases and not target.suites:
         raise source.error("is XML or HTML without any <testsuite> or <testcase>", hint=_HINT)
     return target.cases
-
-
-def _as_declared(data: bytes) -> bytes:
-    """Drop the declaration from what is UTF-8 by now, whatever it was on disk."""
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return data.lstrip()
-    return _DECLARATION.sub(b"", data)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from ..decoding import decode_text, refuse_binary
 from ..errors import ShardctlError, Warn
 from ..store.contents import PASSED
 
@@ -18,13 +20,23 @@ class InputFile:
 
     path: Path
     data: bytes
-    """Its content as UTF-8, from `files.read_utf8`."""
+    """The content as it was saved, from `files.read_bytes`."""
     warn: Warn
     select: str | None = None
     root: Path = Path()
     """The checkout, whose files tell where a dotted class name comes from."""
     known_files: Callable[[], frozenset[str]] = frozenset
     """The test files that the store knows, for the same purpose."""
+
+    @cached_property
+    def text(self) -> str:
+        """The content, decoded and with every line ending as a newline."""
+        return decode_text(self.data, self.path)
+
+    def plain_text(self) -> str:
+        """`text`, for a format that has no strict syntax by which to refuse a binary file."""
+        refuse_binary(self.text, self.path)
+        return self.text
 
     def error(self, problem: str, *, hint: str) -> ShardctlError:
         return ShardctlError(f"{self.path}: {problem}", hint=hint)

@@ -63,7 +63,7 @@ def read(source: InputFile) -> Reading:
 
 
 def _reports(source: InputFile) -> Iterator[_Report]:
-    lines = source.data.rstrip().splitlines()
+    lines = source.text.rstrip().split("\n")
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -71,7 +71,7 @@ def _reports(source: InputFile) -> Iterator[_Report]:
             # Unlike msgspec, json takes the NaN and lone surrogates that a test's output may hold.
             yield msgspec.convert(json.loads(line), _Report, strict=False)
         except (ValueError, RecursionError) as error:
-            if number < len(lines) or number == 1 or source.data.endswith(b"\n"):
+            if number < len(lines) or number == 1 or source.text.endswith("\n"):
                 raise source.error(
                     f"line {number}: is not a pytest report",
                     hint="give the file as `pytest --report-log FILE` wrote it",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from ..files import decode_text
 from . import documents, lines, pytest_output, table
 from .reading import InputFile, Reading
 
@@ -26,7 +25,7 @@ _JSON_START = re.compile(
 
 
 def read(source: InputFile) -> Reading:
-    text = decode_text(source.data, source.path)
+    text = source.plain_text()
     if not text.strip():
         raise source.error("is empty", hint=_KINDS_HINT)
     if reading := pytest_output.read(source, text):
@@ -48,4 +47,4 @@ def _pasted_json(source: InputFile, text: str) -> Reading | None:
     start = match.end()
     end = text.rfind("}" if text[start] == "{" else "]") + 1
     padding = "\n" * text.count("\n", 0, start)  # Keeps the line numbers in errors true.
-    return documents.read(source, (padding + text[start : end if end > start else None]).encode())
+    return documents.read(source, padding + text[start : end if end > start else None])

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import yaml
 
 from ..errors import ShardctlError, quote
-from ..files import decode_text
 from ..formats.reading import InputFile
 from .names import OperatorNames
 
@@ -38,9 +37,9 @@ class NameMap:
 
 def read_name_map(source: InputFile) -> NameMap | None:
     """None for another kind of file."""
-    if len(source.data) > _LARGEST or source.data.lstrip().startswith(b"<"):
+    if len(source.data) > _LARGEST or source.text.lstrip().startswith("<"):
         return None
-    text = decode_text(source.data, source.path).replace("\xa0", " ").expandtabs(2)
+    text = source.plain_text().replace("\xa0", " ").expandtabs(2)
     text = re.sub(r"(?m)^```\w*$", "", text)
     first = _PADDLE.search(text) or _first_pair(text)
     if first is None:

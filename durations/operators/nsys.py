@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..errors import ShardctlError, quote
-from ..files import as_unicode, decode_text
+from ..files import as_unicode, as_utf8
 from ..formats.reading import InputFile
 from .cells import DELIMITERS, lines_of, nanoseconds_in, number, shows_decimal_comma, split
 from .records import Kernel, KernelProfile
@@ -65,13 +65,14 @@ class _Header:
 
 
 def is_nsys(data: bytes) -> bool:
+    data = as_utf8(data)
     return b"Total Time (ns)" in data and re.search(rb"\b(Instances|Kern Inst)\b", data) is not None
 
 
 def read_nsys(source: InputFile) -> KernelProfile:
     if source.data.startswith((b"SQLite format", b"NVIDIA Tegra Profiler")):
         raise source.error("is a recording, not its kernel summary", hint=HINT)
-    lines = lines_of(decode_text(source.data, source.path))
+    lines = lines_of(source.plain_text())
     headers = [found for at, line in enumerate(lines, 1) if (found := _header(at, line))]
     ours = [header for header in headers if header.other_report is None]
     if not ours:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..errors import quote
-from ..files import as_unicode, decode_text
+from ..files import as_unicode
 from ..formats.reading import InputFile
 from ..units import parse_bytes
 from .cells import DELIMITERS, lines_of, nanoseconds_in, number, shows_decimal_comma, split
@@ -27,7 +27,7 @@ _FIELDS = {
 }
 _MISSING = re.compile(r"[-\u2013\u2014]*|n/?a|none|null|nan", re.IGNORECASE)
 _SHAPE = re.compile(r"\{'\w+': \((\d{1,9}(?:, \d{1,9}){1,5})\)")
-_OWN_JSON = re.compile(rb'\s*\{.{0,2000}?"rows"\s*:\s*\[\s*\{[^{}]{0,2000}"operator"', re.DOTALL)
+_OWN_JSON = re.compile(r'\s*\{.{0,2000}?"rows"\s*:\s*\[\s*\{[^{}]{0,2000}"operator"', re.DOTALL)
 _HEAD = 1 << 18
 
 
@@ -44,17 +44,17 @@ class _Printed(msgspec.Struct):
 def read_opperf(source: InputFile) -> Benchmark | None:
     """None for a file without such a table."""
     name = as_unicode(source.path.name)
-    if _OWN_JSON.match(source.data):
+    if _OWN_JSON.match(source.text):
         try:
-            return Benchmark(name, msgspec.json.decode(source.data, type=_Printed).rows)
+            return Benchmark(name, msgspec.json.decode(source.text, type=_Printed).rows)
         except (ValueError, RecursionError) as error:
             raise source.error(f"is damaged: {error}", hint="write it again with `ops`") from error
-    head = source.data[:_HEAD].lower()
-    if b"forward" not in head or b"input" not in head:
+    head = source.text[:_HEAD].lower()
+    if "forward" not in head or "input" not in head:
         return None
-    if not any(_tables(lines_of(head.decode(errors="replace").replace("\r", "\n")))):
+    if not any(_tables(lines_of(head))):
         return None
-    lines = lines_of(decode_text(source.data, source.path))
+    lines = lines_of(source.plain_text())
     found = [row for row in _read_tables(source, lines) if not _is_total(row)]
     if not found:
         raise source.error("its table of operators has no rows", hint=HINT)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import ShardctlError, quote
-from ..files import exists, read_text
+from ..files import exists, read_utf8
 from ..store.location import StoreLocation, is_url, parse_location
 from ..store.store_file import store_path
 from ..units import DURATION_HINT, SIZE_HINT, parse_bytes, parse_seconds
@@ -150,14 +150,14 @@ def bad_setting(setting: Setting, complaint: str) -> ShardctlError:
 
 
 def read_table(path: Path) -> dict[str, Any]:
-    text = read_text(path) if exists(path) else ""
-    if "shardctl" not in text:
+    data = read_utf8(path) if exists(path) else b""
+    if b"shardctl" not in data:
         return {}
     # tomllib needs memory by the square of a dotted key's length.
-    if any(line.partition("=")[0].count(".") > _MOST_KEY_PARTS for line in text.split("\n")):
+    if any(line.partition(b"=")[0].count(b".") > _MOST_KEY_PARTS for line in data.split(b"\n")):
         raise ShardctlError(f"{path}: has a key of over {_MOST_KEY_PARTS} parts", hint="correct it")
     try:
-        table = tomllib.loads(text).get("tool", {}).get("shardctl", {})
+        table = tomllib.loads(data.decode()).get("tool", {}).get("shardctl", {})
         return {
             key.replace("_", "-"): (
                 {k.replace("_", "-"): v for k, v in value.items()}

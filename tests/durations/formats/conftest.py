@@ -1,6 +1,6 @@
 import pytest
 
-from shardctl.durations.files import read_utf8
+from shardctl.durations.files import read_bytes
 from shardctl.durations.formats import InputFile, read_timings
 
 
@@ -16,6 +16,6 @@ def read(tmp_path, warned):
     def read(content, root=tmp_path, **options):
         path = tmp_path / "timings"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_timings(InputFile(path, read_utf8(path), warned.append, root=root, **options))
+        return read_timings(InputFile(path, read_bytes(path), warned.append, root=root, **options))
 
     return read

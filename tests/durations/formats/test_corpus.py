@@ -4,7 +4,7 @@ import json
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.files import read_utf8
+from shardctl.durations.files import read_bytes
 from shardctl.durations.formats import InputFile, pytorch, read_durations
 
 pytestmark = pytest.mark.corpus
@@ -55,7 +55,7 @@ def test_pytorchs_listed_jobs_hold_all_of_its_timings(data, name):
     with pytest.raises(ShardctlError) as caught:
         read_durations(path, warn=pytest.fail)
     choices = [line.strip() for line in caught.value.hint.splitlines()[1:]]
-    content = json.loads(read_utf8(path))
+    content = json.loads(read_bytes(path))
     sources = (InputFile(path, b"", pytest.fail, choice) for choice in choices)
     total = sum(len(pytorch.read(source, content).seconds) for source in sources)
     assert holds.startswith(f"{total} leaves")

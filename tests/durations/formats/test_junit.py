@@ -104,6 +104,18 @@ def test_the_declared_encoding_is_honoured(read, encoding):
     assert list(read(text.encode(encoding)).seconds) == ["C::café"]
 
 
+@pytest.mark.parametrize(("declared", "saved"), [("windows-1251", "cp1251"), ("utf-8", "utf-16")])
+def test_a_report_reads_rightly_in_its_own_code_page_or_saved_again_by_powershell(
+    read, declared, saved
+):
+    text = f'<?xml version="1.0" encoding="{declared}"?>{report(case(name="тест"))}'
+    assert list(read(text.encode(saved)).seconds) == ["C::тест"]
+
+
+def test_a_nul_in_captured_output_does_no_harm(read):
+    assert read(report(case(inside="<system-out>\0</system-out>"))).seconds == {"C::t": 1}
+
+
 def test_raw_colour_codes_in_captured_output_do_no_harm(read):
     assert read(report(case(inside="<system-out>\x1b[31mred</system-out>"))).seconds == {"C::t": 1}
 

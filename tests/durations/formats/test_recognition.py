@@ -57,12 +57,13 @@ def test_a_store_comes_back_as_a_store(tmp_path):
     assert read_durations(tmp_path / "store", warn=pytest.fail) == store
 
 
-def test_plain_numbers_import_no_other_reader(tmp_path):
+def test_plain_numbers_import_no_other_reader_and_no_decoder(tmp_path):
     (tmp_path / "plain").write_text('{"a": 1}')
     script = (
         "import pathlib, sys; from shardctl.durations.formats import read_durations\n"
         "print(read_durations(pathlib.Path('plain'), warn=print))\n"
-        "print([name.rpartition('.')[2] for name in sys.modules if '.formats.' in name])"
+        "print([name.rpartition('.')[2] for name in sys.modules if '.formats.' in name])\n"
+        "print('bs4' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert output.splitlines() == ["{'a': 1.0}", "['reading']"]
+    assert output.splitlines() == ["{'a': 1.0}", "['reading']", "False"]

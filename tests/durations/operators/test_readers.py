@@ -3,7 +3,7 @@ import random
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.files import read_utf8
+from shardctl.durations.files import read_bytes
 from shardctl.durations.operators.namemap import read_name_map
 from shardctl.durations.operators.nsys import read_nsys
 from shardctl.durations.operators.opperf import read_opperf
@@ -20,7 +20,7 @@ ROWS = [
 
 @pytest.fixture
 def real(data):
-    return lambda name: source_of(read_utf8(data / name), pytest.fail)
+    return lambda name: source_of(read_bytes(data / name), pytest.fail)
 
 
 @pytest.mark.parametrize(

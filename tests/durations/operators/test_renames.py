@@ -7,7 +7,7 @@ import pytest
 
 from shardctl.durations.estimates.history import History
 from shardctl.durations.estimates.suite import suite_of_tests
-from shardctl.durations.files import read_utf8
+from shardctl.durations.files import read_bytes
 from shardctl.durations.operators.namemap import read_name_map
 from shardctl.durations.operators.respelling import Respeller
 from shardctl.durations.store.store_file import load_store
@@ -56,7 +56,7 @@ def test_a_test_that_still_exists_keeps_its_history_to_itself():
 
 @pytest.mark.corpus
 def test_a_suite_renamed_by_paddles_map_plans_as_well_as_before(data):
-    names = read_name_map(source_of(read_utf8(data / "samples" / "op_compat.yaml"))).names
+    names = read_name_map(source_of(read_bytes(data / "samples" / "op_compat.yaml"))).names
     chance, pattern = random.Random(8), "test_{0}_op.py::test_{0}_op".format
     seconds = {pattern(old): chance.lognormvariate(1, 1.5) for old in sorted(names.renames)}
     today = {pattern(new): seconds[pattern(old)] for old, new in names.renames.items()}

@@ -14,6 +14,7 @@ from .options.defaults import apply_settings
 from .output.terminal import fail
 
 _MODULES = {
+    "try": "adopting.try_",
     "plan": "planning.plan",
     "run": "running.run",
     "merge": "running.merge",
@@ -54,6 +55,7 @@ def cli(context: click.Context) -> None:
 
     \b
     Example:
+      shardctl try                   see whether it is safe here, and what it gains
       shardctl plan --shards 4       see how the suite divides
       shardctl run --shard 1/4       in each CI job
       shardctl merge                 the verdict; timings go to the store
@@ -61,9 +63,10 @@ def cli(context: click.Context) -> None:
     apply_settings(context)
 
 
-def main(head_start: object = None) -> None:
+def main(head_start: object = None, command: click.Command = cli) -> None:
+    """Run a command, and turn its errors into messages and exit codes."""
     try:
-        sys.exit(cli.main(prog_name="shardctl", standalone_mode=False, obj=head_start))
+        sys.exit(command.main(prog_name="shardctl", standalone_mode=False, obj=head_start))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)

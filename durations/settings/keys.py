@@ -8,6 +8,7 @@ _LOGGED_RUN = "run-id suite logs store logged-arguments"
 
 # A test holds these against the commands' options.
 _KEYS = {
+    "try": "jobs gpus workers-per-gpu timeout kernels op-trace format",
     "plan": f"{_PLANNING} shards runners target shard tests no-collect out format",
     "run": f"{_PLANNING} {_WORKERS} shard plan collect retries timeout exitfirst maxfail isolate "
     "failures-first base recycle-after resume replay quarantine join wait run-id suite logs junit "

@@ -47,6 +47,27 @@ outputs:
 runs:
   using: composite
   steps:
+    - name: Name the suite, and decide whether this run may save
+      id: names
+      shell: bash
+      env:
+        INPUT_SUITE: ${{ inputs.suite }}
+        # The event matters too: pull_request_target runs with the main branch's ref.
+        MAY_SAVE: ${{ github.ref == format('refs/heads/{0}', inputs.main-branch) && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name) && 'yes' || '' }}
+      run: |
+        echo "may-save=$MAY_SAVE" >>"$GITHUB_OUTPUT"
+        python -I - >>"$GITHUB_OUTPUT" <<'PYTHON'
+        import hashlib, os, re
+
+        # Artifacts, their search patterns and cache keys each forbid some characters, and "--"
+        # ends the suite in our names. The hash keeps "a/b" apart from "a:b".
+        suite = os.environ["INPUT_SUITE"]
+        name = re.sub(r"[^\w .=()+-]|\+\(|--|-$", "_", suite)
+        if name != suite:
+            name += "_" + hashlib.sha256(suite.encode()).hexdigest()[:8]
+        print(f"suite={name}")
+        PYTHON
+
     - name: Install shardctl
       if: inputs.install == 'true'
       shell: bash
@@ -57,48 +78,99 @@ runs:
         [ -z "$INPUT_STORE" ] || EXTRAS=cloud${EXTRAS:+,$EXTRAS}
         python -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
 
-    # Only the plan reads the cache. Another run may change it before a shard starts or is re-run.
-    - name: Restore the store
-      if: inputs.step == 'plan' && !inputs.store
-      uses: actions/cache/restore@v4
+    # Shards take the store from their plan, since another run may change the cache before one
+    # starts or is re-run.
+    - name: Fetch the plan and its store
+      if: inputs.step == 'run'
+      uses: actions/download-artifact@v8
       with:
-        path: ${{ inputs.working-directory }}/.shardctl/durations.json
-        key: shardctl-store--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: shardctl-store--${{ inputs.suite }}--
-
-    # Only merge needs it. Of two runs that overlap, the later to save keeps its summary.
-    - name: Restore the trend
-      if: inputs.step == 'merge' && !inputs.store
-      continue-on-error: true
-      uses: actions/cache/restore@v4
-      with:
-        path: ${{ inputs.working-directory }}/.shardctl/durations.trend
-        key: shardctl-trend--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: shardctl-trend--${{ inputs.suite }}--
-
-    - name: Restore what the tests reach
-      if: inputs.step == 'plan'
-      continue-on-error: true
-      uses: actions/cache/restore@v4
-      with:
-        path: ${{ inputs.working-directory }}/.shardctl/reach.json
-        key: shardctl-reach--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: shardctl-reach--${{ inputs.suite }}--
-
-    - name: Fetch the plan and the store
-      if: inputs.step != 'plan'
-      uses: actions/download-artifact@v4
-      with:
-        pattern: shardctl-plan--${{ inputs.suite }}--*
-        merge-multiple: true
+        name: shardctl-plan--${{ steps.names.outputs.suite }}--${{ inputs.lane || 'all' }}
         path: ${{ inputs.working-directory }}/.shardctl
+
+    # The lanes' artifacts hold files of the same names, so each needs a folder of its own.
+    - name: Fetch the stores of all plans
+      if: inputs.step == 'merge' && !inputs.store
+      uses: actions/download-artifact@v8
+      with:
+        pattern: shardctl-plan--${{ steps.names.outputs.suite }}--*
+        path: ${{ inputs.working-directory }}/.shardctl/planned/suite-${{ steps.names.outputs.suite }}
 
     - name: Fetch the logs of all attempts
       if: inputs.step == 'merge'
-      uses: actions/download-artifact@v4
+      uses: actions/download-artifact@v8
       with:
-        pattern: shardctl-logs--${{ inputs.suite }}--*
+        pattern: shardctl-logs--${{ steps.names.outputs.suite }}--*
         path: ${{ inputs.working-directory }}/.shardctl/fetched
+
+    # A merge that will save starts from the newest files, so that it undoes no other run's work.
+    # It reads them after the slow downloads, to leave other runs little time to save in between.
+    - name: Restore the newest store
+      id: newest
+      if: >-
+        !inputs.store
+        && (inputs.step == 'plan' || (inputs.step == 'merge' && steps.names.outputs.may-save))
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/durations.json
+        key: shardctl-store--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: shardctl-store--${{ steps.names.outputs.suite }}--
+
+    - name: Restore the newest trend
+      if: inputs.step == 'merge' && !inputs.store
+      continue-on-error: true
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/durations.trend
+        key: shardctl-trend--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: shardctl-trend--${{ steps.names.outputs.suite }}--
+
+    - name: Restore what the tests reach
+      if: inputs.step == 'plan' || (inputs.step == 'merge' && steps.names.outputs.may-save)
+      continue-on-error: true
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/reach.json
+        key: shardctl-reach--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: shardctl-reach--${{ steps.names.outputs.suite }}--
+
+    # Without any store, `shardctl plan` says so itself. A committed one would hide a cache that
+    # is never found.
+    - name: Say that the cache had no store
+      if: inputs.step == 'plan' && !inputs.store && !steps.newest.outputs.cache-matched-key
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        MESSAGE: >-
+          The cache had no history, so this run is planned from the committed store.
+          That is normal until the main branch has run once. GitHub also drops a cache after 7 idle
+          days, and may miss it between a container job and a plain one.
+          A store under a URL has neither limit: set the input 'store' to s3://BUCKET/FOLDER.
+      run: |
+        if [ -f .shardctl/durations.json ]; then
+          echo "::notice title=shardctl::$MESSAGE"
+          echo "$MESSAGE" >>"$GITHUB_STEP_SUMMARY"
+        fi
+
+    # This comes before merge adds the run. A later join would bring back the deleted tests that
+    # merge has just dropped.
+    - name: Join the plans' stores with the newest
+      if: inputs.step == 'merge' && !inputs.store
+      continue-on-error: true
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        NEWEST: ${{ steps.newest.outputs.cache-matched-key }}
+        PLANNED: .shardctl/planned/suite-${{ steps.names.outputs.suite }}
+      run: |
+        stores=()
+        [ -z "$NEWEST" ] || stores+=(.shardctl/durations.json)
+        # A lone artifact is unpacked without a folder of its own.
+        for store in "$PLANNED"/durations.json "$PLANNED"/*/durations.json; do
+          [ ! -f "$store" ] || stores+=("$store")
+        done
+        if [ "${#stores[@]}" -gt 0 ]; then
+          shardctl store join "${stores[@]}" --out .shardctl/durations.json
+        fi
 
     # Only --failures-first makes that file, and it needs a commit that a shallow clone lacks.
     - name: Fetch the base commit
@@ -125,12 +197,12 @@ runs:
       env:
         INPUT_ARGS: ${{ inputs.args }}
         INPUT_SHARD: ${{ inputs.shard || 'plan' }}
-        INPUT_SUITE: ${{ inputs.suite }}
+        SUITE: ${{ steps.names.outputs.suite }}
         INPUT_LANE: ${{ inputs.lane || 'all' }}
         SHARDCTL_BYTECODE_ONLY: ${{ inputs.step == 'plan' }}
       run: |
         mkdir -p .shardctl
-        alike=shardctl-compiled--$INPUT_SUITE--$(shardctl cache key -- "$INPUT_ARGS")--
+        alike=shardctl-compiled--$SUITE--$(shardctl cache key -- "$INPUT_ARGS")--
         echo "alike=$alike" >>"$GITHUB_OUTPUT"
         echo "own=$alike$INPUT_LANE-${INPUT_SHARD%%/*}--" >>"$GITHUB_OUTPUT"
 
@@ -138,7 +210,7 @@ runs:
     - name: Fetch the compiled code
       if: steps.compiled.outputs.own
       continue-on-error: true
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ inputs.working-directory }}/.shardctl/cache/compiled.zip
         key: ${{ steps.compiled.outputs.own }}${{ github.run_id }}-${{ github.run_attempt }}
@@ -167,8 +239,7 @@ runs:
         INPUT_SUITE: ${{ inputs.suite }}
         INPUT_LANE: ${{ inputs.lane }}
         INPUT_STORE: ${{ inputs.store }}
-        # The event matters too: pull_request_target runs with the main branch's ref.
-        MAY_SAVE: ${{ github.ref == format('refs/heads/{0}', inputs.main-branch) && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name) && 'yes' || '' }}
+        MAY_SAVE: ${{ steps.names.outputs.may-save }}
       run: |
         # Splits the arguments as a shell would, but expands and executes nothing in them.
         call() {
@@ -189,8 +260,15 @@ runs:
             echo "shard=${INPUT_SHARD%%/*}" >>"$GITHUB_OUTPUT"
             call run --plan "$plan" --suite "$INPUT_SUITE" --shard "${INPUT_SHARD:?give it as I/N}" ;;
           merge)
-            trap '[ ! -f .shardctl/reach.json ] || echo "has-reach=true" >>"$GITHUB_OUTPUT"' EXIT
-            call merge .shardctl/fetched --suite "$INPUT_SUITE" ;;
+            checksum() { [ ! -f "$1" ] || cksum <"$1"; }
+            store=$(checksum .shardctl/durations.json)
+            reach=$(checksum .shardctl/reach.json)
+            verdict=0
+            call merge .shardctl/fetched --suite "$INPUT_SUITE" || verdict=$?
+            # Only what merge has changed is saved, so a run that judged nothing saves nothing.
+            [ "$(checksum .shardctl/durations.json)" = "$store" ] || echo "store-changed=true" >>"$GITHUB_OUTPUT"
+            [ "$(checksum .shardctl/reach.json)" = "$reach" ] || echo "reach-changed=true" >>"$GITHUB_OUTPUT"
+            exit "$verdict" ;;
           *)
             echo "::error::The input 'step' must be plan, run or merge."
             exit 2 ;;
@@ -198,9 +276,9 @@ runs:
 
     - name: Hand on the plan and the store
       if: inputs.step == 'plan'
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
-        name: shardctl-plan--${{ inputs.suite }}--${{ inputs.lane || 'all' }}
+        name: shardctl-plan--${{ steps.names.outputs.suite }}--${{ inputs.lane || 'all' }}
         path: |
           ${{ inputs.working-directory }}/.shardctl/plan-${{ inputs.lane || 'all' }}.json
           ${{ inputs.working-directory }}/.shardctl/durations.json
@@ -211,19 +289,16 @@ runs:
     # Each attempt keeps its logs, which is how merge knows a flaky test.
     - name: Upload the logs
       if: always() && inputs.step == 'run'
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
-        name: shardctl-logs--${{ inputs.suite }}--${{ inputs.lane || 'all' }}-${{ steps.shardctl.outputs.shard }}-${{ github.run_attempt }}
+        name: shardctl-logs--${{ steps.names.outputs.suite }}--${{ inputs.lane || 'all' }}-${{ steps.shardctl.outputs.shard }}-${{ github.run_attempt }}
         path: ${{ inputs.working-directory }}/.shardctl/runs/**/*.jsonl
         include-hidden-files: true
 
     # Only after success, so that nothing is handed on that may have failed a test.
     - name: Pack the compiled code
       id: packed
-      if: >-
-        steps.compiled.outputs.own
-        && github.ref == format('refs/heads/{0}', inputs.main-branch)
-        && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name)
+      if: steps.compiled.outputs.own && steps.names.outputs.may-save
       continue-on-error: true
       shell: bash
       working-directory: ${{ inputs.working-directory }}
@@ -236,39 +311,30 @@ runs:
     - name: Save the compiled code
       if: steps.packed.outputs.state == 'changed'
       continue-on-error: true
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ inputs.working-directory }}/.shardctl/cache/compiled.zip
         key: ${{ steps.compiled.outputs.own }}${{ github.run_id }}-${{ github.run_attempt }}
 
-    - name: Save what the tests reach
-      if: >-
-        always() && steps.shardctl.outputs.has-reach
-        && github.ref == format('refs/heads/{0}', inputs.main-branch)
-        && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name)
-      continue-on-error: true
-      uses: actions/cache/save@v4
-      with:
-        path: ${{ inputs.working-directory }}/.shardctl/reach.json
-        key: shardctl-reach--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
-
-    - name: Save the trend
-      if: >-
-        always() && inputs.step == 'merge' && !inputs.store
-        && github.ref == format('refs/heads/{0}', inputs.main-branch)
-        && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name)
-      continue-on-error: true
-      uses: actions/cache/save@v4
-      with:
-        path: ${{ inputs.working-directory }}/.shardctl/durations.trend
-        key: shardctl-trend--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
-
     - name: Save the store
-      if: >-
-        always() && inputs.step == 'merge' && !inputs.store
-        && github.ref == format('refs/heads/{0}', inputs.main-branch)
-        && contains(fromJSON('["push", "schedule", "workflow_dispatch"]'), github.event_name)
-      uses: actions/cache/save@v4
+      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.store-changed
+      uses: actions/cache/save@v5
       with:
         path: ${{ inputs.working-directory }}/.shardctl/durations.json
-        key: shardctl-store--${{ inputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+        key: shardctl-store--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+
+    - name: Save the trend
+      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.store-changed
+      continue-on-error: true
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/durations.trend
+        key: shardctl-trend--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
+
+    - name: Save what the tests reach
+      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.reach-changed
+      continue-on-error: true
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ inputs.working-directory }}/.shardctl/reach.json
+        key: shardctl-reach--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}

@@ -29,6 +29,7 @@ from ...durations.secrets import Secrets
 from ...durations.settings.runner_tables import read_runners
 from ...durations.settings.runners import Runner
 from ...durations.store.contents import StoreContents
+from ...durations.store.location import StoreLocation
 from ...durations.store.store_file import project_root
 from ...durations.units import show_count
 from ...scheduler.planning.plan import Keep, ShardPlan
@@ -40,6 +41,7 @@ from ...workers.gpu.devices import any_devices, local_profile
 from .. import options
 from ..options.timings import hand_on_suites, store_to_plan_from
 from ..output.terminal import note, warn
+from .no_history import warn_in_ci_of_no_history
 
 if TYPE_CHECKING:
     from ...workers.pool.survey import CollectedSuite
@@ -57,6 +59,7 @@ class _Asked:
     tests: Path | None
     shard: str | None
     profile: str | None
+    location: StoreLocation
     store: Readable
     durations: Path | None
     select: str | None
@@ -99,7 +102,7 @@ def command(**given: Any) -> None:
     lists_shard = given["output"] == "list"
     location = given.pop("store")
     store = store_to_plan_from(location, given["durations"], given["lane"], lists_shard)
-    asked = _Asked(store=store, **given)
+    asked = _Asked(location=location, store=store, **given)
     if isinstance(store, NoTimings):  # Only pytest can then say which tests there are.
         asked = replace(asked, no_collect=False)
     gc.disable()  # Planning makes many objects and no cycles.
@@ -206,9 +209,14 @@ def _listed_shard(text: str | None, shards: int | None) -> tuple[int, int | None
 
 
 def _timings(asked: _Asked) -> tuple[StoreContents | dict[str, float], Renames]:
-    return load_timings(
+    timings, renames = load_timings(
         asked.store, asked.durations, select=asked.select, root=project_root(), warn=warn
     )
+    is_empty = not (timings.profiles if isinstance(timings, StoreContents) else timings)
+    # A bucket that cannot be reached has had its own warning.
+    if is_empty and asked.durations is None and not isinstance(asked.store, NoTimings):
+        warn_in_ci_of_no_history(asked.location)
+    return timings, renames
 
 
 def _arguments(asked: _Asked) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,9 +46,15 @@ def commands_stopped(*, err: bool) -> Iterator[None]:
         click.echo(f"\n::{token}::", err=err)
 
 
+def announce(message: str) -> None:
+    """Show a warning of shardctl's own on the run's page: as an annotation, and in the summary."""
+    _annotate("warning", [("", message, "")])
+    _add_to_summary(lambda room: f"{message}\n")
+
+
 def publish(verdicts: list[Verdict], slowed: Sequence[Regression]) -> None:
     """Annotations go to stderr, which the runner reads too, so that stdout holds only results."""
-    from .markdown import MAX_BYTES, markdown  # Every run imports this module before it starts.
+    from .markdown import markdown  # Every run imports this module before it starts.
 
     warnings = [each for verdict in verdicts for each in _warnings(verdict)]
     for each in slowed:
@@ -56,13 +62,22 @@ def publish(verdicts: list[Verdict], slowed: Sequence[Regression]) -> None:
         warnings.append((each.test, f"slowed down {change}", ""))
     _annotate("error", [each for verdict in verdicts for each in _errors(verdict)])
     _annotate("warning", warnings)
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        try:
-            with open(path, "ab") as stream:
-                text = markdown(verdicts, slowed, limit=MAX_BYTES - stream.tell())
-                stream.write(f"\n{text}".encode())
-        except OSError as error:
-            warn(f"{path}: the job summary cannot be written: {error.strerror}")
+    _add_to_summary(lambda room: markdown(verdicts, slowed, limit=room))
+
+
+def _add_to_summary(make_text: Callable[[int], str]) -> None:
+    """`make_text` is told how many bytes the step's summary has room for."""
+    from .markdown import MAX_BYTES
+
+    path = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not path:
+        return
+    try:
+        with open(path, "ab") as stream:
+            text = make_text(MAX_BYTES - stream.tell())
+            stream.write(f"\n{text}".encode())
+    except OSError as error:
+        warn(f"{path}: the job summary cannot be written: {error.strerror}")
 
 
 _Finding = tuple[str, str, str]

@@ -1,4 +1,5 @@
-# Copy to .buildkite/pipeline.yml.
+# Copy to .buildkite/pipeline.yml, and make the whole build the required check. Buildkite does not
+# run the merge step after a job was cancelled, so that step alone would never report.
 # The plan needs no GPU: once the store holds a GPU run, it goes by that run's tests.
 env:
   # PLACEHOLDER: where your copy of shardctl lives, as a git URL or a file:// path.

@@ -1,4 +1,5 @@
-# Copy to .buildkite/pipeline.yml.
+# Copy to .buildkite/pipeline.yml, and make the whole build the required check. Buildkite does not
+# run the merge step after a job was cancelled, so that step alone would never report.
 env:
   # PLACEHOLDER: where your copy of shardctl lives, as a git URL or a file:// path.
   SHARDCTL_COPY: git+https://YOUR-GIT-HOST/YOUR-ORG/shardctl.git

@@ -1,4 +1,5 @@
 # Copy to .gitlab-ci.yml. The store is in a bucket.
+# Turn on "Pipelines must succeed", so that the whole pipeline is the required check.
 # Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION as CI/CD variables, and let only the
 # default branch have credentials that can write.
 variables:

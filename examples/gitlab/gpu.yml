@@ -1,4 +1,5 @@
 # Copy to .gitlab-ci.yml.
+# Turn on "Pipelines must succeed", so that the whole pipeline is the required check.
 # The plan needs no GPU: once the store holds a GPU run, it goes by that run's tests.
 variables:
   # PLACEHOLDER: where your copy of shardctl lives, as a git URL or a file:// path.
@@ -13,11 +14,12 @@ default:
 
 .store: &store
   key: shardctl-store-gpu
-  paths: [.shardctl/durations.*]
+  paths: [.shardctl/durations.*, .shardctl/reach.json]
   # Lets other branches read what the main branch saved. Whoever can push one can then write it.
   unprotect: true
 
-# Only this job reads the cache. Another pipeline may change it before a shard starts or is retried.
+# The shards take the store from this job, since another pipeline may change the cache before one
+# starts or is retried.
 plan:
   stage: plan
   cache:
@@ -25,9 +27,10 @@ plan:
     policy: pull
   script:
     - python -m pip install --editable . # Whatever your tests need.
-    - shardctl plan --shards 2 --out .shardctl/plan.json
+    - shardctl plan --shards 2 --out .shardctl/planned/plan.json
+    - for file in .shardctl/durations.* .shardctl/reach.json; do [ ! -f "$file" ] || cp "$file" .shardctl/planned/; done
   artifacts:
-    paths: [.shardctl/plan.json, .shardctl/durations.*]
+    paths: [.shardctl/planned/]
 
 test:
   stage: test
@@ -40,6 +43,7 @@ test:
     policy: pull-push
   script:
     - python -m pip install --editable .
+    - cp .shardctl/planned/* .shardctl/
     - shardctl cache restore
     - shardctl run --shard auto --plan .shardctl/plan.json --gpus auto --timeout 30m
     - shardctl cache save
@@ -51,22 +55,24 @@ merge:
   stage: merge
   when: always
   script:
-    - shardctl merge --junit report.xml
+    - shardctl merge --store .shardctl/planned/durations.json --no-update --junit report.xml
   artifacts:
     when: always
-    paths: [.shardctl/durations.*]
     reports:
       junit: report.xml
 
+# Adds this run to the newest store, one pipeline at a time. If there is no run to add, the job
+# fails, so that GitLab leaves the cache as it is.
 save:
   stage: save
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
       when: always
-  dependencies: [merge]
+  allow_failure: true
+  resource_group: shardctl-store-gpu
   cache:
     <<: *store
-    policy: push
-  before_script: []
+    policy: pull-push
   script:
-    - echo "Saving the store"
+    - if [ -f .shardctl/planned/durations.json ]; then shardctl store copy --store .shardctl/planned/durations.json .shardctl/durations.json; fi
+    - shardctl merge --format json >verdict.json || test -s verdict.json

@@ -1,4 +1,5 @@
 # Copy to .gitlab-ci.yml.
+# Turn on "Pipelines must succeed", so that the whole pipeline is the required check.
 variables:
   # PLACEHOLDER: where your copy of shardctl lives, as a git URL or a file:// path.
   SHARDCTL_COPY: git+https://YOUR-GIT-HOST/YOUR-ORG/shardctl.git
@@ -12,11 +13,12 @@ default:
 
 .store: &store
   key: shardctl-store
-  paths: [.shardctl/durations.*]
+  paths: [.shardctl/durations.*, .shardctl/reach.json]
   # Lets other branches read what the main branch saved. Whoever can push one can then write it.
   unprotect: true
 
-# Only this job reads the cache. Another pipeline may change it before a shard starts or is retried.
+# The shards take the store from this job, since another pipeline may change the cache before one
+# starts or is retried.
 plan:
   stage: plan
   cache:
@@ -24,15 +26,17 @@ plan:
     policy: pull
   script:
     - python -m pip install --editable . # Whatever your tests need.
-    - shardctl plan --shards 4 --out .shardctl/plan.json
+    - shardctl plan --shards 4 --out .shardctl/planned/plan.json
+    - for file in .shardctl/durations.* .shardctl/reach.json; do [ ! -f "$file" ] || cp "$file" .shardctl/planned/; done
   artifacts:
-    paths: [.shardctl/plan.json, .shardctl/durations.*]
+    paths: [.shardctl/planned/]
 
 test:
   stage: test
   parallel: 4 # As many as the plan has shards.
   script:
     - python -m pip install --editable .
+    - cp .shardctl/planned/* .shardctl/
     - shardctl run --shard auto --plan .shardctl/plan.json
   artifacts:
     when: always
@@ -42,22 +46,24 @@ merge:
   stage: merge
   when: always
   script:
-    - shardctl merge --junit report.xml
+    - shardctl merge --store .shardctl/planned/durations.json --no-update --junit report.xml
   artifacts:
     when: always
-    paths: [.shardctl/durations.*]
     reports:
       junit: report.xml
 
+# Adds this run to the newest store, one pipeline at a time. If there is no run to add, the job
+# fails, so that GitLab leaves the cache as it is.
 save:
   stage: save
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
       when: always
-  dependencies: [merge]
+  allow_failure: true
+  resource_group: shardctl-store
   cache:
     <<: *store
-    policy: push
-  before_script: []
+    policy: pull-push
   script:
-    - echo "Saving the store"
+    - if [ -f .shardctl/planned/durations.json ]; then shardctl store copy --store .shardctl/planned/durations.json .shardctl/durations.json; fi
+    - shardctl merge --format json >verdict.json || test -s verdict.json

@@ -177,6 +177,7 @@ def test_only_the_main_branch_saves_compiled_code_and_its_next_job_compiles_noth
         assert player.play(build).passed["test", 0], build.log
         return "compiling" in build.log, len(list(player.saved.iterdir()))
 
+    player.pipeline[True]["pull_request_target"] = None
     assert play(Build("110", "main", event="pull_request_target")) == (True, 0)
     assert play(Build("111", "main")) == (True, 1)
     assert play(Build("112", "main")) == (False, 1)

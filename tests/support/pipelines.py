@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[2]
 _PYTHON = f"""#!/bin/sh
 case "$1 $2" in
   "-m pip") echo "$*" >>"$SERVICE/installs" ;;
-  "-m venv") mkdir -p "$3/bin" && : >"$3/bin/activate" ;;
+  "-m venv") for folder; do :; done; mkdir -p "$folder/bin" && : >"$folder/bin/activate" ;;
   *) exec "{sys.executable}" "$@" ;;
 esac
 """
@@ -38,8 +38,12 @@ class Build:
     branch: str
     lost: set = field(default_factory=set)
     """The shards whose machine dies, and uploads nothing."""
+    cancelled: set = field(default_factory=set)
+    """The shards whose job somebody cancels."""
+    queued: set = field(default_factory=set)
+    """The jobs that have not got a machine yet. Play the build again without them to go on."""
     event: str = ""
-    """GitHub's, if it is not the usual one for the branch."""
+    """What started it, if that is not a push or, on GitHub, a pull request."""
     attempt: int = 0
     passed: dict = field(default_factory=dict)
     """By job, and shard or 0."""
@@ -49,9 +53,8 @@ class Build:
 
     @property
     def green(self):
-        """By the merge job alone, which is what a branch is protected with."""
-        (passed,) = (passed for (job, _), passed in self.passed.items() if "merge" in job)
-        return passed
+        """By the merge job alone, which must not need the other jobs to make a build red."""
+        return [passed for (job, _), passed in self.passed.items() if "merge" in job] == [True]
 
 
 class Player:
@@ -90,6 +93,11 @@ class Player:
     def saved_stores(self):
         return {path: path.read_bytes() for path in self.saved.rglob("*durations.json")}
 
+    def newest_saved(self, name):
+        """The cached file that the next build would get."""
+        (path,) = self.saved.rglob(name)
+        return path
+
     def installs(self):
         return (self.service / "installs").read_text().splitlines()
 
@@ -103,7 +111,7 @@ class Player:
     def job(self, name, shard, body, *arguments):
         """Call `body` in a new checkout, unless the job has succeeded in an earlier attempt."""
         build = self.build
-        if build.passed.get((name, shard)):
+        if build.passed.get((name, shard)) or name in build.queued:
             return
         self._jobs += 1
         self.checkout = self.service / f"machine-{self._jobs}"
@@ -112,7 +120,7 @@ class Player:
         shutil.rmtree(self.service / "tmp", ignore_errors=True)
         (self.service / "tmp").mkdir()
         before = len(build.log)
-        build.passed[name, shard] = shard not in build.lost and body(*arguments)
+        build.passed[name, shard] = shard not in build.lost | build.cancelled and body(*arguments)
         if "merge" in name:
             build.gate_log = build.log[before:]
 
@@ -151,37 +159,56 @@ def copy_files(source, patterns, target):
 
 
 class GitLab(Player):
+    def __init__(self, project, path):
+        super().__init__(project, path)
+        for entry in self.pipeline.pop("include", []):
+            included = yaml.safe_load((project.root / entry["local"]).read_text())
+            self.pipeline = included | self.pipeline
+
     def play_jobs(self):
+        stages = self.pipeline.get("stages", ["build", "test", "deploy"])
+        jobs = self._jobs_by_name()
+        assert {job["stage"] for job in jobs.values()} <= set(stages)
         earlier = []
-        for stage in self.pipeline["stages"]:
-            jobs = {
-                name: {**self.pipeline["default"], **job}
-                for name, job in self.pipeline.items()
-                if isinstance(job, dict) and job.get("stage") == stage
-            }
-            for name, job in jobs.items():
-                when = self._when(job)
-                if when == "always" or (when == "on_success" and self.succeeded(*earlier)):
+        for stage in stages:
+            in_stage = {name: job for name, job in jobs.items() if job["stage"] == stage}
+            for name, job in in_stage.items():
+                when, needs = self._when(job), job.get("needs", earlier)
+                if when == "always" or (when == "on_success" and self.succeeded(*needs)):
                     for shard in range(1, job["parallel"] + 1) if "parallel" in job else [0]:
-                        sources = job.get("dependencies", earlier)
+                        sources = job.get("dependencies", needs)
                         self.job(name, shard, self._run, name, job, shard, sources)
-            earlier += jobs
+            earlier += in_stage
+
+    def _jobs_by_name(self):
+        jobs = {}
+        for name, job in self.pipeline.items():
+            if isinstance(job, dict) and "script" in job:
+                base = self.pipeline.get(job.get("extends"), {})
+                jobs[name] = {"stage": "test", **self.pipeline.get("default", {}), **base, **job}
+        return jobs
 
     def _variables(self):
+        source = self.build.event or "push"
         return {
-            **self.pipeline["variables"],
+            **self.pipeline.get("variables", {}),
             "CI_PIPELINE_ID": self.build.id,
-            "CI_COMMIT_BRANCH": self.build.branch,
+            "CI_PIPELINE_SOURCE": source,
+            "CI_COMMIT_BRANCH": self.build.branch if source == "push" else "",
             "CI_COMMIT_REF_SLUG": self.build.branch,
             "CI_DEFAULT_BRANCH": "main",
         }
 
     def _when(self, job):
-        for rule in job.get("rules", ()):
-            left, right = (self._variables()[side[1:]] for side in rule["if"].split(" == "))
-            if left == right:
-                return rule.get("when", "on_success")
-        return "never" if "rules" in job else job.get("when", "on_success")
+        when = job.get("when", "on_success")
+        if "rules" not in job:
+            return "never" if self.build.event == "merge_request_event" else when
+        for rule in job["rules"]:
+            condition = Template(rule["if"]).substitute(self._variables()).replace('"', "")
+            sides = condition.split(" == ")
+            if sides[0] and sides[0] == sides[-1]:
+                return rule.get("when", when)
+        return "never"
 
     def _run(self, name, job, shard, sources):
         cache, artifacts = job.get("cache"), job.get("artifacts")
@@ -192,7 +219,7 @@ class GitLab(Player):
             copy_files(cached, cache["paths"], self.checkout)
         for folder in (each for source in sources for each in self.artifacts.glob(f"{source}-*")):
             copy_files(folder, ["*"], self.checkout)
-        passed = self.shell("\n".join(job["before_script"] + job["script"]), variables)
+        passed = self.shell("\n".join(job.get("before_script", []) + job["script"]), variables)
         # Later jobs get only the last attempt's artifacts.
         shutil.rmtree(self.artifacts / f"{name}-{shard}", ignore_errors=True)
         if artifacts and (passed or artifacts.get("when") == "always"):
@@ -200,6 +227,7 @@ class GitLab(Player):
                 self.checkout, artifacts.get("paths", ()), self.artifacts / f"{name}-{shard}"
             )
         if cache and passed and "push" in cache["policy"]:
+            shutil.rmtree(cached, ignore_errors=True)
             copy_files(self.checkout, cache["paths"], cached)
         return passed
 
@@ -211,9 +239,9 @@ if [ "$1" = annotate ]; then exec cat; fi
 found=
 for job in "$ARTIFACTS/$6"-*; do
   [[ $job != *.retried* || $7 == --include-retried-jobs ]] || continue
-  for file in $(cd "$job" && find . -type f -path "./$3"); do
+  while IFS= read -r file; do
     mkdir -p "$4/$(dirname "$file")" && cp "$job/$file" "$4/$file" && found=1
-  done
+  done < <(cd "$job" && find . -type f -path "./$3")
 done
 [ -n "$found" ]
 """
@@ -223,24 +251,27 @@ class Buildkite(Player):
     def __init__(self, project, path):
         super().__init__(project, path)
         # A folder for the bucket, laid out as one.
-        self.pipeline["env"]["SHARDCTL_STORE"] = (self.saved / "bucket").as_uri()
+        self.bucket = (self.saved / "bucket").as_uri()
+        if "SHARDCTL_STORE" in self.pipeline.get("env", {}):
+            self.pipeline["env"]["SHARDCTL_STORE"] = self.bucket
 
     def saved_stores(self):
-        bucket = open_store(parse_location(self.pipeline["env"]["SHARDCTL_STORE"]))
+        bucket = open_store(parse_location(self.bucket))
         return {bucket.location: dump_store(bucket.read())} if bucket.exists() else {}
 
     def play_jobs(self):
         self.add_command("buildkite-agent", _AGENT)
         for step in self.pipeline["steps"]:
             needs = [step["depends_on"]] if "depends_on" in step else []
-            if self.succeeded(*needs) or step.get("allow_dependency_failure"):
+            may_follow_failure = step.get("allow_dependency_failure") and not self.build.cancelled
+            if self.succeeded(*needs) or may_follow_failure:
                 for shard in range(1, step["parallelism"] + 1) if "parallelism" in step else [0]:
                     self.job(step["key"], shard, self._run, step, shard)
 
     def _run(self, step, shard):
         build = self.build
         variables = {
-            **self.pipeline["env"],
+            **self.pipeline.get("env", {}),
             "ARTIFACTS": self.artifacts,
             "BUILDKITE_BUILD_ID": build.id,
             "BUILDKITE_RETRY_COUNT": build.attempt - 1,
@@ -255,7 +286,8 @@ class Buildkite(Player):
         if folder.exists():
             folder.rename(f"{folder}.retried{build.attempt}")
         # The upload fills in a single "$" before any job exists.
-        assert "$" not in step["command"].replace("$$", "")
-        passed = self.shell(step["command"].replace("$$", "$"), variables)
+        script = step.get("command") or "\n".join(step["commands"])
+        assert "$" not in script.replace("$$", "")
+        passed = self.shell(script.replace("$$", "$"), variables)
         copy_files(self.checkout, filter(None, [step.get("artifact_paths")]), folder)
         return passed

@@ -4,7 +4,7 @@ description: Install the pinned environment, and put it on the PATH of the later
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v7
       with:
         python-version: "3.11"
         cache: pip

@@ -15,6 +15,7 @@ from .output.terminal import fail
 
 _MODULES = {
     "try": "adopting.try_",
+    "init": "adopting.init",
     "plan": "planning.plan",
     "run": "running.run",
     "merge": "running.merge",

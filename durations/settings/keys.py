@@ -18,6 +18,7 @@ _KEYS = {
     "retries isolate quarantine keep collect debug format",
     "bisect": f"{_LOGGED_RUN} jobs timeout format",
     "worker": f"{_WORKERS} burst profile allow",
+    "init": "copy shards install python timings store force",
     "cache": "bytecode-only max-size",
     "explain": "format",
     "status": "redis format",

@@ -1,0 +1,150 @@
+"""What ``init`` finds out about a project: its place in the repository, its branch, its Python."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from ...durations.errors import ShardctlError, quote
+from ...durations.files import exists, read_text
+from ...durations.store.store_file import project_root
+from ...workers.runs.checkout import git
+from ..output.terminal import warn
+
+_OLDEST_MINOR = 11
+_NEWEST_TESTED_MINOR = 14
+
+# Each CI system reads the paths of artifacts and caches as patterns, with no common way to escape.
+_SPECIAL_IN_PATTERNS = re.compile(r"[$*?\[\]{};\\]|^[!#~ ]")
+
+
+@dataclass(frozen=True)
+class ProjectLayout:
+    repository: Path
+    """The top of the checkout, where CI looks for a pipeline."""
+    root: Path
+    """pytest's rootdir."""
+
+    @property
+    def subfolder(self) -> str:
+        """The path from the repository to the root. Empty if they are the same."""
+        return "/".join(self.root.relative_to(self.repository).parts)
+
+    @property
+    def name(self) -> str:
+        """For files and jobs. Each project in a repository has another."""
+        words = re.findall(r"[a-z0-9_]+", self.subfolder.lower())
+        return "-".join(["shardctl", *words])
+
+    def folders_upwards(self) -> list[Path]:
+        """The root, and each folder above it within the repository."""
+        folders = [self.root, *self.root.parents]
+        return [folder for folder in folders if folder.is_relative_to(self.repository)]
+
+
+def find_layout() -> ProjectLayout:
+    root = project_root().resolve()
+    top = git(Path.cwd(), "rev-parse", "--show-toplevel")
+    repository = Path(top.removesuffix("\n")).resolve() if top else root
+    if not root.is_relative_to(repository):  # A settings file above the checkout is not in CI.
+        root = repository
+    layout = ProjectLayout(repository, root)
+
+    if not _holds_python(root):
+        raise ShardctlError(f"{root}: holds no Python file", hint="run this in your project")
+    if _SPECIAL_IN_PATTERNS.search(layout.subfolder) or not layout.subfolder.isprintable():
+        raise ShardctlError(
+            f"CI systems would take the folder {quote(layout.subfolder)} for a pattern",
+            hint="give it a name of letters, digits, spaces and . _ -",
+        )
+    return layout
+
+
+def _holds_python(root: Path) -> bool:
+    for _, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if any(name.endswith(".py") for name in files):
+            return True
+    return False
+
+
+def default_branch(repository: Path) -> str:
+    """The one that the remote names, or else one with a usual name, or else the current one."""
+    remote_head = git(repository, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
+    if remote_head:
+        return remote_head.strip().removeprefix("refs/remotes/origin/")
+    for namespace in ("refs/remotes/origin", "refs/heads"):
+        for branch in ("main", "master", "trunk", "develop"):
+            if git(repository, "show-ref", "--verify", f"{namespace}/{branch}"):
+                return branch
+    current = git(repository, "branch", "--show-current") or ""
+    return current.strip() or "main"
+
+
+def read_pyproject(root: Path) -> dict[str, Any]:
+    path = root / "pyproject.toml"
+    if not exists(path):
+        return {}
+    try:
+        return tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ShardctlError(f"{path}: invalid TOML: {error}", hint="correct it") from error
+
+
+def table_at(document: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """A nested table. One that is missing, or is no table, counts as empty."""
+    for key in keys:
+        value = document.get(key)
+        document = value if isinstance(value, dict) else {}
+    return document
+
+
+def check_python(version: str) -> str:
+    """Check ``--python``."""
+    minor = re.fullmatch(r"3\.([0-9]{1,3})(?:\.[0-9]+)?", version)
+    if minor is None or int(minor[1]) < _OLDEST_MINOR:
+        raise ShardctlError(
+            f"--python {quote(version)} is no version that shardctl runs on",
+            hint=f"give 3.{_OLDEST_MINOR} or a later one",
+        )
+    return version
+
+
+def choose_python(layout: ProjectLayout) -> str:
+    """The project's pinned version, or else the one in use, or else the oldest that it allows."""
+    pinned = _pinned_minor(layout)
+    if pinned is not None and pinned >= _OLDEST_MINOR:
+        return f"3.{pinned}"
+    if pinned is not None:
+        warn(f".python-version names 3.{pinned}, but shardctl needs 3.{_OLDEST_MINOR} or later")
+
+    requirement = table_at(read_pyproject(layout.root), "project").get("requires-python", "")
+    try:
+        allowed = SpecifierSet(str(requirement))
+    except InvalidSpecifier:  # pip will report it.
+        allowed = SpecifierSet()
+    for minor in (sys.version_info.minor, *range(_OLDEST_MINOR, _NEWEST_TESTED_MINOR + 1)):
+        # CI takes the newest patch release, for which 99 stands.
+        if f"3.{minor}.99" in allowed:
+            return f"3.{minor}"
+    raise ShardctlError(
+        f"requires-python is {quote(requirement)}, which fits no Python that shardctl knows",
+        hint=f"give one with --python; shardctl needs 3.{_OLDEST_MINOR} or later",
+    )
+
+
+def _pinned_minor(layout: ProjectLayout) -> int | None:
+    for folder in layout.folders_upwards():
+        path = folder / ".python-version"
+        if path.is_file():
+            # The file may also hold comments, or the name of an environment.
+            version = re.search(r"^\s*(?:c?python-?)?3\.([0-9]{1,3})", read_text(path), re.M)
+            return int(version[1]) if version else None
+    return None

@@ -1,0 +1,68 @@
+import pytest
+import yaml
+
+from shardctl.cli.adopting.init_copy import PLACEHOLDER
+from shardctl.cli.adopting.init_gitlab import generate
+from shardctl.cli.adopting.init_pipeline import PipelineChoices
+from shardctl.cli.adopting.init_project import ProjectLayout
+from shardctl.durations.errors import ShardctlError
+
+ENTRY = "- local: .gitlab/shardctl.yml"
+
+
+def generate_beside(tmp_path, existing):
+    (tmp_path / ".gitlab-ci.yml").write_bytes(existing.encode())
+    choices = PipelineChoices(
+        layout=ProjectLayout(tmp_path, tmp_path),
+        copy=PLACEHOLDER,
+        python="3.12",
+        install=[],
+        shards=2,
+        store=None,
+        pytest_arguments=(),
+    )
+    return generate(choices)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("a: !reference [b, c] # é", f"a: !reference [b, c] # é\n\ninclude:\n  {ENTRY}\n"),
+        ("spec: {}\n---\na: 1\n", f"spec: {{}}\n---\na: 1\n\ninclude:\n  {ENTRY}\n"),
+        ("include:\n- a.yml\nb: 1\n", f"include:\n{ENTRY}\n- a.yml\nb: 1\n"),
+        (
+            "\ufeffinclude: # é\r\n    - a.yml\r\n",
+            f"\ufeffinclude: # é\r\n    {ENTRY}\r\n    - a.yml\r\n",
+        ),
+    ],
+)
+def test_an_existing_file_gains_the_include_once_and_keeps_every_line(tmp_path, before, after):
+    assert list(generate_beside(tmp_path, before).additions.values()) == [after]
+    assert not generate_beside(tmp_path, after).additions
+
+
+@pytest.mark.parametrize(
+    "existing", ["include: a.yml", "include: [a.yml]", "include: &all\n  - a.yml", "a: 1\n...\n"]
+)
+def test_a_file_whose_lines_would_have_to_change_is_left_to_the_user(tmp_path, existing):
+    pipeline = generate_beside(tmp_path, existing)
+    assert not pipeline.additions
+    assert ENTRY in pipeline.steps[0]
+
+
+def test_a_file_that_is_no_yaml_is_refused(tmp_path):
+    with pytest.raises(ShardctlError, match="is no valid YAML"):
+        generate_beside(tmp_path, "a: [")
+
+
+@pytest.mark.parametrize(
+    ("stages", "expected"), [("[build, Unit-Tests]", "Unit-Tests"), ("[.pre, 'on', ship]", "on")]
+)
+def test_the_jobs_go_into_a_stage_that_exists(tmp_path, stages, expected):
+    jobs = yaml.safe_load(generate_beside(tmp_path, f"stages: {stages}").text)
+    assert jobs[".shardctl"]["stage"] == expected
+
+
+def test_the_jobs_have_no_rules_where_workflow_rules_decide(tmp_path):
+    existing = 'workflow:\n  rules:\n    - if: $CI_PIPELINE_SOURCE == "merge_request_event"'
+    assert "rules" not in yaml.safe_load(generate_beside(tmp_path, existing).text)[".shardctl"]

@@ -1,29 +1,38 @@
-"""Checking that every test that plain pytest collects has an answer."""
+"""Checking that every test that plain pytest collects has a result.
+
+A *view* is the tests that one process found in a file or a function. Views of the same file can
+differ, as when ids are random or depend on the machine.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from ...durations.ids import function_of, has_volatile_id
 from ...durations.settings.runners import Runner
 from .events import Collected, TryResult
-from .runlog import Log
+from .runlog import Log, events_in
 from .views import by_function, is_reshuffled
 
 
 @dataclass
 class Account:
+    """What `account_for` has found."""
+
     files: set[str] = field(default_factory=set)
     """Every file that was imported."""
     unanswered: list[str] = field(default_factory=list)
+    """Tests that some process collected, and that have no result."""
     disputed: set[str] = field(default_factory=set)
-    """Functions, or whole files, whose tests differed between the processes that held them."""
-    changing: set[str] = field(default_factory=set)
-    """Files whose ids differ between processes, and do not show that by their looks."""
+    """Functions, or whole files, whose tests differed between the processes that imported them."""
+    files_with_unstable_ids: set[str] = field(default_factory=set)
+    """Files whose ids differ between processes, though no id has a UUID or the like in it."""
     split_groups: dict[str, list[int]] = field(default_factory=dict)
+    """Each group whose tests ran on several shards, with those shards."""
 
 
 @dataclass(frozen=True)
@@ -43,36 +52,64 @@ class _FunctionView:
 
 
 def account_for(logs: list[Log], answered: Collection[str], *, whole_run: bool) -> Account:
-    """Hold what was collected against what was answered; a lone shard, only its own tests."""
+    """Compare the tests that were collected with those that have a result.
+
+    Without `whole_run`, only the own tests of the shards in `logs` are expected.
+    """
     # Unlike runners may collect different tests, so what each of them saw must be answered.
-    holders: dict[tuple[str, Runner | None], list[Collected]] = defaultdict(list)
-    groups: dict[str, set[int]] = defaultdict(set)
+    imports: dict[tuple[str, Runner | None], list[Collected]] = defaultdict(list)
     for log in logs:
         for collected in log.all(Collected):
-            holders[collected.file, log.started.runner].append(collected)
-            if log.started.runs_all:  # It holds every group whole, and splits none.
-                continue
-            for test in collected.tests if collected.needs else ():
-                if test in collected.needs and (group := collected.needs[test].group) is not None:
-                    groups[group].add(log.started.shard)
-    account = Account({file for file, _ in holders})
-    account.split_groups = {name: sorted(on) for name, on in groups.items() if len(on) > 1}
-    ran = functools.cache(lambda: [{result.test for result in log.all(TryResult)} for log in logs])
-    for (file, _), held in holders.items():
+            imports[collected.file, log.started.runner].append(collected)
+    account = Account(files={file for file, _ in imports}, split_groups=_split_groups(logs))
+
+    @functools.cache  # Few runs need it, and it goes through every result.
+    def tests_by_process() -> list[set[str]]:
+        return [_tests_run_in(log) for log in logs]
+
+    for (file, _), collections in imports.items():
         if whole_run:
-            first, *others = _whole_views(held)
+            views = _whole_views(collections)
         else:
-            first, *others = (_FileView(each.tests, each.values) for each in held)
-        if all(set(v.tests) == set(first.tests) and v.values == first.values for v in others):
-            account.unanswered += [test for test in first.tests if test not in answered]
+            views = [_FileView(collected.tests, collected.values) for collected in collections]
+        if _all_agree(views):
+            account.unanswered += [test for test in views[0].tests if test not in answered]
         else:
-            _settle(account, file, [first, *others], ran, answered)
+            _account_for_differing_views(account, file, views, tests_by_process, answered)
+
     if whole_run and any(log.started.runner for log in logs):
         account.unanswered = _unanswered_on_any_runner(account.unanswered, logs, answered)
-    if len({log.started.kind for log in logs if log.started.kind}) > 1:
+    kinds_of_worker = {log.started.kind for log in logs if log.started.kind}
+    if len(kinds_of_worker) > 1:
         missing = _unanswered_on_some_kind(logs, answered)
         account.unanswered = list(dict.fromkeys(account.unanswered + missing))
     return account
+
+
+def _tests_run_in(log: Log) -> set[str]:
+    return {result.test for result in log.all(TryResult)}
+
+
+def _split_groups(logs: list[Log]) -> dict[str, list[int]]:
+    shards_by_group: dict[str, set[int]] = defaultdict(set)
+    for log in logs:
+        if log.started.runs_all:  # Such a shard holds every group whole, and splits none.
+            continue
+        for collected in log.all(Collected):
+            if not collected.needs:
+                continue
+            for test in collected.tests:
+                needs = collected.needs.get(test)
+                if needs is not None and needs.group is not None:
+                    shards_by_group[needs.group].add(log.started.shard)
+    return {group: sorted(shards) for group, shards in shards_by_group.items() if len(shards) > 1}
+
+
+def _all_agree(views: list[_FileView]) -> bool:
+    first, *others = views
+    return all(
+        set(view.tests) == set(first.tests) and view.values == first.values for view in others
+    )
 
 
 def _unanswered_on_some_kind(logs: list[Log], answered: Collection[str]) -> list[str]:
@@ -81,10 +118,13 @@ def _unanswered_on_some_kind(logs: list[Log], answered: Collection[str]) -> list
     for log in logs:
         for collected in log.all(Collected):
             for function, cases in by_function(collected.tests).items():
-                missing = [t for t in cases if t not in answered and not has_volatile_id(t)]
+                missing = [
+                    test for test in cases if test not in answered and not has_volatile_id(test)
+                ]
                 key = log.started.kind, function
-                least_missing[key] = min(least_missing.get(key, missing), missing, key=len)
-    return [test for missing in least_missing.values() for test in missing]
+                if key not in least_missing or len(missing) < len(least_missing[key]):
+                    least_missing[key] = missing
+    return list(itertools.chain.from_iterable(least_missing.values()))
 
 
 def _unanswered_on_any_runner(
@@ -92,69 +132,97 @@ def _unanswered_on_any_runner(
 ) -> list[str]:
     """An id with a UUID in it is another on each runner, so such cases can only be counted."""
     expected: Counter[str] = Counter()
-    for collected in (each for log in logs for each in log.all(Collected)):
-        expected |= _volatile_cases(collected.tests + collected.elsewhere)
-    short = expected - _volatile_cases(answered)
-    distinct = dict.fromkeys(unanswered)
-    return [test for test in distinct if not has_volatile_id(test) or function_of(test) in short]
+    for log in logs:
+        for collected in log.all(Collected):
+            # The union of two counters keeps the larger count of each function.
+            expected |= _count_volatile_cases(collected.tests + collected.elsewhere)
+    short_of_results = expected - _count_volatile_cases(answered)
+    return [
+        test
+        for test in dict.fromkeys(unanswered)
+        if not has_volatile_id(test) or function_of(test) in short_of_results
+    ]
 
 
-def _volatile_cases(tests: Collection[str]) -> Counter[str]:
+def _count_volatile_cases(tests: Collection[str]) -> Counter[str]:
     return Counter(function_of(test) for test in tests if has_volatile_id(test))
 
 
-def _whole_views(held: list[Collected]) -> list[_FileView]:
+def _whole_views(collections: list[Collected]) -> list[_FileView]:
     """Most shards list only their own tests of a file. The first shard's list fills in the rest."""
-    views = [_FileView(c.tests + c.elsewhere, c.values) for c in held if c.unlisted is None]
-    abridged = [collected for collected in held if collected.unlisted is not None]
+    views = []
+    abridged = []
+    for collected in collections:
+        if collected.unlisted is None:
+            views.append(_FileView(collected.tests + collected.elsewhere, collected.values))
+        else:
+            abridged.append(collected)
     if not views:  # The first shard is missing, which the verdict says in any case.
-        return [_FileView(list(dict.fromkeys(t for c in abridged for t in c.tests)), {})]
-    listed = max(views, key=lambda view: len(view.tests))
-    known = set(listed.tests) if abridged else set()
+        own_tests = itertools.chain.from_iterable(collected.tests for collected in abridged)
+        return [_FileView(list(dict.fromkeys(own_tests)), {})]
+    if not abridged:
+        return views
+
+    fullest = max(views, key=lambda view: len(view.tests))
+    known = set(fullest.tests)
     for collected in abridged:
         same_count = len(collected.tests) + (collected.unlisted or 0) == len(known)
-        same_values = collected.values.items() <= listed.values.items()
+        same_values = collected.values.items() <= fullest.values.items()
         if not (same_count and same_values and known.issuperset(collected.tests)):
-            views.append(_filled_in(collected, listed))
+            views.append(_filled_in(collected, fullest))
     return views
 
 
-def _filled_in(collected: Collected, listed: _FileView) -> _FileView:
-    wholly_own = set(map(function_of, collected.tests)).difference(collected.cut)
-    rest = [test for test in listed.tests if function_of(test) not in wholly_own]
-    return _FileView(collected.tests + rest, listed.values | collected.values)
+def _filled_in(abridged: Collected, fullest: _FileView) -> _FileView:
+    """A shard's own tests, and from `fullest` the functions that the shard has not listed whole."""
+    listed_whole = set(map(function_of, abridged.tests)).difference(abridged.cut)
+    rest = [test for test in fullest.tests if function_of(test) not in listed_whole]
+    return _FileView(abridged.tests + rest, fullest.values | abridged.values)
 
 
-def _settle(
+def _account_for_differing_views(
     account: Account,
     file: str,
-    held: list[_FileView],
-    ran: Callable[[], list[set[str]]],
+    file_views: list[_FileView],
+    tests_by_process: Callable[[], list[set[str]]],
     answered: Collection[str],
 ) -> None:
-    """A function that its holders saw differently is done once the fullest view of it is."""
-    views: dict[str, list[_FunctionView]] = defaultdict(list)
-    for holder in held:
-        for function, members in by_function(holder.tests).items():
-            views[function].append(_FunctionView(frozenset(members), holder.values.get(function)))
-    for function, seen in views.items():
-        size = max(len(view.tests) for view in seen)
-        fullest = [view for view in seen if len(view.tests) == size]
-        reshuffled = is_reshuffled(view.values for view in seen)
-        ids_differ = len({view.tests for view in seen}) > 1
+    """A function that processes saw differently is done once one of its fullest views is."""
+    for function, views in _views_by_function(file_views).items():
+        most_cases = max(len(view.tests) for view in views)
+        fullest = [view for view in views if len(view.tests) == most_cases]
+        reshuffled = is_reshuffled(view.values for view in views)
+        ids_differ = len({view.tests for view in views}) > 1
         if reshuffled or ids_differ:
             account.disputed.add(function)
         if ids_differ and not any(map(has_volatile_id, fullest[0].tests)):
-            account.changing.add(file)
-        if reshuffled:
-            # The same id may mean another case in each process, so one must have run them all.
-            missing = min((view.tests - tests for view in fullest for tests in ran()), key=len)
-        else:
-            gaps = ([test for test in view.tests if test not in answered] for view in fullest)
-            missing = min(map(frozenset, gaps), key=len)
-        if missing and len(seen) < len(held):
+            account.files_with_unstable_ids.add(file)
+
+        # Reshuffled ids mean other cases in each process, so one process must have run them all.
+        result_sets = tests_by_process() if reshuffled else [answered]
+        missing = _fewest_missing(fullest, result_sets)
+        is_unknown_to_some_process = len(views) < len(file_views)
+        if missing and is_unknown_to_some_process:
             account.disputed.add(file)
         account.unanswered += sorted(missing)
+
+
+def _views_by_function(file_views: list[_FileView]) -> dict[str, list[_FunctionView]]:
+    views: dict[str, list[_FunctionView]] = defaultdict(list)
+    for file_view in file_views:
+        for function, cases in by_function(file_view.tests).items():
+            views[function].append(_FunctionView(frozenset(cases), file_view.values.get(function)))
+    return views
+
+
+def _fewest_missing(
+    views: list[_FunctionView], result_sets: Sequence[Collection[str]]
+) -> list[str]:
+    """The tests without a result, for the view and the set of results that fit each other best."""
+    candidates = []
+    for view, answered in itertools.product(views, result_sets):
+        candidates.append([test for test in view.tests if test not in answered])
+    return min(candidates, key=len)
 
 
 def find_entangled(logs: list[Log]) -> set[str]:
@@ -163,32 +231,34 @@ def find_entangled(logs: list[Log]) -> set[str]:
     for log in logs:
         by_runner[log.started.runner].append(log)
     entangled: set[str] = set()
-    for runner, own in by_runner.items():
-        others = (log for log in logs if log.started.runner != runner)
-        run_by_others = {each.file for log in others for each in log.all(Collected) if each.tests}
-        entangled |= _entangled_on_one_runner(own, run_by_others)
+    for runner, own_logs in by_runner.items():
+        other_logs = [log for log in logs if log.started.runner != runner]
+        run_by_others = {
+            collected.file for collected in events_in(other_logs, Collected) if collected.tests
+        }
+        entangled |= _entangled_on_one_runner(own_logs, run_by_others)
     return entangled
 
 
 def _entangled_on_one_runner(logs: list[Log], run_by_others: set[str]) -> set[str]:
-    whole: dict[str, set[str]] = defaultdict(set)
-    apart: list[Collected] = []
-    for log in logs:
-        for collected in log.all(Collected):
-            if collected.special:
-                continue
-            if collected.apart:
-                apart.append(collected)
-            else:
-                whole[collected.file].add(collected.signature)
-    if not (whole and apart):
+    comparable = [collected for collected in events_in(logs, Collected) if not collected.special]
+    signatures_in_whole_suite: dict[str, set[str]] = defaultdict(set)
+    imported_apart: list[Collected] = []
+    for collected in comparable:
+        if collected.apart:
+            imported_apart.append(collected)
+        else:
+            signatures_in_whole_suite[collected.file].add(collected.signature)
+    if not (signatures_in_whole_suite and imported_apart):
         return set()
-    entangled = {each.file for each in apart if each.signature not in whole[each.file]}
+
+    entangled = set()
+    for collected in imported_apart:
+        if collected.signature not in signatures_in_whole_suite[collected.file]:
+            entangled.add(collected.file)
     # A hook can make tests for a file that is no test file, and that no shard sets out to import.
-    imported = run_by_others | {collected.file for collected in apart}
-    for log in logs:
-        for collected in log.all(Collected):
-            is_made_up = collected.partial and not collected.special
-            if is_made_up and collected.elsewhere and collected.file not in imported:
-                entangled.add(collected.file)
+    imported = run_by_others | {collected.file for collected in imported_apart}
+    for collected in comparable:
+        if collected.partial and collected.elsewhere and collected.file not in imported:
+            entangled.add(collected.file)
     return entangled

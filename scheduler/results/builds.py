@@ -12,16 +12,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .events import Started
-from .runs import LOCAL_PREFIX, SuiteRun
+from .runs import SuiteRun, has_derived_id
 
 _CLOSINGS = "merged.txt"
-"""Beside the logs. Each line has an attempt's id, and when a green merge first judged it."""
+"""A file beside the logs. A line has an attempt's id, and when a green merge first judged it."""
 
 
 def close_build(run: SuiteRun, now: float) -> None:
-    if not run.started.run.startswith(LOCAL_PREFIX):
+    """Record that a green merge has judged this run's attempts."""
+    if not has_derived_id(run.started):
         return
-    closed = _closings({attempt.logs[0].path.parent for attempt in run.attempts})
+    closed = _read_closings({attempt.logs[0].path.parent for attempt in run.attempts})
     for attempt in run.attempts:
         if attempt.started.attempt in closed:
             continue
@@ -32,22 +33,24 @@ def close_build(run: SuiteRun, now: float) -> None:
 
 def earlier_builds(logs: Mapping[Path, Started]) -> set[str]:
     """The ids of the attempts that were closed before the latest build began."""
-    local = {path: each for path, each in logs.items() if each.run.startswith(LOCAL_PREFIX)}
-    closed = _closings({path.parent for path in local})
+    local = {path: started for path, started in logs.items() if has_derived_id(started)}
+    closed_at = _read_closings({path.parent for path in local})
     leads = [started for started in local.values() if started.worker is None]
-    latest_begin = 0.0
-    places: dict[object, float] = {}
-    """When each shard of the current build was closed."""
+    build_began = 0.0
+    # When each shard of the current build was closed. One that is still open has infinity.
+    shard_closed_at: dict[object, float] = {}
     for started in sorted(leads, key=lambda started: started.time):
-        place = started.suite, started.lane, started.shard, started.shards
-        if places.get(place, math.inf) < started.time:
-            latest_begin = started.time
-            places = {other: time for other, time in places.items() if time > latest_begin}
-        places[place] = closed.get(started.attempt, math.inf)
-    return {attempt for attempt, time in closed.items() if time < latest_begin}
+        shard = started.suite, started.lane, started.shard, started.shards
+        if shard_closed_at.get(shard, math.inf) < started.time:
+            build_began = started.time
+            shard_closed_at = {
+                other: time for other, time in shard_closed_at.items() if time > build_began
+            }
+        shard_closed_at[shard] = closed_at.get(started.attempt, math.inf)
+    return {attempt for attempt, time in closed_at.items() if time < build_began}
 
 
-def _closings(folders: set[Path]) -> dict[str, float]:
+def _read_closings(folders: set[Path]) -> dict[str, float]:
     closed = {}
     for folder in folders:
         with contextlib.suppress(OSError, ValueError):

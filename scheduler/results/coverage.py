@@ -10,6 +10,8 @@ from .events import Covered, FileCoverage
 
 @dataclass(frozen=True)
 class JoinedCoverage:
+    """The coverage of all shards together, with the strictest gate that any of them has."""
+
     percent: float
     fail_under: float
     precision: int
@@ -33,18 +35,26 @@ def join_coverage(parts: Iterable[Covered]) -> JoinedCoverage | None:
     for part in parts:
         for file, coverage in part.files.items():
             measured.setdefault(file, []).append(coverage)
-    missed = {file: _missed_by_all(each) for file, each in measured.items()}
-    total = sum(max(coverage.total for coverage in each) for each in measured.values())
-    percent = 100.0 if measured else 0.0  # As pytest-cov has it for empty files, and for no data.
+
+    total = 0
+    missed = {}
+    for file, coverages in measured.items():
+        total += max(coverage.total for coverage in coverages)
+        missed_count = _missed_by_all(coverages)
+        if missed_count:
+            missed[file] = missed_count
     if total:
         percent = 100 * (total - sum(missed.values())) / total
+    elif measured:  # As in pytest-cov, empty files are covered in full.
+        percent = 100.0
+    else:
+        percent = 0.0
     strictest = max(parts, key=lambda part: part.fail_under)
-    missed = {file: count for file, count in missed.items() if count}
     return JoinedCoverage(percent, strictest.fail_under, strictest.precision, missed)
 
 
 def line_set(lines: Iterable[int]) -> bytes:
-    """Line numbers as one bit each. Every shard lists most of the code as missed."""
+    """Line numbers as one bit each. That keeps logs small, as each shard misses most lines."""
     bits = sum(1 << line for line in set(lines))
     return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
 

@@ -1,6 +1,9 @@
 """The typed events of a run log. Progress, verdicts, JUnit and timings all derive from them.
 
 Times are seconds; a `time` is seconds since the epoch on the writer's machine.
+
+Logs are stored, so field names and class names are file format. An event's tag is its class name in
+lower case, unless the class pins another with ``tag=``.
 """
 
 from __future__ import annotations
@@ -37,29 +40,31 @@ class Version(Struct, omit_defaults=True, frozen=True):
     """The code of a checkout before any test has run in it."""
 
     digest: str
-    """Of the commit and each tracked file that differs from it; without git, of all sources."""
+    """Covers the commit and each tracked file that differs from it; without git, all sources."""
     edited: bool = False
     """Some tracked file differs from the commit."""
     workspace: str = ""
-    """Unique to the checkout."""
+    """An id that is unique to the checkout."""
     local_edits: int = 0
     """How many edits this checkout has seen that the digest leaves out, as of untracked files."""
 
 
 def is_same_version(one: Version | None, other: Version | None) -> bool:
-    """None is for code that is no project's: the bundled suite."""
+    """Whether two versions are known to be the same code. The bundled suite's version is None."""
     if one is None or other is None:
         return one == other
     if one.digest != other.digest or one.digest == UNKNOWN_VERSION:
         return False
-    return one.workspace != other.workspace or one.local_edits == other.local_edits
+    if one.workspace != other.workspace:  # Each checkout counts its local edits for itself.
+        return True
+    return one.local_edits == other.local_edits
 
 
 class JobSignature(Struct, omit_defaults=True, frozen=True):
     """What tells another job of a matrix from a further attempt of the same job."""
 
     name: str = ""
-    """The CI system's, where that stays the same when a job is retried."""
+    """The job's name in the CI system, where that stays the same when a job is retried."""
     ci_round: str = ""
     """The pipeline and its attempt, where the CI system counts attempts."""
     surroundings: str = ""
@@ -78,7 +83,7 @@ class RunFlags(Struct, omit_defaults=True, frozen=True):
     recycle_after: Annotated[int, Meta(ge=0)] | None = None
     collect_all: bool = False
     quarantine: str = ""
-    """Its file, from the project's folder."""
+    """The quarantine file, relative to the project's folder."""
 
 
 class _Event(Struct, tag_field="event", tag=str.lower, omit_defaults=True, kw_only=True):
@@ -96,12 +101,13 @@ class Started(_Event, kw_only=True):
     version: int
     run: str
     writer: str
-    """Unique to this log."""
+    """An id that is unique to this log."""
     attempt: str
     """The `writer` of the attempt's lead log."""
     time: Time
     """When the process started."""
     plan: str
+    """The plan's fingerprint. It is empty if the attempt ended before it had a plan."""
     checkout: str
     """A fingerprint of the test files and ``conftest.py`` files that pytest has found."""
     version_of_code: Version | None = None
@@ -150,13 +156,14 @@ class Started(_Event, kw_only=True):
     """The place in the pool that this process fills; a replacement process has the same."""
     device: str | None = None
     kind: str = ""
-    """In a fleet, what the workers share that are taken to collect and skip the same tests."""
+    """In a fleet, workers of the same kind are taken to collect and skip the same tests."""
     startup: Seconds = 0.0
     """How long this process took until it could import test files."""
     files: list[str] = []
     """The files that a supervised process imported."""
 
     def has_same_code(self, other: Started) -> bool:
+        """Whether the two logs are known to come from the same code."""
         if self.attempt == other.attempt:
             return True
         # A conftest.py may hide test files from a runner that could not import them.
@@ -191,7 +198,7 @@ class Walked(_Event, kw_only=True):
     """What pytest has found in the folders."""
 
     files: dict[str, int]
-    """Test files with their owners: all in the first shard's log, and else those of `share`."""
+    """Test files, each with the shard that owns it. Only the first shard lists all of them."""
     share: list[str] = []
     """The files that this shard must import."""
     roots: list[str] = []
@@ -229,15 +236,17 @@ class Needs(Struct, omit_defaults=True, frozen=True):
 
     @property
     def environment(self) -> Environment:
-        return Environment(self.env, self.ranks) if self.env or self.ranks else PLAIN
+        if self.env or self.ranks:
+            return Environment(self.env, self.ranks)
+        return PLAIN
 
 
 class Marks(Struct):
-    """Of a function that has all its parameters from ``parametrize`` marks."""
+    """The cases of a function that has all its parameters from ``parametrize`` marks."""
 
     count: int
     names: list[str]
-    """Of the classes, functions, enum members and dtypes among its parameters' values."""
+    """The names of the classes, functions, enum members and dtypes among its parameters' values."""
 
 
 class Parametrized(Struct):
@@ -310,9 +319,11 @@ class Shared(_Event, kw_only=True):
 
 
 class FixtureUse(Struct, array_like=True):
+    """How often a fixture was set up, and what that cost."""
+
     setups: Count
     seconds: Seconds
-    """Of all set-ups and teardowns, less the other fixtures that those have called."""
+    """The time of all set-ups and teardowns, less the other fixtures that those have called."""
 
 
 class PerTestFixtures(_Event, kw_only=True):
@@ -326,6 +337,8 @@ class PerTestFixtures(_Event, kw_only=True):
 
 
 class Began(_Event, kw_only=True):
+    """A test has started. If no result follows, its process died in it."""
+
     test: str
     time: Time
 
@@ -336,9 +349,9 @@ class TryResult(_Event, tag="result", kw_only=True):
     test: str
     outcome: Outcome
     time: Time = 0.0
-    """When it began."""
+    """When the try began."""
     seconds: Seconds = 0.0
-    """Its own time, without shared fixtures."""
+    """The test's own time, without shared fixtures."""
     compile_seconds: Seconds = 0.0
     """The part of `seconds` that ``torch.compile`` took, which depends on its caches."""
     shared_seconds: Seconds = 0.0
@@ -347,6 +360,7 @@ class TryResult(_Event, tag="result", kw_only=True):
     retry: int = 0
     """0 for the first try, 1 for the first retry."""
     uses: list[str] = []
+    """The `Shared` keys of what the test has used."""
     message: str = ""
     detail: str = ""
     """The traceback and captured output of a failure, as pytest shows them."""
@@ -367,9 +381,9 @@ class Reached(_Event, kw_only=True):
 
     test: str
     functions: list[Count] = []
-    """Each by its place among all `new_functions` of this log so far."""
+    """Each function as an index into all `new_functions` of this log so far."""
     new_functions: list[tuple[str, str]] = []
-    """The file and the name of those that this log has not had yet."""
+    """The file and the name of each function that this log has not listed before."""
     is_partial: bool = False
 
 
@@ -390,8 +404,10 @@ class Problem(_Event, kw_only=True):
 
 
 class FileCoverage(Struct, omit_defaults=True):
+    """What one shard has not run of one source file."""
+
     total: Count
-    """Its statements and branches."""
+    """How many statements and branches the file has."""
     missed_lines: bytes = b""
     """Bit N, from the lowest of the first byte, is set if line N has a statement that never ran."""
     missed_branches: list[tuple[int, int]] = []

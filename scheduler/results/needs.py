@@ -9,7 +9,7 @@ from .events import Needs
 
 
 def meets(runner: Runner, needs: Needs, *, among: Collection[Runner]) -> bool:
-    """`among` are all runners of the plan."""
+    """Whether a runner can serve a test with these needs. `among` are all runners of the plan."""
     if not runner.gpus:
         # As in a run on one machine, memory alone is a need only where there is a GPU to have.
         wants_memory = needs.gpu_memory and any(other.gpus for other in among)
@@ -18,9 +18,13 @@ def meets(runner: Runner, needs: Needs, *, among: Collection[Runner]) -> bool:
 
 
 def able_runners(runners: Collection[Runner], needs: Iterable[Needs]) -> list[Runner]:
-    """Those that can serve every one of some tests that stay together."""
+    """The runners that can serve every one of some tests that stay together."""
     distinct = set(needs)
-    return [r for r in runners if all(meets(r, each, among=runners) for each in distinct)]
+
+    def serves_all(runner: Runner) -> bool:
+        return all(meets(runner, test_needs, among=runners) for test_needs in distinct)
+
+    return list(filter(serves_all, runners))
 
 
 def show_needs(needs: Needs) -> str:

@@ -11,17 +11,22 @@ from .events import TryResult, Uncollected
 
 @dataclass(frozen=True)
 class WorkerState:
+    """What one worker is doing."""
+
     name: str
     device: str | None
     doing: str
     """A test's id, or a word such as "importing" or "idle"."""
     seconds: float
-    """For how long."""
+    """How long the worker has been doing that."""
     done: int
+    """How many tests the worker has run."""
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a run has come."""
+
     elapsed: float
     total: int
     counts: Counter[str]
@@ -30,6 +35,8 @@ class Progress:
 
 
 class Observer(Protocol):
+    """Whoever shows a run to the user while it goes on."""
+
     def progress(self, progress: Progress) -> None:
         """Called a few times a second."""
 

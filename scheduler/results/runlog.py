@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -28,12 +28,13 @@ decode_event = msgspec.json.Decoder(Event).decode
 
 
 def runs_folder(root: Path, logs: Path | None = None) -> Path:
-    """`logs` is what ``--logs`` or ``SHARDCTL_LOGS`` names."""
+    """The folder of all runs' logs. `logs` is what ``--logs`` or ``SHARDCTL_LOGS`` names."""
     return logs or root / FOLDER / "runs"
 
 
 @contextlib.contextmanager
 def offering_another_folder() -> Iterator[None]:
+    """Add ``--logs`` to the hint of an error that is raised while logs are written."""
     try:
         yield
     except ShardctlError as error:
@@ -44,19 +45,24 @@ def offering_another_folder() -> Iterator[None]:
 def run_folder(runs: Path, run_id: str) -> Path:
     """A run's folder. An id may be any text, so only a harmless one is used as it is."""
     name = re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", run_id)[:80]
-    return runs / (name if name == run_id else f"{name}-{digest(run_id)[:8]}")
+    if name != run_id:
+        # The digest keeps apart two ids that differ only in what was replaced or cut.
+        name += f"-{digest(run_id)[:8]}"
+    return runs / name
 
 
 class LogWriter:
-    """Unbuffered, so that what a killed process had recorded is on disk."""
+    """Appends to a log, unbuffered, so that what a killed process had recorded is on disk."""
 
     def __init__(self, log: Log) -> None:
         """Add to a log that exists."""
-        self.log, self.path = log, log.path
+        self.log = log
+        self.path = log.path
         self._stream: io.FileIO | None = None
 
     @classmethod
     def begin(cls, runs: Path, started: Started) -> LogWriter:
+        """Create a log with its first line."""
         worker = "" if started.worker is None else "-worker-" + re.sub(r"\W", "_", started.worker)
         name = f"shard-{started.shard}{worker}-{started.writer}.jsonl"
         writer = cls(Log(run_folder(runs, started.run) / name, started))
@@ -81,7 +87,7 @@ class LogWriter:
         try:
             if self._stream is None:
                 self._stream = self.path.open("ab", buffering=0)
-            while line:
+            while line:  # An unbuffered write may take only a part.
                 line = line[self._stream.write(line) :]
         except OSError as error:
             raise cannot_write(self.path, error) from error
@@ -89,6 +95,8 @@ class LogWriter:
 
 @dataclass
 class Log:
+    """One log file in memory."""
+
     path: Path
     started: Started
     events: list[Event] = field(default_factory=list)
@@ -102,6 +110,12 @@ class Log:
     @property
     def finished(self) -> Finished | None:
         return next(self.all(Finished), None)
+
+
+def events_in(logs: Iterable[Log], kind: type[E]) -> Iterator[E]:
+    """The events of one kind, log by log."""
+    for log in logs:
+        yield from log.all(kind)
 
 
 def read_started(path: Path) -> Started | None:
@@ -135,7 +149,7 @@ def read_log(path: Path) -> Log:
             state = "damaged" if line.endswith(b"\n") else "cut off"
             log.damage = f"line {number} is {state}"
             break
-    if started.version == 1:  # It was written unmasked, and reports are made from it.
+    if started.version == 1:  # Format 1 was written unmasked, and reports are made from it.
         secrets = Secrets.of_process(started.arguments)
         for event in (started, *log.events):
             mask_event(event, secrets)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections import defaultdict
@@ -15,6 +16,7 @@ from ...durations.files import cannot_read, exists
 from .events import (
     Alive,
     Began,
+    Collected,
     Finished,
     Problem,
     Started,
@@ -23,15 +25,21 @@ from .events import (
     Voided,
     is_failure,
 )
-from .runlog import E, Log, read_log, read_started
+from .runlog import E, Log, events_in, read_log, read_started
 
 LOCAL_PREFIX = "local-"
 """Marks a run id that was derived from the plan and the checkout, not given."""
 
 KEPT_LOCAL_RUNS = 50
 
-_WEIGHTS = {"skipped": 0, "xfailed": 1}
+_OUTCOME_RANKS = {"skipped": 0, "xfailed": 1}
 """Of two results of one try, the one that says more about the test counts."""
+_RANK_OF_OTHER_OUTCOMES = 2
+
+
+def has_derived_id(started: Started) -> bool:
+    """Whether a log belongs to a run that neither the user nor a CI system has named."""
+    return started.run.startswith(LOCAL_PREFIX)
 
 
 @dataclass
@@ -47,7 +55,8 @@ class Attempt:
 
     @property
     def finished(self) -> Finished | None:
-        return self.logs[0].finished if self.started.worker is None else None
+        has_lead_log = self.started.worker is None
+        return self.logs[0].finished if has_lead_log else None
 
     @property
     def seconds(self) -> float:
@@ -56,49 +65,68 @@ class Attempt:
             return finished.time - self.started.time
         ends = [began.time for began in self.all(Began)]
         ends += [alive.time for alive in self.logs[0].all(Alive)]
-        ends += [r.time + r.seconds + r.shared_seconds for r in self.all(TryResult)]
+        ends += [
+            result.time + result.seconds + result.shared_seconds for result in self.all(TryResult)
+        ]
         return max(ends, default=self.started.time) - self.started.time
 
     @property
     def tests_under_way(self) -> list[str]:
-        """Those that had begun and had no result when the logs ended."""
-        return [began.test for log in self.logs if (began := unanswered_start(log))]
+        """The tests that had begun and had no result when the logs ended."""
+        starts = map(unanswered_start, self.logs)
+        return [began.test for began in starts if began is not None]
 
     @property
     def died_at_exit(self) -> bool:
+        """Whether pytest ran all its tests, and then did not exit in good order."""
         endings = list(self.logs[0].all(Finished))
         return bool(endings) and endings[-1].awaits_exit
 
     @property
     def is_clean(self) -> bool:
-        """It has come to its end, and nothing has failed in it for good."""
+        """Whether the attempt has come to its end, and no failure of it stands."""
         if self.finished is None or self.died_at_exit or any(self.all(Problem)):
             return False
         finals = [tries[-1] for tries in self.tries().values() if not tries[-1].quarantined]
         return not any(map(is_failure, [*finals, *self.all(Uncollected)]))
 
     def all(self, kind: type[E]) -> Iterator[E]:
-        return (event for log in self.logs for event in log.all(kind))
+        return events_in(self.logs, kind)
+
+    def own_tests(self) -> set[str]:
+        """The tests that the attempt has collected, and that were its shard's to run."""
+        return {test for collected in self.all(Collected) for test in collected.tests}
 
     def tries(self) -> dict[str, list[TryResult]]:
-        """Each test's results, the one that counts last."""
-        by_log = [valid_results(log) for log in self.logs]
-        tries = {result.test: [result] for results in by_log for result in results}
-        if len(tries) == sum(map(len, by_log)):  # As in most attempts, no test has two.
+        """Each test's results. The last one in each list counts."""
+        results_by_log = [valid_results(log) for log in self.logs]
+        all_results = itertools.chain.from_iterable(results_by_log)
+        tries = {result.test: [result] for result in all_results}
+        result_count = sum(map(len, results_by_log))
+        if len(tries) == result_count:  # As in most attempts, no test has two results.
             return tries
-        ranked: dict[str, list[tuple[tuple[int, bool, int], TryResult]]] = defaultdict(list)
-        for results in by_log:
-            last = {(result.test, result.retry): result for result in results}
-            for result in results:
-                # Where two workers answered the same handing-out, a failure is not overruled,
-                # and a skip overrules nothing.
-                final = last[result.test, result.retry]
-                rank = result.retry, final.failed, _WEIGHTS.get(final.outcome, 2)
-                ranked[result.test].append((rank, result))
-        return {
-            test: [result for _, result in sorted(pairs, key=lambda pair: pair[0])]
-            for test, pairs in ranked.items()
-        }
+        return _rank_tries(results_by_log)
+
+
+def _rank_tries(results_by_log: list[list[TryResult]]) -> dict[str, list[TryResult]]:
+    """Order each test's results by try.
+
+    Two workers may both answer one try. Then a failure is not overruled, and a skip overrules
+    nothing. A log's results for one try keep their order, and all rank as its last one does.
+    """
+    ranked: dict[str, list[tuple[tuple[int, bool, int], TryResult]]] = defaultdict(list)
+    for results in results_by_log:
+        last_of_try = {(result.test, result.retry): result for result in results}
+        for result in results:
+            last = last_of_try[result.test, result.retry]
+            outcome_rank = _OUTCOME_RANKS.get(last.outcome, _RANK_OF_OTHER_OUTCOMES)
+            rank = result.retry, last.failed, outcome_rank
+            ranked[result.test].append((rank, result))
+    tries = {}
+    for test, pairs in ranked.items():
+        pairs.sort(key=lambda pair: pair[0])
+        tries[test] = [result for _, result in pairs]
+    return tries
 
 
 @dataclass
@@ -118,7 +146,7 @@ class SuiteRun:
         return [log for attempt in self.attempts for log in attempt.logs]
 
     def standing(self) -> list[list[Attempt]]:
-        """For each job the attempts whose results count: the latest, after those it resumed.
+        """Each job's *chain*: its latest attempt, after the attempts that this one resumed.
 
         Only the same job replaces an attempt. Otherwise a passing job of a matrix would hide a
         failing one.
@@ -132,6 +160,10 @@ class SuiteRun:
             key = *place, started.selection
             jobs[key] = _with_attempt(jobs.get(key, []), attempt)
         return [chain for key in sorted(jobs) for chain in jobs[key]]
+
+    def latest_attempts(self) -> list[Attempt]:
+        """The last attempt of each job."""
+        return [chain[-1] for chain in self.standing()]
 
 
 def _with_attempt(chains: list[list[Attempt]], new: Attempt) -> list[list[Attempt]]:
@@ -150,11 +182,14 @@ def _with_attempt(chains: list[list[Attempt]], new: Attempt) -> list[list[Attemp
 
 
 def _are_two_jobs(earlier: Attempt, later: Attempt) -> bool:
+    """Whether two attempts of a shard come from different jobs, so that neither is a retry."""
     old, new = earlier.started, later.started
     if old.ci_attempt != new.ci_attempt:
         return False
     # A job that still hung when the other began was not retried by it, and must not be hidden.
-    if new.time < old.time + earlier.seconds or old.job.options != new.job.options:
+    if new.time < old.time + earlier.seconds:
+        return True
+    if old.job.options != new.job.options:
         return True
     # The CI system has retried nothing, so only a loop within one job can have run it again.
     same_round = bool(old.job.ci_round) and old.job.ci_round == new.job.ci_round
@@ -163,8 +198,12 @@ def _are_two_jobs(earlier: Attempt, later: Attempt) -> bool:
 
 def unanswered_start(log: Log) -> Began | None:
     """The start of the test that a log ends in, if it ends in one."""
-    last = next((e for e in reversed(log.events) if isinstance(e, Began | TryResult)), None)
-    return last if isinstance(last, Began) else None
+    for event in reversed(log.events):
+        if isinstance(event, Began):
+            return event
+        if isinstance(event, TryResult):
+            break
+    return None
 
 
 def valid_results(log: Log) -> list[TryResult]:
@@ -187,7 +226,9 @@ def withdrawn_failures(log: Log) -> Iterator[tuple[TryResult, str]]:
         if isinstance(event, TryResult) and event.failed:
             failures[event.test] = event
         elif isinstance(event, Voided):
-            yield from ((failures.pop(t), event.reason) for t in event.tests if t in failures)
+            for test in event.tests:
+                if test in failures:
+                    yield failures.pop(test), event.reason
 
 
 def log_files(path: Path) -> list[Path]:
@@ -205,7 +246,10 @@ def find_logs(paths: Iterable[Path]) -> dict[Path, Started]:
     for path in paths:
         if not exists(path):
             raise ShardctlError(f"{path}: no such file or folder", hint="give the run's logs")
-        found |= {file: started for file in log_files(path) if (started := read_started(file))}
+        for file in log_files(path):
+            started = read_started(file)
+            if started is not None:
+                found[file] = started
     return found
 
 
@@ -216,14 +260,17 @@ def read_runs(paths: Iterable[Path]) -> list[SuiteRun]:
 
 def assemble(logs: Iterable[Log]) -> list[SuiteRun]:
     """Sort logs into runs, oldest first. Of two copies of a log, the longer is kept."""
-    writers = {log.started.writer: log for log in sorted(logs, key=_fullness)}
-    attempts = defaultdict(list)
-    for log in sorted(writers.values(), key=_log_order):
-        attempts[log.started.attempt].append(log)
-    runs = defaultdict(list)
-    for attempt in sorted(map(Attempt, attempts.values()), key=_attempt_order):
-        runs[attempt.started.run, attempt.started.suite, attempt.started.lane].append(attempt)
-    return sorted(map(SuiteRun, runs.values()), key=lambda run: run.started.time)
+    log_by_writer = {log.started.writer: log for log in sorted(logs, key=_fullness)}
+    logs_by_attempt = defaultdict(list)
+    for log in sorted(log_by_writer.values(), key=_log_order):
+        logs_by_attempt[log.started.attempt].append(log)
+    attempts = map(Attempt, logs_by_attempt.values())
+    attempts_by_run = defaultdict(list)
+    for attempt in sorted(attempts, key=_attempt_order):
+        started = attempt.started
+        attempts_by_run[started.run, started.suite, started.lane].append(attempt)
+    runs = map(SuiteRun, attempts_by_run.values())
+    return sorted(runs, key=lambda run: run.started.time)
 
 
 def prune_local_runs(runs: Path) -> None:
@@ -236,11 +283,13 @@ def prune_local_runs(runs: Path) -> None:
 
 def _named_like_logs(top: Path) -> Iterable[Path]:
     for folder, _, names in os.walk(top, onerror=_refuse_folder):
-        yield from (Path(folder, name) for name in names if name.endswith((".jsonl", ".jsonl.gz")))
+        for name in names:
+            if name.endswith((".jsonl", ".jsonl.gz")):
+                yield Path(folder, name)
 
 
 def _refuse_folder(error: OSError) -> None:
-    """Passing over it could let an earlier attempt stand for a failed one."""
+    """Raise for an unreadable folder, or an earlier attempt could stand for a failed one in it."""
     if not isinstance(error, FileNotFoundError):  # Another process may just have pruned it.
         refusal = cannot_read(Path(error.filename), error)
         refusal.hint = "it may hold run logs: make it readable, or name only the folders that do"

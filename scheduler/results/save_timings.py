@@ -32,12 +32,12 @@ from ...durations.updates.measured import (
 from ...durations.updates.upkeep import Seen
 from ..digest import digest
 from .events import Alive, Collected, Finished, PerTestFixtures, Problem, Shared, TryResult, Walked
-from .runlog import Log
+from .runlog import Log, events_in
 from .runs import Attempt, valid_results
 from .verdict import Verdict
 
 _LONGEST_SELECTION = 120
-"""In a summary, of which the trend holds thousands."""
+"""A summary cuts a longer selection, since the trend holds thousands of summaries."""
 
 _NO_NEWS = (Alive, PerTestFixtures, Finished, Problem)
 """A log that has gained only these since it was merged has nothing to add to a store."""
@@ -53,7 +53,8 @@ def add_run(edit: Edit, run: MeasuredRun, renames: Renames | None) -> int:
     logs = logs_with_news(edit.store, run)
     samples = count_new_samples(edit.store, logs)
     if renames is not None:
-        for name in dict.fromkeys(log.profile for log in logs if log.tests or log.imports):
+        profiles = [log.profile for log in logs if log.tests or log.imports]
+        for name in dict.fromkeys(profiles):
             recorded = edit.store.profiles.get(name, Profile()).tests
             edit.apply(MoveTests(renames.moves_in_run(recorded, run.seen)))
     edit.apply(AddRun(run))
@@ -61,16 +62,20 @@ def add_run(edit: Edit, run: MeasuredRun, renames: Renames | None) -> int:
 
 
 def measure(verdict: Verdict) -> MeasuredRun:
+    """All that a store keeps of a judged run."""
     started = verdict.run.started
-    latest = [chain[-1] for chain in verdict.run.standing()]
-    collections = [collected for attempt in latest for collected in attempt.all(Collected)]
+    latest = verdict.run.latest_attempts()
+    latest_logs = [log for attempt in latest for log in attempt.logs]
+    collections = list(events_in(latest_logs, Collected))
     # This process may know of secrets that the shards did not.
     secrets = Secrets.of_process()
     selection = secrets.in_selection(started.selection)
     completion = None
     if verdict.complete and not verdict.errors and started.lane != "slow":
-        roots = [root for attempt in latest for walk in attempt.all(Walked) for root in walk.roots]
-        completion = Completion(secrets.in_arguments(started.arguments), roots, _skipped(verdict))
+        roots = [root for walk in events_in(latest_logs, Walked) for root in walk.roots]
+        completion = Completion(
+            secrets.in_arguments(started.arguments), roots, _skipped_by_profile(verdict)
+        )
     return MeasuredRun(
         id=started.run,
         time=started.time,
@@ -79,7 +84,7 @@ def measure(verdict: Verdict) -> MeasuredRun:
         machine=_machine_speed(latest),
         summary=_summary(verdict, selection),
         logs=_measure_logs(verdict),
-        seen=_seen(collections),
+        seen=_seen_by_file(collections),
         unordered=[function for collected in collections for function in collected.unordered],
         judged_whole=[collected.file for collected in collections if collected.one_shard],
         disputed=sorted(verdict.disputed),
@@ -96,14 +101,19 @@ def _measure_logs(verdict: Verdict) -> list[MeasuredLog]:
     if not any(log.started.runs_all for log in logs):
         return measured
     # A test counts in its own shard, and else in the first that has run it.
-    owners_first = sorted(zip(logs, measured, strict=True), key=lambda p: p[0].started.runs_all)
+    owners_first = sorted(
+        zip(logs, measured, strict=True), key=lambda pair: pair[0].started.runs_all
+    )
     counted_in: dict[tuple[str, str], int] = {}
-    for log, each in owners_first:
+    for log, measured_log in owners_first:
         shard = log.started.shard
-        for sample in each.tests:
-            counted_in.setdefault((each.profile, sample.test), shard)
+        profile = measured_log.profile
+        for sample in measured_log.tests:
+            counted_in.setdefault((profile, sample.test), shard)
         if log.started.runs_all:
-            each.tests = [s for s in each.tests if counted_in[each.profile, s.test] == shard]
+            measured_log.tests = [
+                sample for sample in measured_log.tests if counted_in[profile, sample.test] == shard
+            ]
     return measured
 
 
@@ -139,7 +149,9 @@ def _test_sample(index: int, result: TryResult, verdict: Verdict) -> TestSample:
 
 
 def _import_sample(index: int, collected: Collected) -> ImportSample:
-    groups = {test: each.group for test, each in collected.needs.items() if each.group is not None}
+    groups = {
+        test: needs.group for test, needs in collected.needs.items() if needs.group is not None
+    }
     tests = collected.tests + collected.elsewhere
     return ImportSample(
         index, collected.file, collected.seconds, collected.libraries, tests, groups
@@ -150,18 +162,25 @@ def _summary(verdict: Verdict, selection: str) -> RunSummary:
     started = verdict.run.started
     if len(selection) > _LONGEST_SELECTION:
         selection = f"{selection[:_LONGEST_SELECTION]}... {digest(selection)[:8]}"
-    profiles = Counter(log.started.profile for log in verdict.run.logs for _ in log.all(TryResult))
+    results_by_profile: Counter[str] = Counter()
+    for log in verdict.run.logs:
+        for _ in log.all(TryResult):
+            results_by_profile[log.started.profile] += 1
+    main_profile = started.profile
+    if results_by_profile:
+        [(main_profile, _)] = results_by_profile.most_common(1)
+    shard_seconds = [shard.seconds for shard in verdict.shards]
     return RunSummary(
         id=started.run,
         time=round(verdict.run.attempts[0].started.time, 3),
         commit=started.commit,
-        profile=max(profiles, key=profiles.__getitem__, default=started.profile),
+        profile=main_profile,
         suite=started.suite,
         lane=started.lane,
         selection=selection,
         tests=len(verdict.results),
         seconds=round(math.fsum(result.seconds for result in verdict.results.values()), 3),
-        wait=round(max([0.0, *(shard.seconds for shard in verdict.shards)]), 3),
+        wait=round(max([0.0, *shard_seconds]), 3),
         failed=len(verdict.failures),
         flaky=len(verdict.flaky),
         complete=verdict.complete,
@@ -177,7 +196,7 @@ def _machine_speed(attempts: list[Attempt]) -> MachineSpeed | None:
     return MachineSpeed(round(statistics.median(measures), 7), max(measures), workers)
 
 
-def _seen(collections: list[Collected]) -> dict[str, Seen]:
+def _seen_by_file(collections: list[Collected]) -> dict[str, Seen]:
     seen: dict[str, Seen] = defaultdict(Seen)
     for collected in collections:
         file = seen[collected.file]
@@ -201,9 +220,10 @@ def _outcome(result: TryResult, verdict: Verdict) -> str:
     return FLAKY if result.test in verdict.flaky else PASSED
 
 
-def _skipped(verdict: Verdict) -> dict[str, set[str]]:
+def _skipped_by_profile(verdict: Verdict) -> dict[str, set[str]]:
     skipped = {test for test, result in verdict.results.items() if result.outcome == "skipped"}
     by_profile: dict[str, set[str]] = defaultdict(set)
     for log in verdict.run.logs:
-        by_profile[log.started.profile] |= skipped.intersection(r.test for r in log.all(TryResult))
+        tests = [result.test for result in log.all(TryResult)]
+        by_profile[log.started.profile] |= skipped.intersection(tests)
     return dict(by_profile)

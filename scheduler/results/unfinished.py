@@ -12,7 +12,7 @@ from ...durations.ids import file_of, function_of, has_volatile_id, scopes_of
 from ...durations.secrets import MASK
 from ...durations.units import show_count
 from .events import NO_VERDICT, Collected, Problem, TryResult, Walked
-from .runlog import Log
+from .runlog import Log, events_in
 from .runs import Attempt
 from .verdict import ExitCode, Verdict
 
@@ -31,7 +31,7 @@ class Narrowing(Enum):
 
 @dataclass
 class WantedScopes:
-    """A *scope* is a function, a class, a file or a folder."""
+    """The tests that a rerun must run. A *scope* is a function, a class, a file or a folder."""
 
     tests: set[str] = field(default_factory=set)
     whole: set[str] = field(default_factory=set)
@@ -39,23 +39,25 @@ class WantedScopes:
     unlisted: set[str] = field(default_factory=set)
     """Scopes whose tests the logs do not list. All but the `answered` are wanted."""
     answered: set[str] = field(default_factory=set)
+    """The tests that have a result in the run, also under their `lasting_name`."""
     failed: set[str] = field(default_factory=set)
     deselected: set[str] = field(default_factory=set)
     """What the run's own arguments are known to leave out."""
     files: set[str] | None = field(default_factory=set)
-    """Those to import. None for all."""
+    """The files to import. None for all."""
 
     def __bool__(self) -> bool:
         return bool(self.tests or self.whole or self.unlisted)
 
     def add(self, other: WantedScopes) -> None:
         """Join what another lane or suite wants of the same pytest command."""
+        # `answered` excuses tests of the unlisted scopes, so only a side that has some decides it.
         if self.unlisted and other.unlisted:
             self.answered &= other.answered
         elif other.unlisted:
             self.answered = set(other.answered)
-        else:
-            self.answered = self.answered if self.unlisted else self.answered | other.answered
+        elif not self.unlisted:
+            self.answered = self.answered | other.answered
         self.tests |= other.tests
         self.whole |= other.whole
         self.unlisted |= other.unlisted
@@ -72,15 +74,28 @@ class WantedScopes:
         changed = set(map(function_of, self.tests.difference(tests)))
         open_scopes = self.unlisted | changed
         chosen = self.tests.intersection(tests)
-        for test in tests if self.whole or open_scopes else ():
-            scopes = list(_around(test))
+        if not (self.whole or open_scopes):
+            return chosen
+        for test in tests:
+            scopes = list(_enclosing_scopes(test))
             is_open = not open_scopes.isdisjoint(scopes) and not self._is_answered(test)
             if is_open or not self.whole.isdisjoint(scopes):
                 chosen.add(test)
         return chosen
 
+    def widen_to_functions(self, unstable_functions: set[str]) -> None:
+        """Want the whole function of each test whose id may not mean the same in a new process."""
+        for test in list(self.tests):
+            function = function_of(test)
+            id_may_change = lasting_name(test) != test
+            if id_may_change or function in unstable_functions:
+                self.tests.remove(test)
+                self.whole.add(function)
+            if id_may_change and test in self.failed:
+                self.failed.add(function)
+
     def has_failed(self, test: str) -> bool:
-        """In the run."""
+        """Whether the test failed in the run that is being repeated."""
         return test in self.failed or function_of(test) in self.failed
 
     def _is_answered(self, test: str) -> bool:
@@ -89,10 +104,12 @@ class WantedScopes:
 
 @dataclass(frozen=True)
 class Unfinished:
+    """Tests to rerun in one pytest command."""
+
     attempt: Attempt
-    """It has the arguments that these tests need."""
+    """The attempt whose arguments these tests need."""
     log: Log
-    """It has their seeds, which each process may draw for itself."""
+    """The log that has their seeds, which each process may draw for itself."""
     wanted: WantedScopes
 
 
@@ -103,36 +120,54 @@ def lasting_name(test: str) -> str:
 
 
 def has_unfinished(verdict: Verdict) -> bool:
-    has_failed = verdict.failures or verdict.errors or any(p.failure for p in verdict.problems)
+    """Whether a rerun would have anything to run."""
+    if verdict.code == ExitCode.FAILED:
+        return True
     lacks_results = verdict.not_run or verdict.files_not_run or verdict.missing_shards
-    return bool(has_failed or lacks_results or verdict.entangled or _unlisted_scopes(verdict))
+    return bool(lacks_results or verdict.entangled or _unlisted_scopes(verdict))
 
 
 def find_unfinished(verdict: Verdict, lanes: Sequence[Verdict]) -> list[Unfinished]:
-    """`lanes` are all of the same suite."""
-    chains = verdict.run.standing()
+    """What to rerun of one verdict. `lanes` are the verdicts on all lanes of its suite."""
     failures = {result.test for result in verdict.failures}
-    parts = [part for chain in chains for part in _failed_in(chain, failures)]
-    rest = WantedScopes(unlisted=_unlisted_scopes(verdict))
-    rest.failed = failures.difference(*(part.wanted.failed for part in parts))
+    parts = []
+    for chain in verdict.run.standing():
+        parts += _failed_in(chain, failures)
+
+    # All that belongs to no one process is run with the arguments of the last attempt.
+    rest = WantedScopes(unlisted=_unlisted_scopes(verdict), failed=set(failures))
+    for part in parts:
+        rest.failed -= part.wanted.failed
     rest.tests = rest.failed.union(verdict.not_run)
     rest.whole = {error.name for error in verdict.errors} | verdict.entangled
-    # What no attempt has failed by, as a coverage gate, is a failure of all tests together.
-    of_attempts = {p.message for chain in chains for p in chain[-1].all(Problem)}
-    has_died = any(chain[-1].died_at_exit for chain in chains)
-    if not has_died and any(p.failure and p.message not in of_attempts for p in verdict.problems):
+    if _has_failed_as_a_whole(verdict):
         rest.whole.add(WHOLE_SUITE)
     last = verdict.run.attempts[-1]
     parts.append(Unfinished(last, last.logs[-1], rest))
+
     parts = [part for part in parts if part.wanted]
-    listing = _Listing(verdict)
-    answered = _answered(lanes) if parts else set()
-    for wanted in (part.wanted for part in parts):
-        wanted.answered = set(answered)
-        wanted.deselected = set(listing.deselected)
-        listing.widen_to_functions(wanted)
-        wanted.files = listing.files_for(wanted)
+    if not parts:
+        return []
+    suite = _LoggedSuite(verdict)
+    answered = _answered(lanes)
+    for part in parts:
+        part.wanted.answered = set(answered)
+        part.wanted.deselected = set(suite.deselected)
+        part.wanted.widen_to_functions(suite.unstable)
+        part.wanted.files = suite.files_for(part.wanted)
     return parts
+
+
+def _has_failed_as_a_whole(verdict: Verdict) -> bool:
+    """What no attempt has failed by, as a coverage gate, is a failure of all tests together."""
+    messages_of_attempts: set[str] = set()
+    for attempt in verdict.run.latest_attempts():
+        # No log has this failure's message either. `_failed_outside_tests` covers it.
+        if attempt.died_at_exit:
+            return False
+        messages_of_attempts.update(problem.message for problem in attempt.all(Problem))
+    messages = {problem.message for problem in verdict.problems if problem.failure}
+    return not messages <= messages_of_attempts
 
 
 def check_repeat(repeat: Verdict, wanted: WantedScopes, narrowing: Narrowing) -> None:
@@ -151,13 +186,18 @@ def check_repeat(repeat: Verdict, wanted: WantedScopes, narrowing: Narrowing) ->
 
 
 def _check_gone(repeat: Verdict, wanted: WantedScopes) -> None:
-    seen = [*repeat.results, *repeat.not_run, *(entry.name for entry in repeat.uncollected)]
-    imported = {collected.file for collected in _collections(repeat)}
-    present = {scope for name in seen for scope in (name, *_around(name))}
-    present.update(scope for file in imported for scope in (file, *_around(file)))
-    broken = {error.name for error in repeat.errors}
+    """Add a gap for the wanted tests and scopes that pytest no longer has."""
+    seen = [*repeat.results, *repeat.not_run]
+    seen += [entry.name for entry in repeat.uncollected]
+    seen += [collected.file for collected in _collections(repeat)]
+    present = set(seen)
+    for name in seen:
+        present.update(_enclosing_scopes(name))
     absent = (wanted.tests | wanted.whole | wanted.unlisted) - present
-    if gone := sorted(name for name in absent if broken.isdisjoint(_around(name))):
+    # A test in a file that cannot be collected may still be there.
+    broken = {error.name for error in repeat.errors}
+    gone = sorted(name for name in absent if broken.isdisjoint(_enclosing_scopes(name)))
+    if gone:
         repeat.not_run += [name for name in gone if name != WHOLE_SUITE]
         repeat.add_gap(
             f"pytest no longer selects {len(gone):,} of the tests and files to rerun",
@@ -168,10 +208,12 @@ def _check_gone(repeat: Verdict, wanted: WantedScopes) -> None:
 
 def _check_deselected(repeat: Verdict, wanted: WantedScopes) -> None:
     """Where the logs name no tests, only pytest's new listing shows which ones were wanted."""
-    collections = _collections(repeat)
-    listed = [test for each in collections for test in (*each.tests, *each.deselected)]
+    listed = []
+    for collected in _collections(repeat):
+        listed += collected.tests + collected.deselected
     excused = wanted.deselected.union(repeat.results, repeat.not_run)
-    if deselected := sorted(wanted.choose(listed) - excused):
+    deselected = sorted(wanted.choose(listed) - excused)
+    if deselected:
         repeat.not_run += deselected
         repeat.add_gap(
             f"pytest has deselected {len(deselected):,} of the tests to rerun",
@@ -181,10 +223,10 @@ def _check_deselected(repeat: Verdict, wanted: WantedScopes) -> None:
 
 def _check_hidden(repeat: Verdict, wanted: WantedScopes) -> None:
     """A scope is known to be complete only if it lies in a file that was collected in full."""
-    collections = _collections(repeat)
-    whole_files = {each.file for each in collections if not each.partial}
+    whole_files = {collected.file for collected in _collections(repeat) if not collected.partial}
     scopes = (wanted.whole | wanted.unlisted).difference(repeat.not_run)
-    if doubtful := sorted(scope for scope in scopes if file_of(scope) not in whole_files):
+    doubtful = sorted(scope for scope in scopes if file_of(scope) not in whole_files)
+    if doubtful:
         names = ["the whole suite" if scope == WHOLE_SUITE else scope for scope in doubtful]
         repeat.add_gap(
             "your own paths or --ignore may hide tests to rerun, which the logs do not list",
@@ -192,8 +234,8 @@ def _check_hidden(repeat: Verdict, wanted: WantedScopes) -> None:
         )
 
 
-def _collections(verdict: Verdict) -> list[Collected]:
-    return [collected for attempt in verdict.run.attempts for collected in attempt.all(Collected)]
+def _collections(verdict: Verdict) -> Iterator[Collected]:
+    return events_in(verdict.run.logs, Collected)
 
 
 def _check_skipped(repeat: Verdict, wanted: WantedScopes) -> None:
@@ -218,22 +260,30 @@ def _check_skipped(repeat: Verdict, wanted: WantedScopes) -> None:
 def _failed_in(chain: list[Attempt], failures: set[str]) -> list[Unfinished]:
     """A part for each process with failures, and one for a failure outside the tests."""
     latest = chain[-1]
-    counting: dict[str, TryResult] = {}
+    last_failure: dict[str, TryResult] = {}
     for attempt in chain:
         tries = attempt.tries()
-        counting |= {t: tries[t][-1] for t in failures.intersection(tries) if tries[t][-1].failed}
+        for test in failures.intersection(tries):
+            last_try = tries[test][-1]
+            if last_try.failed:
+                last_failure[test] = last_try
+
     parts = []
-    for log in (log for attempt in chain for log in attempt.logs if counting):
-        failed = {each.test for each in log.all(TryResult) if counting.get(each.test) is each}
-        parts.append(Unfinished(latest, log, WantedScopes(tests=set(failed), failed=failed)))
-    return [*parts, Unfinished(latest, latest.logs[-1], _failed_outside_tests(latest))]
+    if last_failure:
+        logs = [log for attempt in chain for log in attempt.logs]
+        for log in logs:
+            results = log.all(TryResult)
+            failed = {result.test for result in results if last_failure.get(result.test) is result}
+            parts.append(Unfinished(latest, log, WantedScopes(tests=set(failed), failed=failed)))
+    parts.append(Unfinished(latest, latest.logs[-1], _failed_outside_tests(latest)))
+    return parts
 
 
 def _failed_outside_tests(latest: Attempt) -> WantedScopes:
     wanted = WantedScopes()
     # What has failed outside the tests shows again only if they all run.
     if latest.died_at_exit or any(problem.failure for problem in latest.all(Problem)):
-        own = {test for collected in latest.all(Collected) for test in collected.tests}
+        own = latest.own_tests()
         if latest.started.shards == 1 and not latest.started.lane:
             wanted.whole.add(WHOLE_SUITE)
         elif own:
@@ -244,17 +294,32 @@ def _failed_outside_tests(latest: Attempt) -> WantedScopes:
 
 
 def _unlisted_scopes(verdict: Verdict) -> set[str]:
-    """Only a first shard lists the tests of all, and only if it has come that far."""
-    latest = [chain[-1] for chain in verdict.run.standing()]
+    """The scopes of an incomplete run that may hold tests which no log names."""
     if verdict.complete:
         return set()
-    firsts = [each for each in latest if each.started.shard == 1 or each.started.first_of_runner]
-    may_lack_a_first = bool(verdict.run.started.runner and verdict.missing_shards)
-    if may_lack_a_first or not firsts or not all(any(each.all(Walked)) for each in firsts):
+    latest = verdict.run.latest_attempts()
+    if not _first_shards_have_walked(verdict, latest):
         return {WHOLE_SUITE}
-    collections = [collected for attempt in latest for collected in attempt.all(Collected)]
-    listed = {collected.file for collected in collections if collected.unlisted is None}
-    return {collected.file for collected in collections}.union(verdict.files_not_run) - listed
+    files = set(verdict.files_not_run)
+    listed_in_full = set()
+    for attempt in latest:
+        for collected in attempt.all(Collected):
+            files.add(collected.file)
+            if collected.unlisted is None:
+                listed_in_full.add(collected.file)
+    return files - listed_in_full
+
+
+def _first_shards_have_walked(verdict: Verdict, latest: list[Attempt]) -> bool:
+    """Only a first shard lists the files of all shards, and only if it has come that far."""
+    if verdict.run.started.runner and verdict.missing_shards:
+        return False  # The missing shard may be the first of its runner.
+    first_shards = [
+        attempt
+        for attempt in latest
+        if attempt.started.shard == 1 or attempt.started.first_of_runner
+    ]
+    return bool(first_shards) and all(any(attempt.all(Walked)) for attempt in first_shards)
 
 
 def _answered(lanes: Iterable[Verdict]) -> set[str]:
@@ -265,51 +330,43 @@ def _answered(lanes: Iterable[Verdict]) -> set[str]:
     return answered
 
 
-def _around(name: str) -> Iterator[str]:
+def _enclosing_scopes(name: str) -> Iterator[str]:
     """The scopes that hold a test or another scope. The last is `WHOLE_SUITE`."""
     yield from scopes_of(name)
     yield from map(str, PurePosixPath(file_of(name)).parents)
 
 
-class _Listing:
+class _LoggedSuite:
     """What a run's logs say about its files and groups."""
 
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
         self.deselected: set[str] = set()
         self._walked: set[str] = set()
-        self._unstable = set(verdict.disputed)
+        self.unstable = set(verdict.disputed)
         """Functions and files whose ids may mean other cases in the next process."""
-        self._groups: dict[str, set[str]] = defaultdict(set)
-        """The files of each."""
+        self._files_by_group: dict[str, set[str]] = defaultdict(set)
         self._group_by_test: dict[str, str] = {}
         for attempt in verdict.run.attempts:
-            self._walked.update(file for walk in attempt.all(Walked) for file in walk.files)
+            for walk in attempt.all(Walked):
+                self._walked.update(walk.files)
             for collected in attempt.all(Collected):
                 self._read(collected)
 
-    def widen_to_functions(self, wanted: WantedScopes) -> None:
-        for test in list(wanted.tests):
-            function = function_of(test)
-            if lasting_name(test) != test or function in self._unstable:
-                wanted.tests.remove(test)
-                wanted.whole.add(function)
-                if test in wanted.failed and lasting_name(test) != test:
-                    wanted.failed.add(function)
-
     def files_for(self, wanted: WantedScopes) -> set[str] | None:
+        """The files that hold the wanted tests and the rest of their groups. None for all."""
         files = set(map(file_of, wanted.tests | wanted.whole | wanted.unlisted))
         # A folder is not among the walked files, nor is a file for which a hook has made tests.
         if self._verdict.entangled or not files <= self._walked:
             return None
         for test in wanted.choose(list(self._group_by_test)):
-            files |= self._groups[self._group_by_test[test]]
+            files |= self._files_by_group[self._group_by_test[test]]
         return files
 
     def _read(self, collected: Collected) -> None:
         self.deselected.update(collected.deselected)
-        self._unstable.update(collected.unordered)
+        self.unstable.update(collected.unordered)
         for test, needs in collected.needs.items():
             if needs.group is not None:
                 self._group_by_test[test] = needs.group
-                self._groups[needs.group].add(collected.file)
+                self._files_by_group[needs.group].add(collected.file)

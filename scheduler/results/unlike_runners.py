@@ -17,7 +17,7 @@ from ...durations.settings.runners import Runner
 from ...durations.store.contents import Unserved
 from .events import NO_VERDICT, Collected, Needs, TryResult, Walked
 from .needs import meets, show_needs
-from .runlog import Log
+from .runlog import Log, events_in
 from .views import by_function, is_reshuffled
 
 _NUMBERED = re.compile(r"(?<=[\[-])([A-Za-z_]\w*?)(\d+)(?=[\]-])")
@@ -39,6 +39,8 @@ class RunnerView:
 
 @dataclass
 class Comparison:
+    """What `compare_runners` has found."""
+
     doubts: dict[str, str] = field(default_factory=dict)
     """Tests whose result proves nothing, each with the reason."""
     unserved: dict[str, Unserved] = field(default_factory=dict)
@@ -48,31 +50,33 @@ class Comparison:
 
 
 def compare_runners(logs: list[Log], results: Mapping[str, TryResult]) -> Comparison:
-    views = _views(logs)
+    """Find the results that another runner might have given differently."""
+    views = _views_by_runner(logs)
     if not views:
         return Comparison()
-    renumbered = _renumbered(views)
+    renumbered = _renumbered_tests(views)
     comparison = Comparison()
     skips: dict[Runner, set[str]] = defaultdict(set)
     for test, runners in _runners_by_test(logs).items():
         if test not in results:
             continue
-        reasons = [_doubt(results[test], runner, views, renumbered) for runner in runners]
+        reasons = [_reason_to_doubt(results[test], runner, views, renumbered) for runner in runners]
         if all(reasons):
             comparison.doubts[test] = reasons[0]
             for runner in runners:
                 if runner in views and _has_skipped_itself(results[test], views[runner]):
                     skips[runner].add(test)
-    collected = (each for log in logs for each in log.all(Collected))
-    comparison.files_with_tests = {each.file for each in collected if each.tests}
+    comparison.files_with_tests = {
+        collected.file for collected in events_in(logs, Collected) if collected.tests
+    }
     if _has_every_view(logs, views):
         for runner in views:
-            lacks = _lacks(runner, views) | renumbered[runner]
+            lacks = _lacking_tests(runner, views) | renumbered[runner]
             comparison.unserved[runner.name] = Unserved(sorted(lacks), sorted(skips[runner]))
     return comparison
 
 
-def _views(logs: list[Log]) -> dict[Runner, RunnerView]:
+def _views_by_runner(logs: list[Log]) -> dict[Runner, RunnerView]:
     views: dict[Runner, RunnerView] = defaultdict(RunnerView)
     for log in logs:
         runner = log.started.runner
@@ -95,9 +99,12 @@ def _has_every_view(logs: list[Log], views: Mapping[Runner, RunnerView]) -> bool
     walked: dict[Runner | None, set[str]] = defaultdict(set)
     imported: dict[Runner | None, set[str]] = defaultdict(set)
     for log in logs:
-        if log.started.first_of_runner:
-            walked[log.started.runner].update(f for walk in log.all(Walked) for f in walk.files)
-            imported[log.started.runner].update(each.file for each in log.all(Collected))
+        if not log.started.first_of_runner:
+            continue
+        for walk in log.all(Walked):
+            walked[log.started.runner].update(walk.files)
+        for collected in log.all(Collected):
+            imported[log.started.runner].add(collected.file)
     return all(walked[runner] and walked[runner] <= imported[runner] for runner in views)
 
 
@@ -106,21 +113,24 @@ def _runners_by_test(logs: list[Log]) -> dict[str, list[Runner]]:
     runners: dict[str, list[Runner]] = defaultdict(list)
     for log in logs:
         runner = log.started.runner
+        if runner is None:
+            continue
         for collected in log.all(Collected):
             for test in collected.tests:
-                if runner is not None and runner not in runners[test]:
+                if runner not in runners[test]:
                     runners[test].append(runner)
     return runners
 
 
-def _doubt(
+def _reason_to_doubt(
     result: TryResult,
     runner: Runner,
     views: Mapping[Runner, RunnerView],
     renumbered: Mapping[Runner, set[str]],
 ) -> str:
     """Why a result from this runner does not answer for its test; "" if it does."""
-    test, own = result.test, views.get(runner)
+    test = result.test
+    own = views.get(runner)
     if own is None:  # Its first shard is missing, which the verdict says in any case.
         return ""
     if test in renumbered[runner]:
@@ -144,10 +154,11 @@ def _doubt(
 
 
 def _has_skipped_itself(result: TryResult, view: RunnerView) -> bool:
+    """Whether a test skipped or xfailed as it ran, with no marker that said so beforehand."""
     return result.outcome in NO_VERDICT and view.would_run(result.test)
 
 
-def _lacks(runner: Runner, views: Mapping[Runner, RunnerView]) -> set[str]:
+def _lacking_tests(runner: Runner, views: Mapping[Runner, RunnerView]) -> set[str]:
     """The tests that this runner does not collect, or excuses while another would run them."""
     own = views[runner]
     lacks = set()
@@ -157,18 +168,21 @@ def _lacks(runner: Runner, views: Mapping[Runner, RunnerView]) -> set[str]:
     return {test for test in lacks if not has_volatile_id(test)}
 
 
-def _renumbered(views: Mapping[Runner, RunnerView]) -> dict[Runner, set[str]]:
+def _renumbered_tests(views: Mapping[Runner, RunnerView]) -> dict[Runner, set[str]]:
     """Each runner's tests whose ids may stand for other cases on the largest that has them too."""
     renumbered: dict[Runner, set[str]] = {runner: set() for runner in views}
-    seen: dict[str, list[tuple[Runner, list[str]]]] = defaultdict(list)
-    for runner in sorted(views, key=lambda each: (each.size, each.name), reverse=True):
-        for function, tests in by_function(views[runner].tests).items():
-            seen[function].append((runner, tests))
-    for function, ((reference, expected), *others) in seen.items():
-        for runner, tests in others:
-            values = [views[each].values.get(function) for each in (reference, runner)]
-            if is_reshuffled(values) or _are_numbered_apart(expected, tests):
-                renumbered[runner].update(set(tests).intersection(expected))
+    largest_first = sorted(views, key=lambda runner: (runner.size, runner.name), reverse=True)
+    # For each function, its cases and their values on the largest runner that has it.
+    references: dict[str, tuple[list[str], str | None]] = {}
+    for runner in largest_first:
+        for function, cases in by_function(views[runner].tests).items():
+            values = views[runner].values.get(function)
+            if function not in references:
+                references[function] = cases, values
+                continue
+            expected, expected_values = references[function]
+            if is_reshuffled([expected_values, values]) or _are_numbered_apart(expected, cases):
+                renumbered[runner].update(set(cases).intersection(expected))
     return renumbered
 
 
@@ -177,7 +191,10 @@ def _are_numbered_apart(one: list[str], other: list[str]) -> bool:
 
 
 def _positions(tests: Iterable[str]) -> set[tuple[str, str]]:
-    parameters = (test[len(function_of(test)) :] for test in tests)
-    found = {pair for text in parameters for pair in _NUMBERED.findall(text)}
+    """The numbered parameters in these ids: ``("device", "1")`` for ``test[device1]``."""
+    found: set[tuple[str, str]] = set()
+    for test in tests:
+        parameters = test.removeprefix(function_of(test))
+        found.update(_NUMBERED.findall(parameters))
     # Positions start at 0, which tells them from names such as float32.
     return {(name, number) for name, number in found if (name, "0") in found}

@@ -13,7 +13,9 @@ from .events import Collected
 def is_reshuffled(digests: Iterable[str | None]) -> bool:
     """Whether processes gave the same values to different ids. Random values are no such thing."""
     distinct = set(filter(None, digests))
-    return len({each.partition(":")[0] for each in distinct}) < len(distinct)
+    # Each digest is ``<values>:<pairing>``, as `Collected.values` explains.
+    distinct_values = {pair.partition(":")[0] for pair in distinct}
+    return len(distinct_values) < len(distinct)
 
 
 def by_function(tests: Iterable[str]) -> dict[str, list[str]]:
@@ -25,16 +27,20 @@ def by_function(tests: Iterable[str]) -> dict[str, list[str]]:
 
 def signatures(collected: Collected) -> dict[str, str]:
     """For each parametrized function, a digest of its ids and then of their values."""
-    return {
-        function: f"{digest(sorted(tests))[:12]} {collected.values.get(function, '')}"
-        for function, tests in by_function(collected.tests).items()
-        if tests != [function]
-    }
+    signature_by_function = {}
+    for function, tests in by_function(collected.tests).items():
+        is_parametrized = tests != [function]
+        if is_parametrized:
+            ids = digest(sorted(tests))[:12]
+            values = collected.values.get(function, "")
+            signature_by_function[function] = f"{ids} {values}"
+    return signature_by_function
 
 
 def same_cases(one: str | None, other: str | None) -> bool:
     """Whether two `signatures` of a function have the same ids, and mean the same by them."""
     if one is None or other is None:
         return one == other
-    ids, values = zip(one.split(" ", 1), other.split(" ", 1), strict=True)
-    return ids[0] == ids[1] and not is_reshuffled(values)
+    ids, values = one.split(" ", 1)
+    other_ids, other_values = other.split(" ", 1)
+    return ids == other_ids and not is_reshuffled([values, other_values])

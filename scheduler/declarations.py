@@ -8,18 +8,27 @@ from typing import Any
 from ..durations.units import DURATION_HINT, SIZE_HINT, parse_bytes, parse_seconds
 
 NEED_ENGINE = ("retries", "isolate", "ranks", "env")
-"""These take control of which process runs a test."""
+"""These keys work only where the engine decides which process runs a test."""
 NEED_SUPERVISOR = (*NEED_ENGINE, "timeout")
-"""These take a process that watches the one with the tests."""
+"""These keys work only where another process watches the one that runs the tests."""
 
 _MOST_RANKS = 256
 
 
 def _count(least: int, most: int) -> Callable[[object], int | None]:
-    return lambda value: value if type(value) is int and least <= value <= most else None
+    """A reader of whole numbers in a range."""
+
+    def read(value: object) -> int | None:
+        # `isinstance` would let True and False through.
+        if type(value) is int and least <= value <= most:
+            return value
+        return None
+
+    return read
 
 
 def _name(value: object) -> str:
+    """Any value as text that UTF-8, and so a log, can hold."""
     return str(value).encode(errors="backslashreplace").decode()
 
 
@@ -56,7 +65,7 @@ KEYS: dict[str, tuple[Callable[[object], Any], str]] = {
 
 
 def convert(key: str, value: object) -> Any:
-    """Raises ValueError with a hint."""
+    """The value as `Needs` holds it. For a bad key or value, raises ValueError with a hint."""
     if key not in KEYS:
         raise ValueError(f"it takes {', '.join(KEYS)}")
     read, hint = KEYS[key]

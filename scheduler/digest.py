@@ -9,7 +9,8 @@ import msgspec
 
 
 def digest(*values: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(values, order="deterministic")).hexdigest()[:16]
+    encoded = msgspec.json.encode(values, order="deterministic")
+    return hashlib.sha256(encoded).hexdigest()[:16]
 
 
 def spread(name: str, count: int) -> int:

@@ -1,4 +1,4 @@
-"""How likely each test is to fail, and which tests a run is to learn the reach of.
+"""How likely each test is to fail, and which tests to trace, to learn what code they reach.
 
 A risk is no probability. It only compares one test with another.
 """
@@ -19,7 +19,7 @@ NEW_TESTS = 1.0
 _LIKE_ITS_NEIGHBOURS = 0.7
 """The part of its neighbours' risk that a test takes on if it has never been traced."""
 _TRACED_LIKE_ITS_NEIGHBOURS = 0.05
-"""The same for one that has. Its trace may have ended early, or a cache may have hidden a call."""
+"""The same part for a traced test. Its trace may have ended early, or a cache hidden a call."""
 
 # Tracing a test is skipped while tracing has taken more than such a share of its process's time.
 _SHARE_FOR_NEW_FUNCTIONS = 0.09
@@ -31,7 +31,7 @@ class Risks(Struct, omit_defaults=True):
     """The evidence, as far as it can be weighed before the tests are collected."""
 
     orders: bool = False
-    """Without a history the run only learns."""
+    """Whether to order the tests by risk. Without a history, the run only traces them."""
     by_test: dict[str, float] = {}
     edited: dict[str, float] = {}
     """Test functions and test files, each with the weight that its tests share."""
@@ -42,9 +42,9 @@ class Risks(Struct, omit_defaults=True):
     """For a function, class or file, the mean risk that its traced tests have by their reach."""
     traced: set[str] = set()
     outdated: set[str] = set()
-    """Those of `traced` that are to be traced again."""
+    """The tests among `traced` that are to be traced again."""
     failing: set[str] = set()
-    """Those that failed in their last run. They run untraced, in case tracing was the cause."""
+    """Tests that failed in their last run. They run untraced, in case tracing was the cause."""
 
     def of(self, tests: Sequence[str], without_history: Container[str]) -> dict[str, float]:
         """The risk of each test that has any."""
@@ -65,7 +65,7 @@ class Risks(Struct, omit_defaults=True):
         return dict(risks)
 
     def to_trace(self, tests: Iterable[str]) -> dict[str, float]:
-        """Each with the share of its process's time that tracing may have taken before it."""
+        """The tests to trace, each with the share of time that tracing may have taken before it."""
         known_functions = set(map(function_of, self.traced))
         cases_seen: Counter[str] = Counter()
         shares = {}
@@ -93,7 +93,9 @@ class Risks(Struct, omit_defaults=True):
             for scope in self.edited.keys() & scopes:
                 edited_tests[scope] += cases
             nearby = max(self.neighbourhoods.get(scope, 0.0) for scope in scopes)
-            for test in cases if nearby else ():
+            if not nearby:
+                continue
+            for test in cases:
                 part = _TRACED_LIKE_ITS_NEIGHBOURS if test in self.traced else _LIKE_ITS_NEIGHBOURS
                 risks[test] += nearby * part
         for scope, tests in edited_tests.items():
@@ -102,8 +104,11 @@ class Risks(Struct, omit_defaults=True):
     def _add_by_name(self, risks: dict[str, float], functions: dict[str, list[str]]) -> None:
         names = {function: plain_name(function.rpartition("/")[2]) for function in functions}
         for word, weight in self.words.items():
-            namesakes = (function for function, name in names.items() if word in name)
-            share_out(risks, [test for each in namesakes for test in functions[each]], weight)
+            namesakes = []
+            for function, name in names.items():
+                if word in name:
+                    namesakes += functions[function]
+            share_out(risks, namesakes, weight)
 
 
 def share_out(risks: dict[str, float], tests: Collection[str], weight: float) -> None:
@@ -116,5 +121,5 @@ def share_out(risks: dict[str, float], tests: Collection[str], weight: float) ->
 
 
 def plain_name(name: str) -> str:
-    """So that ``TestShortestPath`` and ``test_shortest_path`` both hold ``shortest_path``."""
+    """A name without case or underscores, so that ``TestShortestPath`` holds ``shortest_path``."""
     return name.replace("_", "").lower()

@@ -18,11 +18,17 @@ from .declarations import KEYS, convert
 from .results.events import Environment
 
 _SELECTORS = ("tests", "markers")
+_SWITCHED_OFF: tuple[object, ...] = (None, 0, "none", {})
+"""The values by which a rule asks for nothing."""
+_WILDCARDS = {"**/": "(?:.*/)?", "?": "."}
+"""As regular expressions. Any other run of stars matches any text."""
 _HINT = 'write each as [[tool.shardctl.rules]], with tests = ["..."] or markers = "..."'
 
 
 @dataclass(frozen=True)
 class Rule:
+    """One table of ``[[tool.shardctl.rules]]``, checked and converted."""
+
     number: int
     """From 1, in the order of the file."""
     tests: list[str] = field(default_factory=list)
@@ -46,7 +52,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def folder_of_rules(start: Path) -> Path | None:
-    """The nearest that has any, up to the checkout's top. pytest's file may lie below theirs."""
+    """The nearest folder with rules, up to the checkout's top. pytest's root may lie below it."""
     for folder in (start, *start.parents):
         if "rules" in read_table(folder / "pyproject.toml"):
             return folder
@@ -60,17 +66,19 @@ def load_rules(root: Path) -> list[Rule]:
     tables = read_table(file).get("rules", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ShardctlError(f"{file}: tool.shardctl.rules is no list of tables", hint=_HINT)
-    rules = [_read(file, number, table) for number, table in enumerate(tables, 1)]
+    rules = [_read_rule(file, number, table) for number, table in enumerate(tables, 1)]
     for rule in rules:
         note_variables_of_children(rule.env)
     return rules
 
 
 def refuse_unsupervised(rules: Iterable[Rule], keys: Iterable[str], runner: str) -> None:
-    """Ignoring these keys would give another result than ``shardctl run`` does."""
+    """Raise if a rule sets one of `keys`. Ignoring it would change the result of the run."""
     for rule in rules:
         given = {"env": rule.env, **rule.values}
-        for key in (key for key in keys if given.get(key) not in (None, 0, "none", {})):
+        for key in keys:
+            if given.get(key) in _SWITCHED_OFF:
+                continue
             raise ShardctlError(
                 f"rule {rule.number} of [tool.shardctl] sets {key}, which {runner} cannot honour",
                 hint="use `shardctl run`, or `pytest -n N --shardctl`",
@@ -79,16 +87,21 @@ def refuse_unsupervised(rules: Iterable[Rule], keys: Iterable[str], runner: str)
 
 def environment_of(rules: Sequence[Rule], ranks: int = 0) -> Environment:
     """What the process of a test with these rules starts with. `ranks` is its marker's."""
-    ranks = next((rule.values["ranks"] for rule in rules if "ranks" in rule.values), ranks)
-    return Environment(tuple(rule.number for rule in rules if rule.env), ranks)
+    for rule in rules:
+        if "ranks" in rule.values:
+            ranks = rule.values["ranks"]
+            break
+    rules_with_env = tuple(rule.number for rule in rules if rule.env)
+    return Environment(rules_with_env, ranks)
 
 
 def environment_of_file(rules: Iterable[Rule], file: str) -> Environment:
-    """The only one in which a file may be imported to find its tests."""
+    """The only environment in which a file may be imported to find its tests."""
     return environment_of([rule for rule in rules if rule.covers_whole(file)])
 
 
 def variables_of(rules: Sequence[Rule], environment: Environment) -> dict[str, str]:
+    """The variables of an environment. Where two rules set the same one, the first rule wins."""
     variables: dict[str, str] = {}
     for rule in rules:
         if rule.number in environment.rules:
@@ -98,20 +111,21 @@ def variables_of(rules: Sequence[Rule], environment: Environment) -> dict[str, s
 
 @cache
 def _compiled(pattern: str) -> Callable[[str], object]:
-    """Brackets stand for themselves, since test ids are full of them."""
+    """A pattern's match function. Brackets stand for themselves, since ids are full of them."""
     path, separator, rest = pattern.partition("::")
     path = path.replace("\\", "/").removeprefix("./").rstrip("/")
     if path in ("", ".") and not separator:
         path = "*"
     parts = re.split(r"(\*\*/|\*+|\?)", path + separator + rest)
-    wildcards = {"**/": "(?:.*/)?", "?": "."}
-    expression = "".join(
-        wildcards.get(part, ".*") if at % 2 else re.escape(part) for at, part in enumerate(parts)
-    )
+    expression = ""
+    for index, part in enumerate(parts):
+        is_wildcard = index % 2 == 1  # `split` puts each wildcard between two literal parts.
+        expression += _WILDCARDS.get(part, ".*") if is_wildcard else re.escape(part)
+    # The match must end where a part of the id ends: "test_a" does not name "test_ab".
     return re.compile(rf"{expression}(?:$|/|::|\[|#)", re.DOTALL).match
 
 
-def _read(file: Path, number: int, table: Mapping[str, Any]) -> Rule:
+def _read_rule(file: Path, number: int, table: Mapping[str, Any]) -> Rule:
     def refuse(complaint: str, hint: str) -> ShardctlError:
         return ShardctlError(f"{file}: rule {number} of [tool.shardctl] {complaint}", hint=hint)
 
@@ -121,15 +135,19 @@ def _read(file: Path, number: int, table: Mapping[str, Any]) -> Rule:
         close = difflib.get_close_matches(key, known, n=1)
         hint = f"did you mean {close[0]}?" if close else f"a rule takes {', '.join(known)}"
         raise refuse(f"has no key {quote(key)}", hint)
-    tests, markers = given.pop("tests", []), given.pop("markers", "")
-    tests = [tests] if isinstance(tests, str) else tests
-    if not isinstance(tests, list) or not all(isinstance(each, str) and each for each in tests):
+
+    tests = given.pop("tests", [])
+    markers = given.pop("markers", "")
+    if isinstance(tests, str):
+        tests = [tests]
+    if not isinstance(tests, list) or not all(isinstance(test, str) and test for test in tests):
         raise refuse(f"has tests = {quote(tests)}", "give a list of paths, test ids or globs")
     if not isinstance(markers, str):
         raise refuse(f"has markers = {quote(markers)}", "give an expression as pytest's -m takes")
     if not (tests or markers.strip()):
         raise refuse("selects no tests", _HINT)
-    env = _variables(given.pop("env", {}))
+
+    env = _read_variables(given.pop("env", {}))
     if env is None:
         raise refuse("has an env that is no table of variables", 'write env = { NAME = "value" }')
     for name, value in env.items():
@@ -138,6 +156,7 @@ def _read(file: Path, number: int, table: Mapping[str, Any]) -> Rule:
         except UnicodeEncodeError:
             complaint = f"sets {quote(name)} to text that this locale cannot hold"
             raise refuse(complaint, "use a UTF-8 locale, or set PYTHONUTF8=1") from None
+
     values = {}
     for key, value in given.items():
         try:
@@ -147,10 +166,16 @@ def _read(file: Path, number: int, table: Mapping[str, Any]) -> Rule:
     return Rule(number, tests, markers.strip(), values, env)
 
 
-def _variables(table: object) -> dict[str, str] | None:
-    """None if it is no such table. A boolean is refused, since programs spell it differently."""
-    if not isinstance(table, dict) or any(type(each) not in (str, int) for each in table.values()):
+def _read_variables(table: object) -> dict[str, str] | None:
+    """A rule's ``env``, or None if it is no table of variables that a process can have."""
+    if not isinstance(table, dict):
         return None
-    variables = {name: str(value) for name, value in table.items()}
-    is_valid = all(re.fullmatch(r"[^=\0]+", name) for name in variables)
-    return variables if is_valid and "\0" not in "".join(variables.values()) else None
+    variables = {}
+    for name, value in table.items():
+        # A boolean is refused, since programs spell it differently.
+        if type(value) not in (str, int):
+            return None
+        if not re.fullmatch(r"[^=\0]+", name) or "\0" in str(value):
+            return None
+        variables[name] = str(value)
+    return variables

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 
 class Ties:
+    """Disjoint sets of names (union-find). Each set is known by its smallest name, its *leader*."""
+
     def __init__(self) -> None:
         self._leaders: dict[str, str] = {}
 
@@ -14,7 +16,8 @@ class Ties:
 
     def leader(self, name: str) -> str:
         """The one name that stands for all that are tied to this one."""
-        while (leader := self._leaders.get(name, name)) != name:
+        while self._leaders.get(name, name) != name:
+            leader = self._leaders[name]
             # Point at the leader's leader, so that a long chain is not walked twice.
             self._leaders[name] = self._leaders[leader]
             name = leader

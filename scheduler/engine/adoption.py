@@ -12,11 +12,16 @@ from .tasks import IdSource, Task
 
 
 class Adoptions:
-    """Nobody can tell which case is which, so one process runs all of a function by its own ids."""
+    """The functions that a process has *adopted*: it runs all of their cases, by its own ids.
+
+    Where ids differ between processes, nobody can tell which case is which.
+    """
 
     def __init__(self) -> None:
         self._sources: dict[str, IdSource] = {}
+        """For each adopted function, the process whose ids count."""
         self._fatal_cases: dict[str, set[int]] = defaultdict(set)
+        """For each function, the positions of the cases that have killed a process."""
 
     def note_death(self, view: ProcessView, test: str) -> None:
         function = function_of(test)
@@ -33,15 +38,16 @@ class Adoptions:
 
     def adopt(self, task: Task, unknown: list[str], view: ProcessView) -> Task:
         """The task with this process's own cases of the `unknown` functions, if it has any."""
+        # A repeat is about certain cases, and other cases cannot answer for those.
         is_repeat = task.retry or task.check or task.withdraws
+        to_adopt = set() if is_repeat else set(unknown)
         tests: list[str] = []
-        waiting = set() if is_repeat else set(unknown)
         for test in task.tests:
             function = function_of(test)
             if function not in unknown:
                 tests.append(test)
-            elif function in waiting and function in view.functions:
-                waiting.remove(function)
+            elif function in to_adopt and function in view.functions:
+                to_adopt.remove(function)
                 self._sources[function] = view.source
                 tests += self._survivable_cases(view, function)
         sequence = tests if task.sequence else []
@@ -50,4 +56,6 @@ class Adoptions:
     def _survivable_cases(self, view: ProcessView, function: str) -> list[str]:
         """Skip cases that already crashed a process. Their ids differ, so match by position."""
         fatal = self._fatal_cases[function]
-        return [test for at, test in enumerate(view.functions[function]) if at not in fatal]
+        return [
+            test for position, test in enumerate(view.functions[function]) if position not in fatal
+        ]

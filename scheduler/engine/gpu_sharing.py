@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ...durations.units import show_bytes, show_count
 from ..results.events import Needs
+from .claims import RoomClaim, rivals_of
 
 CONTEXT_BYTES = 600_000_000
 """What a process holds on a device beyond what torch counts."""
@@ -16,6 +17,8 @@ CONTEXT_BYTES = 600_000_000
 
 @dataclass(frozen=True)
 class Device:
+    """One GPU, or one slice of it."""
+
     entry: str
     """Its name in ``CUDA_VISIBLE_DEVICES``."""
     uuid: str
@@ -35,21 +38,28 @@ class Device:
 
 
 @dataclass
-class _GpuClaim:
+class _GpuClaim(RoomClaim):
+    """What one worker's batch wants of the GPUs."""
+
     devices: tuple[Device | None, ...]
+    """None stands for the CPU, on which an exclusive test also runs alone."""
     memory: int
     exclusive: bool
-    granted: bool = False
-    crowded: bool = False
+
+    def shares_device_with(self, other: _GpuClaim) -> bool:
+        return any(device in self.devices for device in other.devices)
 
 
 class GpuSharing:
-    """Claims are granted in the order they came, so a large one is not starved by small ones."""
+    """Says which devices a process gets, and admits a batch once its GPUs have room for it."""
 
     def __init__(
         self, devices: Sequence[Device], homes: Mapping[str, Device | None], *, pin: bool = True
     ) -> None:
-        """Without `pin` the run has not asked for GPUs, and only happens to see some."""
+        """`homes` has each worker's own device.
+
+        Without `pin` the run has not asked for GPUs, and only happens to see some.
+        """
         self._pin = pin
         self._devices = list(devices)
         self._homes = dict(homes)
@@ -58,7 +68,9 @@ class GpuSharing:
     def needs_here(self, needs: Needs) -> Needs:
         """In a run that has GPUs, each rank of a test gets one."""
         has_gpus = bool(needs.gpus or (self._pin and self._devices))
-        return replace(needs, gpus=needs.ranks) if has_gpus and needs.ranks > needs.gpus else needs
+        if has_gpus and needs.ranks > needs.gpus:
+            return replace(needs, gpus=needs.ranks)
+        return needs
 
     def able(self, needs: Needs) -> frozenset[str]:
         """The workers that could ever meet what a test declares."""
@@ -77,9 +89,7 @@ class GpuSharing:
         wanted = f"needs {show_count(max(needs.gpus, 1), 'GPU')}{size}"
         if len(self._fitting(needs)) >= max(needs.gpus, 1):
             return f"{wanted}, and no worker is on such a GPU: use --gpus with a worker for each"
-        there = ", ".join(
-            f"{d.name} ({show_bytes(d.memory)})" if d.memory else d.name for d in self._devices
-        )
+        there = ", ".join(map(_describe, self._devices))
         if needs.gpus > 1 and any(device.sliced for device in self._devices):
             there += "; a process can use only one MIG slice"
         there = there or "none (`shardctl run --gpus auto` says why)"
@@ -91,29 +101,25 @@ class GpuSharing:
         if home is None:
             return []
         needs = self.needs_here(needs)
-        at, fitting = self._devices.index(home), self._fitting(needs)
-        others = self._devices[at + 1 :] + self._devices[:at]
-        return [home, *(d for d in others if d in fitting)][: max(needs.gpus, 1)]
+        fitting = self._fitting(needs)
+        # Each worker begins with the device after its own, so that not all want the same ones.
+        index = self._devices.index(home)
+        others = self._devices[index + 1 :] + self._devices[:index]
+        devices = [home, *(device for device in others if device in fitting)]
+        return devices[: max(needs.gpus, 1)]
 
     def admit(self, worker: str, needs: Needs, memory: int) -> bool:
         """Ask to start; ask again until it is granted, and `release` afterwards."""
         if worker not in self._claims:
             needs = self.needs_here(needs)
             devices = tuple(self.devices_for(worker, needs)) or (None,)
-            self._claims[worker] = _GpuClaim(devices, memory, needs.exclusive or needs.gpus > 1)
+            exclusive = needs.exclusive or needs.gpus > 1
+            self._claims[worker] = _GpuClaim(devices=devices, memory=memory, exclusive=exclusive)
         claim = self._claims[worker]
-        ahead = list(self._claims).index(worker)
-        rivals = [
-            other
-            for place, other in enumerate(self._claims.values())
-            if (other.granted or place < ahead)
-            and other is not claim
-            and any(device in claim.devices for device in other.devices)
-        ]
-        claim.granted = claim.granted or not rivals or self._fit([claim, *rivals])
-        if claim.granted:
-            for other in (other for other in rivals if other.granted):
-                other.crowded = claim.crowded = True
+        competing = rivals_of(worker, self._claims).values()
+        rivals = [other for other in competing if claim.shares_device_with(other)]
+        if claim.granted or not rivals or self._fit_together([claim, *rivals]):
+            claim.grant_beside(rivals)
         return claim.granted
 
     def release(self, worker: str) -> None:
@@ -128,11 +134,16 @@ class GpuSharing:
         usable = (device for device in self._devices if needs.gpus < 2 or not device.sliced)
         return [device for device in usable if device.holds(needs.gpu_memory)]
 
-    def _fit(self, claims: list[_GpuClaim]) -> bool:
+    def _fit_together(self, claims: list[_GpuClaim]) -> bool:
         if any(claim.exclusive for claim in claims):
             return False
         device = claims[0].devices[0]
         wanted = sum(claim.memory for claim in claims)
         if device is None or not wanted:
             return True
-        return device.holds(wanted + CONTEXT_BYTES * list(self._homes.values()).count(device))
+        processes = list(self._homes.values()).count(device)
+        return device.holds(wanted + CONTEXT_BYTES * processes)
+
+
+def _describe(device: Device) -> str:
+    return f"{device.name} ({show_bytes(device.memory)})" if device.memory else device.name

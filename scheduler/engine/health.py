@@ -16,25 +16,34 @@ from ..results.events import FATAL, PASSES, TryResult
 from .tasks import CrossCheck, CrossCheckOutcome, Place, Requirements, Task, Withdrawal
 from .workers import WorkerInfo
 
-STREAK = 8
-STREAK_WITHOUT_A_PASS = 3
-PATIENCE = 4
+_STREAK = 8
+"""This many failures in a row make a worker a suspect."""
+_STREAK_WITHOUT_A_PASS = 3
+"""Fewer are enough if nothing shows that the worker can pass a test at all."""
+_PATIENCE = 4
 """After a false alarm, this many times more failures are needed for the next."""
 
-PAUSE_SECONDS = 60.0
-"""The other workers may all be in long tests, and most suspects are sound."""
+_PAUSE_SECONDS = 60.0
+"""The longest wait for an answer. The others may be in long tests, and most suspects are sound."""
 
-DEATHS_OUTSIDE_TESTS = 3
+# How many deaths in a row end a worker. The more a test could be to blame, the more are allowed:
+# one function's cases may all crash on a sound worker.
+_DEATHS_OUTSIDE_TESTS = 3
 _FUNCTIONS_CRASHED = 10
 _TESTS_CRASHED = 50
 
 
 @dataclass
-class _Failure:
+class _StreakFailure:
+    """One failure of a streak."""
+
     test: str
     again: Task
+    """The task that repeats the test."""
     log: str
+    """The id of the log that holds the failure."""
     stands: bool
+    """No retry follows."""
 
 
 @dataclass
@@ -43,8 +52,8 @@ class Health:
 
     worker: WorkerInfo
     has_passed: bool = False
-    _streak: list[_Failure] = field(default_factory=list)
-    _checked: dict[str, _Failure] = field(default_factory=dict)
+    _streak: list[_StreakFailure] = field(default_factory=list)
+    _checked: dict[str, _StreakFailure] = field(default_factory=dict)
     """The streak that is being checked, by test."""
     _answer: Task | None = None
     """How one of those went on another worker, once that is known."""
@@ -67,34 +76,38 @@ class Health:
         self._streak.clear()
 
     def note_failure(self, task: Task, test: str, log: str, *, stands: bool) -> None:
-        self._streak.append(_Failure(test, task.to_repeat([test]), log, stands))
+        self._streak.append(_StreakFailure(test, task.to_repeat([test]), log, stands))
 
-    def deaths_in_a_row(self) -> int | None:
-        """Their number, if they are too many to start another process."""
-        too_many = (
-            self._deaths.count(None) >= DEATHS_OUTSIDE_TESTS
+    @property
+    def deaths_in_a_row(self) -> int:
+        return len(self._deaths)
+
+    def dies_too_often(self) -> bool:
+        """Whether it is no use to start another process."""
+        return (
+            self._deaths.count(None) >= _DEATHS_OUTSIDE_TESTS
             or len(set(self._deaths)) >= _FUNCTIONS_CRASHED
             or len(self._deaths) >= _TESTS_CRASHED
         )
-        return len(self._deaths) if too_many else None
 
     def is_paused(self, now: float) -> bool:
         return now < self._paused_until
 
     def looks_broken(self) -> bool:
-        needed = STREAK if self.has_passed else STREAK_WITHOUT_A_PASS
+        needed = _STREAK if self.has_passed else _STREAK_WITHOUT_A_PASS
         return not self._checked and len(self._streak) >= needed * self._patience
 
     def open_check(self, now: float) -> Task:
         """Pause the worker. Returns the task with which another is to try one of its failures."""
         self._checked = {failure.test: failure for failure in self._streak}
-        self._streak, self._answer = [], None
-        self._paused_until = now + PAUSE_SECONDS
-        self._patience *= PATIENCE
+        self._streak = []
+        self._answer = None
+        self._paused_until = now + _PAUSE_SECONDS
+        self._patience *= _PATIENCE
         shortest = min(self._checked.values(), key=lambda failure: failure.again.seconds)
-        name, place = self.worker.name, self.worker.place
-        terms = replace(shortest.again.terms, avoid=name, avoid_place=place, is_check=True)
-        return replace(shortest.again, terms=terms, check=CrossCheck(name, place, shortest.test))
+        requirements = replace(self._on_another_worker(shortest.again), is_check=True)
+        check = CrossCheck(self.worker.name, self.worker.place, shortest.test)
+        return replace(shortest.again, terms=requirements, check=check)
 
     def take_finding(self, answer: Task) -> list[Task]:
         """End the pause. Returns what the worker must now try again in a fresh process."""
@@ -110,29 +123,41 @@ class Health:
         """Second tries of what has failed since the check began, as the test that was next then."""
         if self._answer is None or not self._checked:
             return []
-        late, self._streak = self._streak, []
+        late = self._streak
+        self._streak = []
         self._checked.update((failure.test, failure) for failure in late)
         return _second_tries(late, self._answer)
 
-    def failed_again(self, results: list[TryResult]) -> list[_Failure]:
-        """Those of the checked failures that the fresh process has repeated."""
-        failures = ((self._checked.pop(r.test, None), r) for r in results)
-        return [failure for failure, result in failures if failure and result.failed]
+    def failed_again(self, results: list[TryResult]) -> list[_StreakFailure]:
+        """End the check of these tests. Returns those that failed in the fresh process too."""
+        repeated = []
+        for result in results:
+            failure = self._checked.pop(result.test, None)
+            if failure is not None and result.failed:
+                repeated.append(failure)
+        return repeated
 
-    def to_run_elsewhere(self, failures: list[_Failure]) -> list[Task]:
+    def to_run_elsewhere(self, failures: list[_StreakFailure]) -> list[Task]:
         """One task's failures on a broken worker. Each counts until its test has another result."""
-        name, place = self.worker.name, self.worker.place
-        reason = f"worker {name} is broken: it fails in a fresh process what passes elsewhere"
         standing = [failure for failure in failures if failure.stands]
         if not standing:
             return []
-        withdraws = {failure.test: Withdrawal(failure.log, reason, place) for failure in standing}
+        worker = self.worker
+        reason = (
+            f"worker {worker.name} is broken: it fails in a fresh process what passes elsewhere"
+        )
+        withdraws = {
+            failure.test: Withdrawal(failure.log, reason, worker.place) for failure in standing
+        }
         task = standing[0].again
-        terms = replace(task.terms, avoid=name, avoid_place=place)
-        return [replace(task, terms=terms, withdraws=withdraws)]
+        return [replace(task, terms=self._on_another_worker(task), withdraws=withdraws)]
+
+    def _on_another_worker(self, task: Task) -> Requirements:
+        return replace(task.terms, avoid=self.worker.name, avoid_place=self.worker.place)
 
 
-def _second_tries(failures: list[_Failure], answer: Task) -> list[Task]:
+def _second_tries(failures: list[_StreakFailure], answer: Task) -> list[Task]:
+    """The failures as tasks for a fresh process. Those of one sequence share a task."""
     repeats = {failure.again.tests[0]: failure.again for failure in failures}
     return [
         replace(task, check=answer.check, process=f"{task.process} check", job=answer.job)
@@ -150,5 +175,5 @@ def answer_to(task: Task, result: TryResult | None, tried_by: str, place: Place)
         finding = CrossCheckOutcome.PASSED_ELSEWHERE
     else:
         finding = CrossCheckOutcome.PASSED_NEARBY
-    terms = Requirements(only=check.suspect, is_check=True)
-    return Task([], [], task.source, terms=terms, check=replace(check, finding=finding))
+    for_suspect = Requirements(only=check.suspect, is_check=True)
+    return Task([], [], task.source, terms=for_suspect, check=replace(check, finding=finding))

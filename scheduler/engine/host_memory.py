@@ -6,20 +6,22 @@ import statistics
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from .claims import RoomClaim, rivals_of
+
 _SMALL_SHARE = 0.01
 """A test that adds less than this share of the limit to its process never waits."""
 
 
 @dataclass
-class _MemoryClaim:
+class _MemoryClaim(RoomClaim):
+    """What one worker's batch wants of the host's memory."""
+
     peak: int
     alone: bool
-    granted: bool = False
-    crowded: bool = False
 
 
 class HostMemory:
-    """Claims are granted in the order they came, so a large one is not starved by small ones."""
+    """Admits a batch once the host's memory has room for it."""
 
     def __init__(self, limit: int = 0) -> None:
         """0 is no limit."""
@@ -29,22 +31,20 @@ class HostMemory:
         self._claims: dict[str, _MemoryClaim] = {}
 
     def note_process(self, worker: str, size: int, others: Collection[str] = ()) -> None:
-        """0 once the worker has left. Of the `others`, those still starting will be as large."""
-        self._resting = dict.fromkeys(others, size) | self._resting | {worker: size}
+        """Set a process's size between tests, or 0 once its worker has left.
+
+        Of the `others`, those that are still starting are taken to become as large.
+        """
+        for other in others:
+            self._resting.setdefault(other, size)
+        self._resting[worker] = size
 
     def admit(self, worker: str, peak: int, *, alone: bool) -> bool:
         """Ask to start; ask again until it is granted, and `release` afterwards."""
         claim = self._claims.setdefault(worker, _MemoryClaim(peak, alone))
-        ahead = list(self._claims).index(worker)
-        rivals = {
-            name: other
-            for place, (name, other) in enumerate(self._claims.items())
-            if (other.granted or place < ahead) and other is not claim
-        }
-        claim.granted = claim.granted or not rivals or self._fits(worker, claim, rivals)
-        if claim.granted:
-            for other in (other for other in rivals.values() if other.granted):
-                other.crowded = claim.crowded = True
+        rivals = rivals_of(worker, self._claims)
+        if claim.granted or not rivals or self._fits(worker, claim, rivals):
+            claim.grant_beside(rivals.values())
         return claim.granted
 
     def release(self, worker: str) -> None:
@@ -61,8 +61,8 @@ class HostMemory:
         if not self._limit or added < self._limit * _SMALL_SHARE:
             return True
         sizes = dict(self._resting)
-        for name, each in (*rivals.items(), (worker, claim)):
-            sizes[name] = max(sizes.get(name, 0), each.peak)
+        for name, running in {**rivals, worker: claim}.items():
+            sizes[name] = max(sizes.get(name, 0), running.peak)
         return sum(sizes.values()) <= self._limit
 
 

@@ -20,25 +20,30 @@ _LOOKAHEAD = 200
 """With more tasks ahead than this, every worker will be needed, and a choice matters little."""
 
 _BATCH_TASKS = 128
+"""The most short tasks in one batch."""
 _ROUNDS = 4
 """A batch holds at most this fraction of a worker's share of what is left."""
 
 
 class LocalQueue:
+    """The `Queue` of a run on one machine."""
+
     is_shared = False
 
     def __init__(self) -> None:
         self._catalog: Catalog | None = None
         self._views: list[ProcessView] = []
-        """Those whose tasks are not queued yet."""
+        """The views whose tasks are not queued yet."""
         self._first_view_at: float | None = None
         self._open: set[Task] = set()
+        """The tasks that no worker has taken."""
         self._open_seconds = 0.0
         self._order: deque[Task] = deque()
-        """May still hold tasks that are no longer open."""
+        """The order of the open tasks. Taken ones stay in it until they reach its head."""
         self._fillers: list[Task] = []
         # Both start above zero, so that one quick test does not scale all guesses to nothing.
-        self._guessed_seconds = self._measured_seconds = 0.5
+        self._guessed_seconds = 0.5
+        self._measured_seconds = 0.5
 
     @property
     def has_view(self) -> bool:
@@ -66,7 +71,7 @@ class LocalQueue:
         if request.checks_only:
             batch = [task for task in self._waiting() if _is_check_for(request, task)]
         elif request.everything:
-            batch = self._all_of_a_kind(request)
+            batch = self._all_for_one_process(request)
         else:
             batch = self._filler(request) or self._batch(request)
         self._open.difference_update(batch)
@@ -105,7 +110,8 @@ class LocalQueue:
         return in_time and self._catalog.needs_second_view(self._views[0])
 
     def _queue_new_tasks(self, *, workers: int) -> None:
-        views, self._views = self._views, []
+        views = self._views
+        self._views = []
         for view in views:
             assert self._catalog is not None
             tasks = self._catalog.tasks(view)
@@ -119,7 +125,7 @@ class LocalQueue:
             self._order.popleft()
         return (task for task in self._order if task in self._open)
 
-    def _all_of_a_kind(self, request: TaskRequest) -> list[Task]:
+    def _all_for_one_process(self, request: TaskRequest) -> list[Task]:
         fitting = [task for task in self._waiting() if request.fits(task)]
         return [task for task in fitting if task.process == fitting[0].process]
 
@@ -129,15 +135,19 @@ class LocalQueue:
             self._fillers.pop()
         if request.behind is None or not self._fillers:
             return []
-        wait, filler = self.seconds(request.behind), self._fillers[-1]
+        wait = self.seconds(request.behind)
+        filler = self._fillers[-1]
         # After a test of another file, the long one's fixtures would be set up again.
         price = price_as_filler(filler) + request.behind.setup_seconds
         cheap = wait > BATCH_SECONDS and price <= wait * FILLER_SHARE
-        return [filler] if cheap and _suits(request, filler) else []
+        if cheap and _suits(request, filler):
+            return [filler]
+        return []
 
     def _batch(self, request: TaskRequest) -> list[Task]:
         """Simulate handing out the tasks in order, until one falls to this worker."""
-        worker, speeds = request.worker, request.speeds
+        worker = request.worker
+        speeds = request.speeds
         free_in = dict(request.free_in)
         # That this worker is free is certain. That another soon will be is only a forecast.
         eager = free_in[worker] <= BATCH_SECONDS and speeds[worker] >= max(speeds.values())
@@ -149,12 +159,15 @@ class LocalQueue:
             if passed_over >= _LOOKAHEAD:
                 continue
             able = [name for name in free_in if request.may_take(name, task.terms)]
-            ends = {name: free_in[name] + self.seconds(task) / speeds[name] for name in able}
-            soonest = min(able, key=lambda name: (ends[name], name != worker), default=None)
+            if not able:
+                continue
+            seconds = self.seconds(task)
+            ends = {name: free_in[name] + seconds / speeds[name] for name in able}
+            # A tie goes to the worker that is asking.
+            soonest = min(able, key=lambda name: (ends[name], name != worker))
             if soonest == worker and suits:
                 return self._with_neighbours(request, task, waiting)
-            if soonest is not None:
-                free_in[soonest] = ends[soonest]
+            free_in[soonest] = ends[soonest]
         return []
 
     def _with_neighbours(
@@ -165,7 +178,8 @@ class LocalQueue:
         most_tasks = min(len(self._open) // parts, _BATCH_TASKS)
         fair_seconds = max(self._open_seconds / parts, first.setup_seconds)
         fixture_seconds = min(first.setup_seconds * WORTH_A_COST, fair_seconds)
-        batch, seconds = [first], self.seconds(first)
+        batch = [first]
+        seconds = self.seconds(first)
         for task in rest:
             if task.process != first.process or not _suits(request, task):
                 break

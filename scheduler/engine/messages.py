@@ -59,17 +59,21 @@ class FailureSeen:
 
 @dataclass(frozen=True)
 class Reported:
+    """A test has ended, or a file could not be collected or was skipped."""
+
     worker: str
     result: TryResult | Uncollected
     plugin_retries: bool = False
     """The test crashed, and a plugin such as pytest-rerunfailures asks for another try."""
     was_killed: bool = False
-    """Its process is gone, and so could not ask for a ruling."""
+    """Its process is gone, and so could not send `FailureSeen`."""
     shortage: Shortage | None = None
 
 
 @dataclass(frozen=True)
 class BatchDone:
+    """A process has come to the end of a `RunTasks` order, or of that order's budget."""
+
     worker: str
     unstarted: Collection[str] = ()
     ends_process: bool = False
@@ -109,6 +113,8 @@ Event = _OfWorkers | Undiscovered | Stopped | Tick
 
 @dataclass(frozen=True)
 class Start:
+    """Start a pytest process for a worker. `Joined` or `Ended` follows."""
+
     worker: str
     devices: list[Device] = field(default_factory=list)
     files: list[str] | None = None
@@ -118,6 +124,8 @@ class Start:
 
 @dataclass(frozen=True)
 class RunTasks:
+    """Run a batch of tasks, each a list of tests. `BatchDone` or `Ended` follows."""
+
     worker: str
     tasks: list[list[str]]
     following: str | None
@@ -140,6 +148,8 @@ class EndIdleProcess:
 
 @dataclass(frozen=True)
 class Relabel:
+    """The answer to `FailureSeen`. Without a label, plugins see the failure as it is."""
+
     worker: str
     label: Label | None
     ends_process: bool = False
@@ -147,6 +157,8 @@ class Relabel:
 
 @dataclass(frozen=True)
 class Record:
+    """Write an event to the run's logs."""
+
     worker: str
     event: TryResult | Uncollected | Problem
     label: Label | None = None
@@ -154,6 +166,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Withdraw:
+    """Note in a log that its result for a test no longer counts."""
+
     log: str
     test: str
     reason: str
@@ -176,6 +190,8 @@ class Notify:
 
 @dataclass(frozen=True)
 class StopAll:
+    """End every process, and start no further test."""
+
     reason: str
 
 

@@ -41,6 +41,8 @@ class FailureDecision(Enum):
 
 @dataclass(frozen=True)
 class Policy:
+    """The settings of a run that the engine goes by."""
+
     retries: int = 0
     maxfail: int = 0
     most_deaths: int | None = None
@@ -54,20 +56,20 @@ class Policy:
     single_batch: bool = False
     """A process gets all its tests at once, as plain pytest's own loop needs them."""
 
-    def rule(
+    def decide_failure(
         self, task: Task, test: str, needs: Needs, *, starved: Shortage | None, refused: bool
     ) -> FailureDecision:
-        """Rule on a test's own failure.
+        """Decide what becomes of a test's own failure.
 
         `starved` is what it ran out of beside other tests, and `refused` that the run
         cannot meet its needs, which no retry would change.
         """
         if task.check is not None:
             return FailureDecision.ONLY_A_CHECK
-        if starved is not None:
-            return (
-                FailureDecision.ALONE if starved is Shortage.GPU else FailureDecision.ALONE_ON_HOST
-            )
+        if starved is Shortage.GPU:
+            return FailureDecision.ALONE
+        if starved is Shortage.HOST:
+            return FailureDecision.ALONE_ON_HOST
         retries = self.retries if needs.retries is None else needs.retries
         if task.retries_used < retries and not refused:
             return FailureDecision.RETRY

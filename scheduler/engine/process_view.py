@@ -12,6 +12,8 @@ from .tasks import IdSource, Task
 
 
 class ProcessView:
+    """What one process has collected, with the look-ups that the engine needs."""
+
     def __init__(
         self,
         worker: str,
@@ -23,7 +25,9 @@ class ProcessView:
         log: str = "",
     ) -> None:
         """`order` has the tests that this run is to answer, in the order of pytest's items."""
-        self.worker, self.collections, self.order = worker, collections, order
+        self.worker = worker
+        self.collections = collections
+        self.order = order
         self.log = log
         """The id of the log that holds the process's results."""
         self.ordered = ordered
@@ -31,7 +35,7 @@ class ProcessView:
         self.tiers = tiers
         """If it is `ordered`, a number for each test. Those with the same may change places."""
         self.kind = ""
-        """Its worker's, in a fleet. Unlike workers may rightly have other cases of a function."""
+        """Its worker's kind, in a fleet. Unlike workers may have other cases of a function."""
         self._agreed: set[tuple[IdSource, str]] = set()
 
     @cached_property
@@ -44,7 +48,10 @@ class ProcessView:
 
     @cached_property
     def needs(self) -> dict[str, Needs]:
-        return {test: each for file in self.collections for test, each in file.needs.items()}
+        needs: dict[str, Needs] = {}
+        for collected in self.collections:
+            needs |= collected.needs
+        return needs
 
     @cached_property
     def source(self) -> IdSource:
@@ -65,7 +72,8 @@ class ProcessView:
     def _agrees(self, source: IdSource, function: str) -> bool:
         if (source, function) in self._agreed:
             return True
-        ours, theirs = self.source.signatures.get(function), source.signatures.get(function)
+        ours = self.source.signatures.get(function)
+        theirs = source.signatures.get(function)
         if function not in self.functions or not same_cases(ours, theirs):
             return False
         self._agreed.add((source, function))

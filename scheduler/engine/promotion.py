@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from ...durations.ids import file_of, function_of
 from .process_view import ProcessView
@@ -43,11 +44,13 @@ def promote(
     first = sorted(fixtures.blocks(head, urgency), key=lambda block: -block.urgency)
     others = [task for task in tasks if task in urgency]
     blocks = [*first, *fixtures.blocks(others, urgency)]
-    promoted = [task for block in blocks for task in block.tasks if task in starts]
+    moved = chain.from_iterable(block.tasks for block in blocks)
+    promoted = [task for task in moved if task in starts]
     for rank, task in enumerate(promoted, 1):
         # Between its tier's first test and the test before that.
         position = starts[task] - 1 + rank / (len(promoted) + 1)
-        task.rank, task.positions = rank, (position, position)
+        task.rank = rank
+        task.positions = (position, position)
     return sorted(tasks, key=lambda task: task.positions[0])
 
 
@@ -72,19 +75,22 @@ def _urgency(tasks: Sequence[Task], risks: Mapping[str, float]) -> dict[Task, fl
     """Each risky task's risk for its time, the most urgent first."""
     urgency = {}
     for task in tasks:
-        if risk := max(risks.get(test, 0.0) for test in task.tests):
+        risk = max(risks.get(test, 0.0) for test in task.tests)
+        if risk:
             seconds = task.seconds + task.setup_seconds + _SECONDS_AROUND_A_TEST * len(task.tests)
             urgency[task] = risk / seconds
     # A test says less once others like it have passed.
     earlier: Counter[str] = Counter()
     for task in sorted(urgency, key=urgency.__getitem__, reverse=True):
-        function, file = function_of(task.tests[0]), file_of(task.tests[0])
+        function = function_of(task.tests[0])
+        file = file_of(task.tests[0])
         earlier.update((function, file))
         urgency[task] /= earlier[function] * math.sqrt(earlier[file])
     return dict(sorted(urgency.items(), key=lambda pair: -pair[1]))
 
 
 def _head(urgency: Mapping[Task, float], seconds: float) -> list[Task]:
+    """The most urgent tasks, up to the first that goes beyond `seconds`."""
     head = []
     for task in urgency:
         head.append(task)
@@ -104,7 +110,8 @@ class _SharedFixtures:
         self._cost: dict[Task, float] = {}
         self._users: dict[str, list[Task]] = defaultdict(list)
         for task in tasks:
-            if fixtures := fixtures_of(task):
+            fixtures = fixtures_of(task)
+            if fixtures:
                 self._main_fixture[task] = max(fixtures, key=fixtures.__getitem__)
                 self._cost[task] = sum(fixtures.values())
                 self._users[self._main_fixture[task]].append(task)
@@ -116,22 +123,25 @@ class _SharedFixtures:
             if task not in self._moved:
                 members[self._main_fixture.get(task, task)].append(task)
                 self._moved.add(task)
-        blocks = [_Block(each, urgency[each[0]]) for each in members.values()]
+        blocks = [_Block(together, urgency[together[0]]) for together in members.values()]
         for block in blocks:
             if block.tasks[0] in self._main_fixture:
                 self._pay_or_take_along(block)
         return blocks
 
     def _pay_or_take_along(self, block: _Block) -> None:
+        """Allow the block's fixture a second set-up, or else move its other users along."""
         first = block.tasks[0]
         cost = self._cost[first]
-        staying = [t for t in self._users[self._main_fixture[first]] if t not in self._moved]
+        users = self._users[self._main_fixture[first]]
+        staying = [task for task in users if task not in self._moved]
         if not staying:
             return
         if cost <= self._allowance:
             self._allowance -= cost
             return
         own_seconds = cost + sum(task.seconds for task in block.tasks)
-        block.urgency *= own_seconds / (own_seconds + sum(task.seconds for task in staying))
+        added_seconds = sum(task.seconds for task in staying)
+        block.urgency *= own_seconds / (own_seconds + added_seconds)
         block.tasks += staying
         self._moved.update(staying)

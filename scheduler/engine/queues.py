@@ -1,4 +1,4 @@
-"""What the engine asks of a queue. A queue only orders work; it never rules on a result."""
+"""What the engine asks of a queue. A queue only orders work; it never judges a result."""
 
 from __future__ import annotations
 
@@ -34,18 +34,23 @@ class TaskRequest:
     free_in: Mapping[str, float]
     """For each worker that takes tasks, the seconds until it could begin one."""
     speeds: Mapping[str, float]
+    """`TrackedWorker.speed` of each worker."""
     restart_seconds: float = 0.0
     """What a new process costs."""
     checks_only: bool = False
+    """The worker is paused, and takes only cross-checks and their answers."""
     everything: bool = False
+    """The worker wants all tasks that one process can run. See `Policy.single_batch`."""
     others_starting: bool = False
     environment: Environment | None = None
-    """That of its process, if exchanging the process would be a waste."""
+    """The environment of its process, if exchanging the process would be a waste."""
     locked: frozenset[str] = frozenset()
     """The locks that other workers of the machine hold, or are about to."""
 
 
 class Queue(Protocol):
+    """The tasks that wait for a worker. `LocalQueue` and `SharedQueue` implement it."""
+
     is_shared: bool
     """Whether other machines take from it too."""
 
@@ -67,9 +72,11 @@ class Queue(Protocol):
     def give_back(self, worker: str, tasks: Sequence[Task], *, leaving: bool = False) -> None:
         """Take back tasks that a worker has not begun."""
 
-    def seconds(self, task: Task) -> float: ...
+    def seconds(self, task: Task) -> float:
+        """The best estimate for a task, as of now."""
 
-    def measured(self, task: Task, seconds: float) -> None: ...
+    def measured(self, task: Task, seconds: float) -> None:
+        """Hear what a task really took."""
 
 
 def arrange(tasks: Sequence[Task], workers: int, long: float = BATCH_SECONDS) -> list[Task]:
@@ -79,13 +86,15 @@ def arrange(tasks: Sequence[Task], workers: int, long: float = BATCH_SECONDS) ->
     if not promoted:
         return usual
     longest = deque(sorted(tasks, key=lambda task: task.seconds, reverse=True))
-    total = left = sum(task.seconds for task in tasks)
-    arranged: dict[Task, None] = {}
+    total = sum(task.seconds for task in tasks)
+    left = total
+    arranged: dict[Task, None] = {}  # An ordered set.
     for task in promoted:
         has_head_start = total - left < total * _HEAD_START_SHARE
         # A long test that starts with too little else left would be running alone at the end.
         while not has_head_start and longest and _is_due(longest[0], left, workers, long):
-            if (due := longest.popleft()) not in arranged:
+            due = longest.popleft()
+            if due not in arranged:
                 arranged[due] = None
                 left -= due.seconds
         if task not in arranged:
@@ -95,6 +104,7 @@ def arrange(tasks: Sequence[Task], workers: int, long: float = BATCH_SECONDS) ->
 
 
 def _is_due(task: Task, seconds_left: float, workers: int, long: float) -> bool:
+    """Whether a task is long, and takes at least half of a worker's share of what is left."""
     return task.seconds > long and task.seconds * 2 * workers >= seconds_left
 
 
@@ -104,10 +114,10 @@ def long_first(tasks: Sequence[Task], long: float = BATCH_SECONDS) -> list[Task]
     Neighbours that share an expensive fixture move together, or it would be set up for each.
     Tests with one lock run one after another, and so are as urgent as all of them together.
     """
-    chains: dict[str, float] = defaultdict(float)
+    seconds_by_lock: dict[str, float] = defaultdict(float)
     for task in tasks:
         for lock in task.needs.lock:
-            chains[lock] += task.seconds
+            seconds_by_lock[lock] += task.seconds
 
     def block_of(task: Task) -> object:
         bound = task.fixture and task.seconds < task.setup_seconds * WORTH_A_COST
@@ -115,8 +125,10 @@ def long_first(tasks: Sequence[Task], long: float = BATCH_SECONDS) -> list[Task]
 
     def urgency(block: list[Task]) -> float:
         seconds = block[0].setup_seconds + sum(task.seconds for task in block)
-        if chains:
-            seconds = max([seconds, *(chains[lock] for task in block for lock in task.needs.lock)])
+        if seconds_by_lock:
+            for task in block:
+                for lock in task.needs.lock:
+                    seconds = max(seconds, seconds_by_lock[lock])
         return seconds if seconds > long else 0.0
 
     blocks = [list(block) for _, block in groupby(tasks, block_of)]
@@ -125,6 +137,7 @@ def long_first(tasks: Sequence[Task], long: float = BATCH_SECONDS) -> list[Task]
 
 
 def price_as_filler(task: Task) -> float:
+    """A *filler* is a short task that a worker names as its next, behind a long one."""
     return task.seconds + task.setup_seconds
 
 

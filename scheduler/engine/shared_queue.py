@@ -15,7 +15,9 @@ from .queues import TaskRequest
 from .tasks import BATCH_SECONDS, Task
 
 _ASK_AGAIN_SECONDS = 0.05
+"""A refusal holds this long, so that a worker does not ask the server again at each event."""
 _SLICE_TASKS = 64
+"""The most tasks of a batch that a worker gets at once. The rest can still go to others."""
 
 
 class BatchRequest(Struct, omit_defaults=True):
@@ -32,6 +34,8 @@ class BatchRequest(Struct, omit_defaults=True):
 
 
 class Outbox(Struct, omit_defaults=True):
+    """What the driver must tell the server, and ask of it."""
+
     wants: list[BatchRequest] = []
     first: list[Batch] = []
     """For the head of the queue."""
@@ -44,9 +48,12 @@ class Outbox(Struct, omit_defaults=True):
 
 @dataclass
 class _ClaimedBatch:
+    """What is left of the batch that a worker has claimed."""
+
     tasks: deque[Task]
     budget: float
     since: float | None = None
+    """When the worker took its first task."""
     handed_out: int = 0
 
     def must_go_back(self, request: TaskRequest) -> bool:
@@ -54,8 +61,35 @@ class _ClaimedBatch:
             return False
         return request.checks_only or request.now - self.since > self.budget
 
+    def extend(self, batch: Batch, job: str) -> None:
+        """Add a further batch's tasks, and begin its budget anew."""
+        self.tasks.extend(batch.unpack(job))
+        self.budget = batch.budget
+        self.since = None
+        self.handed_out = 0
+
+    def take_slice(self, now: float) -> list[Task]:
+        """The next task, and as many more as are short enough to go with it."""
+        if self.since is None:
+            self.since = now
+        tasks = [self.tasks.popleft()]
+        seconds = tasks[0].seconds
+        while self.tasks and len(tasks) < _SLICE_TASKS:
+            seconds += self.tasks[0].seconds
+            if seconds > BATCH_SECONDS:
+                break
+            tasks.append(self.tasks.popleft())
+        self.handed_out += len(tasks)
+        return tasks
+
+    def put_back(self, tasks: Sequence[Task]) -> None:
+        self.tasks.extendleft(reversed(tasks))
+        self.handed_out -= len(tasks)
+
 
 class SharedQueue:
+    """The `Queue` of one machine in a fleet. It makes no request to the server itself."""
+
     is_shared = True
     is_exhausted = False
     """Another machine can add to it at any time. The driver stops the engine when the run ends."""
@@ -63,7 +97,7 @@ class SharedQueue:
     def __init__(self) -> None:
         self.has_view = False
         self.views: list[ProcessView] = []
-        """For the driver to take."""
+        """The views of new processes, for the driver to take."""
         self._outbox = Outbox()
         self._first: list[Task] = []
         self._last: list[Task] = []
@@ -80,9 +114,7 @@ class SharedQueue:
             self._refused_at[worker] = now
             return
         self._jobs.add(job)
-        claim = self._claims.setdefault(worker, _ClaimedBatch(deque(), 0.0))
-        claim.tasks.extend(batch.unpack(job))
-        claim.budget, claim.since, claim.handed_out = batch.budget, None, 0
+        self._claim_of(worker).extend(batch, job)
         if not wanted:  # The worker has left meanwhile.
             self._hand_back(worker)
 
@@ -93,12 +125,15 @@ class SharedQueue:
 
     def take_outbox(self, held: Iterable[Task]) -> Outbox:
         """`held` has the tasks that the engine's workers hold."""
-        outbox, self._outbox = self._outbox, Outbox()
+        outbox = self._outbox
+        self._outbox = Outbox()
         outbox.first += pack(self._first)
         outbox.last += pack(self._last)
-        self._first, self._last = [], []
+        self._first = []
+        self._last = []
         open_jobs = {task.job for task in held}
-        open_jobs.update(task.job for claim in self._claims.values() for task in claim.tasks)
+        for claim in self._claims.values():
+            open_jobs.update(task.job for task in claim.tasks)
         outbox.finished = sorted(self._jobs - open_jobs)
         self._jobs &= open_jobs
         return outbox
@@ -113,7 +148,7 @@ class SharedQueue:
         if claim is not None and claim.tasks and claim.must_go_back(request):
             self._hand_back(worker)
         if claim is not None and claim.tasks:
-            return self._slice(claim, request.now)
+            return claim.take_slice(request.now)
         if self._was_just_refused(request):
             return []
         if worker not in self._asking:
@@ -121,20 +156,27 @@ class SharedQueue:
             wait = request.behind.seconds if request.behind else 0.0
             # Leaving a batch to others may cost this worker a new process later.
             is_long = wait > max(BATCH_SECONDS, request.restart_seconds / 2)
-            want = BatchRequest(worker, not request.behind, request.checks_only, is_long)
-            want.environment, want.locked = request.environment, request.locked
+            want = BatchRequest(
+                worker,
+                is_idle=not request.behind,
+                checks_only=request.checks_only,
+                behind_long_task=is_long,
+                environment=request.environment,
+                locked=request.locked,
+            )
             self._outbox.wants.append(want)
         return None
 
     def add(self, tasks: Sequence[Task], *, first: bool) -> None:
-        (self._first if first else self._last).extend(tasks)
+        if first:
+            self._first += tasks
+        else:
+            self._last += tasks
         self._note_handed_back(tasks)
 
     def give_back(self, worker: str, tasks: Sequence[Task], *, leaving: bool = False) -> None:
-        """They stay this worker's until the budget of their batch is used up."""
-        claim = self._claims.setdefault(worker, _ClaimedBatch(deque(), 0.0))
-        claim.tasks.extendleft(reversed(tasks))
-        claim.handed_out -= len(tasks)
+        """The tasks stay this worker's until the budget of their batch is used up."""
+        self._claim_of(worker).put_back(tasks)
         if leaving:
             self._asking.discard(worker)
             self._hand_back(worker)
@@ -153,18 +195,8 @@ class SharedQueue:
             del self._refused_at[request.worker]
         return True
 
-    def _slice(self, claim: _ClaimedBatch, now: float) -> list[Task]:
-        if claim.since is None:
-            claim.since = now
-        tasks = [claim.tasks.popleft()]
-        seconds = tasks[0].seconds
-        while claim.tasks and len(tasks) < _SLICE_TASKS:
-            seconds += claim.tasks[0].seconds
-            if seconds > BATCH_SECONDS:
-                break
-            tasks.append(claim.tasks.popleft())
-        claim.handed_out += len(tasks)
-        return tasks
+    def _claim_of(self, worker: str) -> _ClaimedBatch:
+        return self._claims.setdefault(worker, _ClaimedBatch(deque(), 0.0))
 
     def _hand_back(self, worker: str) -> None:
         claim = self._claims[worker]

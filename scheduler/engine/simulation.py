@@ -45,7 +45,8 @@ def static_seconds(
     loads: dict[int, float] = defaultdict(float)
     for tests in files.values():
         fixed = set(plan.rules.with_new_cases(tests)) if fixed_cases else ()
-        for test, shard in plan.rules.place(tests, holders=(), groups={}, fixed=fixed).items():
+        shard_by_test = plan.rules.place(tests, holders=(), groups={}, fixed=fixed)
+        for test, shard in shard_by_test.items():
             loads[shard] += actual[test]
     return max(loads.values(), default=0.0)
 
@@ -80,7 +81,8 @@ def pool_seconds(suite: EstimatedSuite, actual: Mapping[str, float], workers: in
 def _run(order: RunTasks, actual: Mapping[str, float]) -> list[tuple[float, Event]]:
     """What a process would report, each with the seconds until it does."""
     events: list[tuple[float, Event]] = []
-    tasks, seconds = deque(order.tasks), 0.0
+    tasks = deque(order.tasks)
+    seconds = 0.0
     while tasks and seconds <= (order.budget or 0.0):
         for test in tasks.popleft():
             seconds += actual[test]

@@ -23,19 +23,25 @@ class _LastTry:
 
     retry: int = 0
     kinds: set[str] = field(default_factory=set)
-    """Those that have had it."""
+    """The kinds of worker that have been offered this try."""
     was_skipped: bool = False
     has_run: bool = False
 
 
 class SkipRecord:
+    """Which kinds of worker have skipped each test, and so which must still try it."""
+
     def __init__(self) -> None:
         self._tries: dict[str, _LastTry] = {}
 
     def add_result(self, kind: str, result: TryResult) -> None:
-        if last := self._note(kind, result.test, result.retry):
-            last.was_skipped |= result.outcome in NO_VERDICT
-            last.has_run |= result.outcome not in NO_VERDICT
+        last = self._note(kind, result.test, result.retry)
+        if last is None:
+            return
+        if result.outcome in NO_VERDICT:
+            last.was_skipped = True
+        else:
+            last.has_run = True
 
     def add_offer(self, kind: str, test: str, retry: int) -> None:
         """A kind that lacks the test gives no result, and must not be asked for ever."""
@@ -50,14 +56,16 @@ class SkipRecord:
         seconds: dict[str, float] = defaultdict(float)
 
         def load(kind: str) -> tuple[bool, float]:
-            return not workers.get(kind), seconds[kind] / max(workers.get(kind, 0), 1)
+            """The seconds for each worker. A kind that has no worker just now comes last."""
+            count = workers.get(kind, 0)
+            return count == 0, seconds[kind] / max(count, 1)
 
         for task in tasks:
             own = {test: skipped[test] for test in task.tests if test in skipped}
             able = [
                 kind for kind, worker in sorted(kinds.items()) if worker.has_hardware(task.terms)
             ]
-            untried = [k for k in able if any(k not in last.kinds for last in own.values())]
+            untried = [kind for kind in able if _tests_not_offered_to(kind, own)]
             # One kind at a time, so that a test that can run does so once. But what two kinds have
             # skipped is mostly skipped everywhere, and each round costs a start of pytest.
             if untried and all(len(last.kinds) == 1 for last in own.values()):
@@ -69,6 +77,7 @@ class SkipRecord:
         return assigned
 
     def _note(self, kind: str, test: str, retry: int) -> _LastTry | None:
+        """Note that a kind has had a try. Returns None if the test has had a later try."""
         if test not in self._tries or self._tries[test].retry < retry:
             self._tries[test] = _LastTry(retry)
         last = self._tries[test]
@@ -80,20 +89,32 @@ class SkipRecord:
     def _skipped_tests(self, tasks: Sequence[Task]) -> dict[str, _LastTry]:
         planned = {test for task in tasks for test in task.tests}
         skipped = {
-            t: last for t, last in self._tries.items() if last.was_skipped and not last.has_run
+            test: last
+            for test, last in self._tries.items()
+            if last.was_skipped and not last.has_run
         }
         # Where ids differ between processes, nobody can tell which case is which.
         renamed = {function_of(test): _LastTry() for test in skipped.keys() - planned}
         if not renamed:
             return skipped
         for test, last in self._tries.items():
-            if whole := renamed.get(function_of(test)):
-                whole.kinds |= last.kinds
-        return skipped | {t: renamed[function_of(t)] for t in planned if function_of(t) in renamed}
+            function = function_of(test)
+            if function in renamed:
+                renamed[function].kinds |= last.kinds
+        for test in planned:
+            function = function_of(test)
+            if function in renamed:
+                skipped[test] = renamed[function]
+        return skipped
+
+
+def _tests_not_offered_to(kind: str, skipped: Mapping[str, _LastTry]) -> list[str]:
+    return [test for test, last in skipped.items() if kind not in last.kinds]
 
 
 def _for_kind(task: Task, kind: str, skipped: Mapping[str, _LastTry]) -> Task:
-    tests = [test for test, last in skipped.items() if kind not in last.kinds]
+    """A task with which one kind of worker tries what the other kinds have skipped."""
+    tests = _tests_not_offered_to(kind, skipped)
     retry = max(skipped[test].retry for test in tests)
     again = task.to_repeat(tests)
     return replace(again, terms=replace(again.terms, kind=kind), retry=retry, retries_used=retry)

@@ -29,7 +29,7 @@ class Place(Struct, frozen=True):
     hardware: str = ""
 
     def is_like_but_not(self, other: Place) -> bool:
-        """A pass on other hardware says nothing about a failure on this kind."""
+        """Whether this is another place with the same hardware, so that a pass blames `other`."""
         return self != other and (self.profile, self.hardware) == (other.profile, other.hardware)
 
 
@@ -77,8 +77,11 @@ class Requirements(Struct, omit_defaults=True, frozen=True):
     kind: str = ""
     """Only a worker of this kind will do, since another kind has skipped the tests."""
     only: str = ""
+    """The name of the worker that should take it."""
     avoid: str = ""
+    """The name of a worker that should not."""
     avoid_place: Place | None = None
+    """The worker should be in another place with the same hardware."""
     is_check: bool = False
     environment: Environment = PLAIN
     locks: tuple[str, ...] = ()
@@ -96,10 +99,11 @@ class Task(Struct, eq=False, omit_defaults=True):
     source: IdSource | None = None
     """Left out only while the task is stored in a batch, which holds it for all its tasks."""
     guessed: bool = False
+    """Its first test has no history, so the estimates are guesses."""
     positions: tuple[float, float] = (0, 0)
     """The first and last place that it takes in pytest's order. A promoted one lies between two."""
     rank: int = 0
-    """From 1, among the tasks that are promoted since they are likely to fail."""
+    """Its place, from 1, among the tasks that were promoted as likely to fail. 0 for the rest."""
     to_trace: dict[str, float] = {}
     """See `Risks.to_trace`."""
     fixture: str = ""
@@ -121,6 +125,7 @@ class Task(Struct, eq=False, omit_defaults=True):
     retry: int = 0
     """0 for the first try, 1 for the first retry. The highest try of a test counts."""
     retries_used: int = 0
+    """How many of those tries count against ``--retries``. A plugin's reruns do not."""
     is_urgent: bool = False
     """A retry that stays with its worker, and goes before all else."""
     terms: Requirements = NO_TERMS
@@ -133,6 +138,14 @@ class Task(Struct, eq=False, omit_defaults=True):
     def seconds(self) -> float:
         return sum(self.estimates)
 
+    @property
+    def stays_with_worker(self) -> bool:
+        """Whether the task never goes back to the queue, since no other worker is to run it."""
+        if self.is_urgent:
+            return True
+        # Nobody else can try a suspect's failures again in a fresh process of the suspect's.
+        return self.check is not None and self.check.finding is not None and bool(self.tests)
+
     def with_tests(self, tests: list[str]) -> Task:
         """The same task for other tests. One that it did not have gets the mean estimate."""
         known = dict(zip(self.tests, self.estimates, strict=True))
@@ -141,7 +154,6 @@ class Task(Struct, eq=False, omit_defaults=True):
 
     def to_repeat(self, failed: list[str]) -> Task:
         """A task that runs failed tests again, with what they may need and on any worker."""
-        terms = replace(self.terms, only="", avoid="", avoid_place=None, is_check=False)
-        return replace(
-            self.with_tests(self.sequence or failed), terms=terms, withdraws={}, is_urgent=False
-        )
+        again = self.with_tests(self.sequence or failed)
+        any_worker = replace(self.terms, only="", avoid="", avoid_place=None, is_check=False)
+        return replace(again, terms=any_worker, withdraws={}, is_urgent=False)

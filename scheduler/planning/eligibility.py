@@ -46,15 +46,17 @@ class Unit:
 
 
 def eligible_units(mixed: MixedSuite, keep: Keep | None) -> list[Unit]:
-    """Raises `ShardctlError` if no runner can serve some test."""
+    """The suite's units with their runners. Raises `ShardctlError` if one has no runner."""
     suites = list(mixed.suites.values())
     groups = {test: group for suite in suites for test, group in suite.groups.items()}
     whole = {name for suite in suites for name in suite.whole}
-    evidence = _Evidence(mixed)
-    units, unservable = [], []
+    evidence = _RunnerEvidence(mixed)
+    units = []
+    unservable = []
     for tests in units_of(sorted(suites[0].seconds), groups=groups, whole=whole, keep=keep):
         declared = [mixed.needs[test] for test in tests if test in mixed.needs]
-        if able := able_runners(mixed.suites, declared):
+        able = able_runners(mixed.suites, declared)
+        if able:
             units.append(Unit(tests, tuple(evidence.narrow(able, tests))))
         else:
             unservable.append(tests)
@@ -74,28 +76,34 @@ def _unservable(mixed: MixedSuite, units: list[list[str]]) -> ShardctlError:
         culprits = list(dict.fromkeys([by_gpus, by_memory]))
     wants = [f"{test}, which needs {show_needs(declared[test])}" for test in culprits]
     more = f"; nor {show_count(len(units) - 1, 'other test')}" if len(units) > 1 else ""
-    offers = [f"{each.name} has {show_gpus(each.gpus, each.gpu_memory)}" for each in mixed.suites]
+    offers = [
+        f"{runner.name} has {show_gpus(runner.gpus, runner.gpu_memory)}" for runner in mixed.suites
+    ]
     return ShardctlError(
         f"no runner can serve {', together with '.join(wants)}{more}",
         hint=f"{', '.join(offers)}. Add a runner to --runners, or leave the test out with -k or -m",
     )
 
 
-class _Evidence:
+class _RunnerEvidence:
+    """What the store says about where each test will give a result that counts."""
+
     def __init__(self, mixed: MixedSuite) -> None:
         self._mixed = mixed
         records = {runner: mixed.unserved.get(runner.name, Unserved()) for runner in mixed.suites}
         self._lacks = {runner: set(record.lacks) for runner, record in records.items()}
         self._skips = {runner: set(record.skips) for runner, record in records.items()}
-        top = largest(mixed.suites)[0]
-        self._files_the_largest_lacks = set(map(file_of, self._lacks[top]))
+        largest_runner = largest(mixed.suites)[0]
+        self._files_the_largest_lacks = set(map(file_of, self._lacks[largest_runner]))
         self._new = set.intersection(*(suite.guessed for suite in mixed.suites.values()))
-        self._tries_new = len(self._new) <= _FEW_NEW * len(mixed.suites[top].seconds)
+        """The tests that have a history on no runner."""
+        self._tries_new = len(self._new) <= _FEW_NEW * len(mixed.suites[largest_runner].seconds)
 
     def narrow(self, able: list[Runner], tests: list[str]) -> list[Runner]:
-        """The firmest evidence is applied first."""
-        able = _those(able, lambda runner: self._lacks[runner].isdisjoint(tests))
-        if memory := max(map(self._recorded_memory, tests)):
+        """The best of the `able` runners for a unit. The firmest evidence is applied first."""
+        able = _prefer(able, lambda runner: self._lacks[runner].isdisjoint(tests))
+        memory = max(map(self._recorded_memory, tests))
+        if memory:
             able = self._with_memory(able, tests, memory)
         if any(self._may_be_skipped(test, able) or has_volatile_id(test) for test in tests):
             return largest(able)
@@ -118,7 +126,8 @@ class _Evidence:
                 return runner.holds(memory)
             return all(self._last_outcome(test, runner) in (PASSED, FLAKY) for test in on_gpu)
 
-        if suited := list(filter(suits, able)):
+        suited = list(filter(suits, able))
+        if suited:
             return suited
         # A recorded peak is only an upper bound, so the test may well fit the most memory there is.
         most = max(runner.gpu_memory for runner in able)
@@ -145,5 +154,6 @@ class _Evidence:
         return timing.outcomes[-1:] if timing else ""
 
 
-def _those(runners: list[Runner], is_suited: Callable[[Runner], bool]) -> list[Runner]:
+def _prefer(runners: list[Runner], is_suited: Callable[[Runner], bool]) -> list[Runner]:
+    """The runners that suit, or all of them if none does."""
     return list(filter(is_suited, runners)) or runners

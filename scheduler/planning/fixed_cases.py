@@ -41,37 +41,47 @@ def with_fixed_cases(parametrized: Parametrized, functions: Collection[str]) -> 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The import has given them, and -W error is not ours.
-            source = _Source(ast.parse(Path(parametrized.path).read_bytes()))
-        marks = parametrized.functions
-        return {name for name in candidates if source.fixes(name.split("::")[1:], marks[name])}
+            source = _TestFileSource(ast.parse(Path(parametrized.path).read_bytes()))
+        fixed = set()
+        for function in candidates:
+            _, *path = function.split("::")
+            if source.fixes(path, parametrized.functions[function]):
+                fixed.add(function)
+        return fixed
     except (OSError, SyntaxError, ValueError, RecursionError):
         return set()
 
 
-class _Source:
+class _TestFileSource:
+    """A test file's syntax tree, with what each name in it is bound to and who reads it."""
+
     def __init__(self, module: ast.Module) -> None:
         self._module = module
         self._bindings: Counter[str] = Counter()
+        """How often each name is bound or deleted, in any scope."""
         self._readers: dict[str, list[ast.AST]] = defaultdict(list)
         """For each name, the nodes that directly hold a use of it."""
         self._parents: dict[ast.AST, ast.AST] = {}
         for node in ast.walk(module):
             self._note(node)
         self._imported: dict[str, str] = {}
+        """The full name of each import at the top level."""
         self._assigned: dict[str, ast.expr] = {}
+        """The value of each plain assignment at the top level."""
         for statement in module.body:
             self._note_top_level(statement)
 
     def fixes(self, path: Sequence[str], marks: Marks) -> bool:
-        """`path` has the names of the function's classes, and its own."""
+        """Whether the text fixes a function's cases. `path` has its classes' names, and its own."""
         calls = []
         body = self._module.body
         for name in path:
-            found = [each for each in body if isinstance(each, _Definition) and each.name == name]
+            found = [node for node in body if isinstance(node, _Definition) and node.name == name]
             if len(found) != 1:
                 return False
-            calls += [each for each in found[0].decorator_list if self._calls(each, _PARAMETRIZE)]
-            body = found[0].body
+            [definition] = found
+            calls += [node for node in definition.decorator_list if self._calls(node, _PARAMETRIZE)]
+            body = definition.body
         # Any further mark has come from a base class, a hook or another decorator.
         if len(calls) != marks.count:
             return False
@@ -113,9 +123,12 @@ class _Source:
             return ""
         if not self._bindings[node.id]:
             return node.id
-        return self._imported.get(node.id, "") if self._bindings[node.id] == 1 else ""
+        if self._bindings[node.id] > 1:  # Something else may have taken the import's name.
+            return ""
+        return self._imported.get(node.id, "")
 
     def _calls(self, node: ast.AST, *names: str) -> bool:
+        """Whether the node is a call of one of these functions."""
         return isinstance(node, ast.Call) and self._full_name(node.func) in names
 
     def _has_fixed_arguments(self, call: ast.expr, names: list[str], local: frozenset[str]) -> bool:
@@ -160,6 +173,7 @@ class _Source:
         return self._is_fixed(node.elt, names, local)
 
     def _is_never_changed(self, name: str) -> bool:
+        """Whether a top-level variable keeps the value that it was assigned, with all its parts."""
         if self._bindings[name] != 1:
             return False
         value = self._assigned[name]

@@ -50,43 +50,56 @@ class Samples:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self._before: list[list[int]] = []
+        self._deviation_before: list[list[int]] = []
+        """For each sample and position, the sum of the deviations of all tests before it."""
         deviations = layout.suite.deviations
         for age in range(len(SAMPLE_WEIGHTS)):
             column = [0] * len(layout.tests)
-            for at, test in enumerate(layout.tests):
+            for position, test in enumerate(layout.tests):
                 if test in deviations:
-                    column[at] = max(round(deviations[test][age] * MICROSECONDS), -layout.own[at])
-            self._before.append([0, *accumulate(_without_outlier(column))])
+                    deviation = round(deviations[test][age] * MICROSECONDS)
+                    # No test can take less than no time.
+                    column[position] = max(deviation, -layout.own[position])
+            self._deviation_before.append([0, *accumulate(_without_outlier(column))])
 
     def deviations(self, pieces: list[Piece]) -> list[int]:
-        """Of all these pieces together, for each sample."""
-        totals = [0] * len(self._before)
+        """For each sample, the deviation of all these pieces together."""
+        totals = [0] * len(self._deviation_before)
         for piece in pieces:
             for start, end in piece.ranges:
-                for age, before in enumerate(self._before):
+                for age, before in enumerate(self._deviation_before):
                     totals[age] += before[end] - before[start]
         return totals
 
     def slowest(self, bins: list[Bin]) -> int:
         """The slowest shard's load by each sample, averaged."""
-        loads = [[shard.load + each for each in self.deviations(shard.pieces)] for shard in bins]
-        return _average([max(by_shard) for by_shard in zip(*loads, strict=True)])
+        loads_by_shard = []
+        for shard in bins:
+            deviations = self.deviations(shard.pieces)
+            loads_by_shard.append([shard.load + deviation for deviation in deviations])
+        loads_by_sample = zip(*loads_by_shard, strict=True)
+        return _average([max(loads) for loads in loads_by_sample])
 
     def even(self, bins: list[Bin]) -> int:
         """What `slowest` would be if all shards were alike."""
-        deviation = _average([before[-1] for before in self._before])
+        deviation = _average([before[-1] for before in self._deviation_before])
         return (sum(shard.load for shard in bins) + deviation) // len(bins)
 
 
 def _without_outlier(deviations: list[int]) -> list[int]:
     """The largest counts only as far as the second goes, so one outlier changes no plan."""
     limit = heapq.nlargest(2, [0, *map(abs, deviations)])[-1]
-    return [each if -limit <= each <= limit else limit * each // abs(each) for each in deviations]
+    limited = list(deviations)
+    for position, deviation in enumerate(deviations):
+        if deviation > limit:
+            limited[position] = limit
+        elif deviation < -limit:
+            limited[position] = -limit
+    return limited
 
 
 def _average(by_sample: list[int]) -> int:
-    weighted = sum(weight * each for weight, each in zip(SAMPLE_WEIGHTS, by_sample, strict=True))
+    weighted = sum(weight * value for weight, value in zip(SAMPLE_WEIGHTS, by_sample, strict=True))
     return weighted // sum(SAMPLE_WEIGHTS)
 
 
@@ -96,18 +109,23 @@ def _pack(samples: Samples, pieces: list[Piece], count: int, bound: int, damping
     averaged = [_averaged(piece, samples.deviations([piece]), damping) for piece in pieces]
     swinging = [piece for piece in averaged if piece.swings]
     swinging.sort(key=lambda piece: -max(map(abs, piece.swings)))
+    # Those that swing least are packed by their average alone.
     for piece in swinging[_MOST_COMPARISONS // count :]:
         piece.swings = ()
-    growth = sum(piece.own for piece in averaged) - layout.before[-1]
+    growth = sum(piece.own for piece in averaged) - layout.total
     packed = pack_pieces(layout, averaged, count, bound + growth // count)
     originals = {piece.ranges: piece for piece in pieces}
-    return [Bin(layout.costs, [originals[p.ranges] for p in shard.pieces]) for shard in packed]
+    bins = []
+    for shard in packed:
+        bins.append(Bin(layout.costs, [originals[piece.ranges] for piece in shard.pieces]))
+    return bins
 
 
 def _averaged(piece: Piece, deviations: list[int], damping: int) -> Piece:
+    """A copy of the piece that takes the samples' average time, and knows how each differs."""
     if not any(deviations):
         return piece
     average = _average(deviations)
     own = max(piece.own + average // damping, 1)
-    swings = tuple((each - average) // damping for each in deviations)
+    swings = tuple((deviation - average) // damping for deviation in deviations)
     return Piece(piece.ranges, own, piece.keys, piece.tied, swings)

@@ -16,10 +16,13 @@ from ...durations.settings.runners import Runner, largest
 from ..digest import spread
 from ..results.events import Collected, Needs, ShardNumber
 from ..results.needs import able_runners
+from ..results.views import groups_of
 from .units import Keep, units_of
 
 
 class Mix(Struct, omit_defaults=True, dict=True):
+    """The part of a plan's `Rules` that says which runner each shard has, and what it runs."""
+
     runners: list[Runner]
     counts: list[ShardNumber]
     """How many shards each runner has. Shards are numbered through the runners in this order."""
@@ -28,7 +31,9 @@ class Mix(Struct, omit_defaults=True, dict=True):
 
     @cached_property
     def shards(self) -> dict[Runner, range]:
-        shards, first = {}, 1
+        """The numbers of each runner's shards."""
+        shards = {}
+        first = 1
         for runner, count in zip(self.runners, self.counts, strict=True):
             shards[runner] = range(first, first + count)
             first += count
@@ -40,7 +45,7 @@ class Mix(Struct, omit_defaults=True, dict=True):
 
     @cached_property
     def default_shards(self) -> range:
-        """Those that take the tests which the plan does not know."""
+        """The shards that take the tests which the plan does not know."""
         return self.shards[largest(self.runners)[0]]
 
     def runner_of(self, shard: int) -> Runner:
@@ -59,25 +64,31 @@ class Mix(Struct, omit_defaults=True, dict=True):
         keep: Keep | None,
     ) -> dict[str, int]:
         """The shard of each test of one file."""
-        file, needs = collected.file, collected.needs
-        listed = self.tests.get(file, {})
-        groups = {test: each.group for test, each in needs.items() if each.group is not None}
+        listed = self.tests.get(collected.file, {})
+        groups = groups_of(collected)
         shards: dict[str, int] = {}
         for unit in units_of(collected.tests, groups=groups, whole=collected.unordered, keep=keep):
+            # A unit's groups decide first, then where its tests are listed, then the file's owner.
             of_groups = {planned_groups.get(groups[test], 0) for test in unit if test in groups}
             # A shard that does not import this file cannot run its part of the group.
-            planned = {each for each in of_groups if each in holders or each in self.first_shards}
-            names = (test.removeprefix(file) for test in unit)
-            planned = planned or {listed[name] for name in names if name in listed}
-            declared = [needs[test] for test in unit if test in needs]
-            shards |= dict.fromkeys(unit, self._serving(min(planned, default=owner), declared))
+            planned = {
+                shard for shard in of_groups if shard in holders or shard in self.first_shards
+            }
+            if not planned:
+                names = [test.removeprefix(collected.file) for test in unit]
+                planned = {listed[name] for name in names if name in listed}
+            planned_shard = min(planned, default=owner)
+            declared = [collected.needs[test] for test in unit if test in collected.needs]
+            shards |= dict.fromkeys(unit, self._serving(planned_shard, declared))
         return shards
 
     def _serving(self, shard: int, needs: list[Needs]) -> int:
+        """This shard if its runner meets the needs, and else the first of a runner that does."""
         if not needs:
             return shard
         able = able_runners(self.runners, needs)
         if self.runner_of(shard) in able:
             return shard
         # Where no runner is able, the test still gets a shard, and is an error there.
-        return self.shards[largest(able or self.runners)[0]][0]
+        runner = largest(able or self.runners)[0]
+        return self.shards[runner][0]

@@ -8,7 +8,6 @@ shards at a time, across runners too. The effort is counted in steps, so the pla
 from __future__ import annotations
 
 import math
-import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -16,26 +15,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...durations.ids import file_of
+from .dealing import DEALT, PARTNERS, SeededChoices, best_deal, subset_loads
 from .mixed_pieces import MixedLayout, MixedPiece
 from .packing import Bin
 from .pieces import Piece
-from .search import subset_loads
 
 _CAPACITY_TRIES = 6
-_DEALT = 11
-"""All 2**11 ways to deal out this many pieces take well under a millisecond."""
-_PARTNERS = 8
+"""Each try is a whole packing, and halves the range of capacities."""
 _MOST_EFFORT = 400_000
 """A step takes time by the pieces of its shards, and shards of many pieces are even already."""
 
 
 class MixedShard:
+    """One shard of one runner while it is packed. A runner's first shard imports every file."""
+
     def __init__(
         self, layout: MixedLayout, runner: int, *, is_first: bool, pieces: Iterable[MixedPiece] = ()
     ) -> None:
-        self._layout, self.runner, self.is_first = layout, runner, is_first
+        self._layout = layout
+        self.runner = runner
+        self.is_first = is_first
         imports = layout.imports[runner] if is_first else frozenset()
-        self.bin = Bin(layout.costs[runner], [Piece((), layout.startup[runner], imports)])
+        startup = Piece((), layout.startup[runner], imports)
+        self.bin = Bin(layout.costs[runner], [startup])
         self.pieces: list[MixedPiece] = []
         self._floor = 0
         for piece in pieces:
@@ -43,6 +45,7 @@ class MixedShard:
 
     @property
     def time(self) -> int:
+        """The load as the workers share it, but no less than the longest unit, which one runs."""
         return max(self.bin.load, self._floor)
 
     def add(self, piece: MixedPiece) -> None:
@@ -59,7 +62,10 @@ def slowest(shards: Sequence[MixedShard]) -> int:
 
 
 class MixedPacker:
-    """Every piece must have a runner whose count is not 0."""
+    """Packs pieces onto `counts` shards of each runner, where `weights` price the runners' time.
+
+    Every piece must have a runner whose count is not 0.
+    """
 
     def __init__(
         self,
@@ -68,7 +74,10 @@ class MixedPacker:
         counts: Sequence[int],
         weights: Sequence[float],
     ) -> None:
-        self._layout, self._pieces, self._counts, self._weights = layout, pieces, counts, weights
+        self._layout = layout
+        self._pieces = pieces
+        self._counts = counts
+        self._weights = weights
 
     def fastest(self, bound: int) -> list[MixedShard]:
         """The best of a few packings. `bound` is a time that none can stay below."""
@@ -94,41 +103,47 @@ class MixedPacker:
         return shards
 
     def _by_runner(self, capacity: int) -> list[list[MixedPiece]]:
-        layout, counts = self._layout, self._counts
+        """Give each piece to its best runner with room, or else to the one that is least full."""
+        layout = self._layout
         # One bin stands for all shards of a runner.
-        pools = [
-            Bin(layout.costs[at], [Piece((), count * layout.startup[at], layout.imports[at])])
-            for at, count in enumerate(counts)
-        ]
+        pools = []
+        for runner, count in enumerate(self._counts):
+            startup = Piece((), count * layout.startup[runner], layout.imports[runner])
+            pools.append(Bin(layout.costs[runner], [startup]))
         ranked = [(piece, self._choices(piece, capacity)) for piece in self._pieces]
         ranked.sort(key=lambda pair: self._urgency(*pair), reverse=True)
-        chosen: list[list[MixedPiece]] = [[] for _ in counts]
+
+        pieces_by_runner: list[list[MixedPiece]] = [[] for _ in pools]
         for piece, choices in ranked:
-            means = {
-                at: (pools[at].load + piece.on[at].own + pools[at].extra(piece.on[at])) / counts[at]
-                for at in choices
-            }
-            with_room = (at for at in choices if means[at] <= capacity)
-            runner = next(with_room, min(choices, key=means.__getitem__))
-            pools[runner].add(piece.on[runner])
-            chosen[runner].append(piece)
-        return chosen
+            mean_loads = {}
+            for runner in choices:
+                pool = pools[runner]
+                load = pool.load + piece.on[runner].own + pool.extra(piece.on[runner])
+                mean_loads[runner] = load / self._counts[runner]
+            with_room = [runner for runner in choices if mean_loads[runner] <= capacity]
+            chosen = with_room[0] if with_room else min(choices, key=mean_loads.__getitem__)
+            pools[chosen].add(piece.on[chosen])
+            pieces_by_runner[chosen].append(piece)
+        return pieces_by_runner
 
     def _choices(self, piece: MixedPiece, capacity: int) -> list[int]:
         """The runners on which a piece can be done in time, the best first."""
-        present = [at for at in piece.on if self._counts[at]]
         startup = self._layout.startup
-        alone = {at: max(piece.floor[at], startup[at] + piece.on[at].own) for at in present}
-        limit = max(capacity, min(alone.values()))
-        in_time = [at for at in present if alone[at] <= limit]
-        return sorted(in_time, key=lambda at: self._weights[at] * piece.on[at].own)
+        time_alone = {}
+        for runner, on_runner in piece.on.items():
+            if self._counts[runner]:
+                time_alone[runner] = max(piece.floor[runner], startup[runner] + on_runner.own)
+        # A piece that is too long everywhere goes where it is shortest.
+        limit = max(capacity, min(time_alone.values()))
+        in_time = [runner for runner, time in time_alone.items() if time <= limit]
+        return sorted(in_time, key=lambda runner: self._weights[runner] * piece.on[runner].own)
 
     def _urgency(self, piece: MixedPiece, choices: list[int]) -> tuple[float, int]:
         """The pieces that lose most on their second choice are served first."""
         own = piece.on[choices[0]].own
         if len(choices) == 1:
             return math.inf, own
-        first, second = (self._weights[at] * piece.on[at].own for at in choices[:2])
+        first, second = (self._weights[runner] * piece.on[runner].own for runner in choices[:2])
         # Rounded, so that pieces of nearly equal loss go longest first.
         return round(second / first, 2), own
 
@@ -139,81 +154,90 @@ class MixedPacker:
         ]
         loads = [shard.bin.load for shard in shards]
         importers: dict[str, set[int]] = defaultdict(set)
-        for piece in sorted(pieces, key=lambda each: -each.on[runner].own):
+        for piece in sorted(pieces, key=lambda piece: -piece.on[runner].own):
             file = file_of(piece.tests[0])
-            candidates = {0, loads.index(min(loads)), *importers[file]}
-            _, at = min((loads[i] + shards[i].bin.extra(piece.on[runner]), i) for i in candidates)
-            shards[at].add(piece)
-            loads[at] = shards[at].bin.load
-            if piece.on[runner].keys:
-                importers[file].add(at)
+            on_runner = piece.on[runner]
+            # Besides the lightest shard, try those that import the file, as the first does.
+            lightest = loads.index(min(loads))
+            candidates = {0, lightest, *importers[file]}
+            _, chosen = min((loads[i] + shards[i].bin.extra(on_runner), i) for i in candidates)
+            shards[chosen].add(piece)
+            loads[chosen] = shards[chosen].bin.load
+            if on_runner.keys:
+                importers[file].add(chosen)
         return shards
 
 
 def improve_mix(shards: list[MixedShard], good_enough: int, steps: int) -> list[MixedShard]:
     """Search until the slowest shard is `good_enough`, or the steps are spent."""
     shards = list(shards)
-    search = _MixedLocalSearch()
+    if len(shards) == 1:
+        return shards
+    choices = SeededChoices()
     pieces_a_shard = sum(len(shard.pieces) for shard in shards) // len(shards)
     steps = min(steps, _MOST_EFFORT // max(pieces_a_shard, 1))
-    for step in range(steps if len(shards) > 1 else 0):
-        order = sorted(range(len(shards)), key=lambda at: shards[at].time)
-        if shards[order[-1]].time <= good_enough:
+    for step in range(steps):
+        fastest_first = sorted(range(len(shards)), key=lambda index: shards[index].time)
+        if shards[fastest_first[-1]].time <= good_enough:
             break
-        # The fastest shards may be on a runner that can take nothing, so others get a turn too.
-        # Evening out two others gains nothing at once, but offers the slowest new trades.
-        rank = len(order) - 1 if step % 4 else 1 + search.below(len(order) - 1)
-        partner = search.below(min(rank, _PARTNERS) if step % 2 else rank)
-        slow, fast = order[rank], order[partner]
-        if dealt := search.deal(shards[slow], shards[fast]):
-            shards[slow], shards[fast] = dealt
+        slow_rank, fast_rank = _ranks_to_trade(step, len(shards), choices)
+        slow = fastest_first[slow_rank]
+        fast = fastest_first[fast_rank]
+        new_pair = _deal(shards[slow], shards[fast], choices)
+        if new_pair is not None:
+            shards[slow], shards[fast] = new_pair
     return shards
 
 
-class _MixedLocalSearch:
-    def __init__(self) -> None:
-        # Only random() is promised to give the same numbers in every Python version.
-        self._random = random.Random(0).random
-
-    def below(self, count: int) -> int:
-        return int(self._random() * count)
-
-    def deal(self, slow: MixedShard, fast: MixedShard) -> tuple[MixedShard, MixedShard] | None:
-        """The two shards with some of their pieces dealt out again, if that is faster."""
-        ours = self._movable(slow, fast, _DEALT // 2 + 1, slow.time)
-        if not ours:
-            return None
-        theirs = self._movable(fast, slow, _DEALT - len(ours), slow.time)
-        dealt = ours + theirs
-        # Bit i of an index says that piece i goes to the slow shard; reversed, to the fast one.
-        slow_times = _times(slow, ours, dealt)
-        fast_times = _times(fast, theirs, dealt)[::-1]
-        worse = np.maximum(slow_times, fast_times)
-        best = int(np.argmin(worse * 4 + np.minimum(slow_times, fast_times)))
-        if worse[best] >= slow.time:
-            return None
-        slow_pieces = [piece for piece in slow.pieces if piece not in ours]
-        fast_pieces = [piece for piece in fast.pieces if piece not in theirs]
-        for i, piece in enumerate(dealt):
-            (slow_pieces if best >> i & 1 else fast_pieces).append(piece)
-        return slow.with_pieces(slow_pieces), fast.with_pieces(fast_pieces)
-
-    def _movable(
-        self, shard: MixedShard, to: MixedShard, most: int, limit: int
-    ) -> list[MixedPiece]:
-        movable = [piece for piece in shard.pieces if piece.floor.get(to.runner, limit) < limit]
-        return [movable.pop(self.below(len(movable))) for _ in range(min(most, len(movable)))]
+def _ranks_to_trade(step: int, count: int, choices: SeededChoices) -> tuple[int, int]:
+    """The places of a slower and a faster shard, among `count` that are sorted fastest first."""
+    slow_rank = count - 1
+    if step % 4 == 0:
+        # Evening out two others gains nothing at once, but offers the slowest new trades.
+        slow_rank = 1 + choices.below(count - 1)
+    if step % 2 == 0:
+        # The fastest shards may be on a runner that can take nothing, so others get a turn too.
+        return slow_rank, choices.below(slow_rank)
+    return slow_rank, choices.below(min(slow_rank, PARTNERS))
 
 
-def _times(
+def _deal(
+    slow: MixedShard, fast: MixedShard, choices: SeededChoices
+) -> tuple[MixedShard, MixedShard] | None:
+    """The two shards with some of their pieces dealt out again, if that is faster."""
+    from_slow = choices.take(_movable(slow, fast.runner, slow.time), DEALT // 2 + 1)
+    if not from_slow:
+        return None
+    from_fast = choices.take(_movable(fast, slow.runner, slow.time), DEALT - len(from_slow))
+    dealt = from_slow + from_fast
+    slow_times = _subset_times(slow, from_slow, dealt)
+    fast_times = _subset_times(fast, from_fast, dealt)
+    deal = best_deal(dealt, slow_times, fast_times, slow.time)
+    if deal is None:
+        return None
+    for_slow, for_fast = deal
+    slow_kept = [piece for piece in slow.pieces if piece not in from_slow]
+    fast_kept = [piece for piece in fast.pieces if piece not in from_fast]
+    return slow.with_pieces(slow_kept + for_slow), fast.with_pieces(fast_kept + for_fast)
+
+
+def _movable(shard: MixedShard, runner: int, limit: int) -> list[MixedPiece]:
+    """The shard's pieces that `runner` may have, and could finish in less than `limit`."""
+    return [piece for piece in shard.pieces if piece.floor.get(runner, limit) < limit]
+
+
+def _subset_times(
     shard: MixedShard, taken: list[MixedPiece], dealt: list[MixedPiece]
 ) -> NDArray[np.int64]:
-    """The shard's time without `taken`, with every subset of `dealt`."""
+    """The shard's time without `taken`, with every subset of `dealt`. See `dealing`."""
     runner = shard.runner
     leaving = [piece.on[runner] for piece in taken]
-    loads = subset_loads(shard.bin, leaving, [piece.on[runner] for piece in dealt])
+    coming = [piece.on[runner] for piece in dealt]
+    loads = subset_loads(shard.bin, leaving, coming)
     floors = np.empty_like(loads)
-    floors[0] = max((p.floor[runner] for p in shard.pieces if p not in taken), default=0)
+    floors_of_kept = (piece.floor[runner] for piece in shard.pieces if piece not in taken)
+    floors[0] = max(floors_of_kept, default=0)
     for i, piece in enumerate(dealt):
-        np.maximum(floors[: 1 << i], piece.floor[runner], out=floors[1 << i : 2 << i])
+        bit = 1 << i
+        np.maximum(floors[:bit], piece.floor[runner], out=floors[bit : 2 * bit])
     return np.maximum(loads, floors)

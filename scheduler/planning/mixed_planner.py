@@ -12,14 +12,15 @@ from ...durations.settings.runners import Runner
 from ...durations.units import show_seconds
 from ..digest import digest
 from ..results.events import MAX_SHARDS
-from .cheapest_mix import cheapest_mix, cost_of
+from .cheapest_mix import cheapest_mix, cost_of, counts_of
 from .eligibility import MixedSuite, eligible_units
 from .mix import Mix
 from .mixed_bounds import MixedBound, mixed_bound
 from .mixed_packing import MixedPacker, MixedShard, improve_mix, slowest
 from .mixed_pieces import MixedLayout
-from .pieces import MICROSECONDS
+from .pieces import MICROSECONDS, show_microseconds
 from .plan import MIXED_VERSION, Guesses, PlannedShard, Rules, ShardPlan
+from .rule_making import most_common
 from .units import Keep
 
 _CLOSE = 1.002
@@ -51,6 +52,7 @@ def plan_cheapest_mix(
 ) -> ShardPlan:
     """The cheapest plan found that meets a target time, with at `most` so many of each runner."""
     layout = MixedLayout(mixed, eligible_units(mixed, keep))
+    # More shards than atoms would stay empty.
     useful = min(max(len(layout.atoms), 1), MAX_SHARDS // len(layout.runners))
     limits = tuple(min(most[runner] or useful, useful) for runner in layout.runners)
     target = max(round(seconds * MICROSECONDS), 1)
@@ -60,13 +62,13 @@ def plan_cheapest_mix(
         # The search by price can miss a target that only the fastest packing meets.
         shards, bound = _fastest(layout, list(limits), bound)
     if shards is None or slowest(shards) > target:
-        best = show_seconds((slowest(shards) if shards else bound.load) / MICROSECONDS)
+        best = show_microseconds(slowest(shards) if shards else bound.load)
         raise ShardctlError(
             f"no mix of these runners meets a target of {show_seconds(seconds)}: {bound.reason}",
             hint=f"give a target above {best}, or allow more or faster runners",
         )
-    counts = Counter(shard.runner for shard in shards)
-    bound = mixed_bound(layout, [counts[at] for at in range(len(layout.runners))], slowest(shards))
+    numbers = counts_of(layout, shards)
+    bound = mixed_bound(layout, numbers, reached=slowest(shards))
     return _plan(layout, shards, bound, keep)
 
 
@@ -78,28 +80,33 @@ def _fastest(
     if slowest(shards) > bound.load * _CLOSE:
         closer = mixed_bound(layout, counts, reached=slowest(shards))
         if closer.load > bound.load:  # Its weights know that some tests are too long for a runner.
-            shards, bound = min(shards, _packed(layout, counts, closer), key=slowest), closer
+            bound = closer
+            shards = min(shards, _packed(layout, counts, closer), key=slowest)
     return shards, bound
 
 
 def _packed(layout: MixedLayout, counts: list[int], bound: MixedBound) -> list[MixedShard]:
-    packings = [
-        MixedPacker(layout, pieces, counts, bound.weights).fastest(bound.load)
-        for pieces in layout.cuttings(sum(counts), bound.weights)
-    ]
-    return improve_mix(min(packings, key=slowest), math.ceil(bound.load * _CLOSE), _STEPS)
+    """Pack each way to cut the suite, and improve the best packing."""
+    packings = []
+    for pieces in layout.cuttings(sum(counts), bound.weights):
+        packer = MixedPacker(layout, pieces, counts, bound.weights)
+        packings.append(packer.fastest(bound.load))
+    good_enough = math.ceil(bound.load * _CLOSE)
+    return improve_mix(min(packings, key=slowest), good_enough, _STEPS)
 
 
 def _plan(
     layout: MixedLayout, packed: list[MixedShard], bound: MixedBound, keep: Keep | None
 ) -> ShardPlan:
-    shards = [_shard(layout, index, shard) for index, shard in enumerate(packed, 1)]
+    shards = [_planned_shard(layout, index, shard) for index, shard in enumerate(packed, 1)]
     rules = _rules(layout, packed, shards, keep)
     assert rules.mix is not None
     guesses = []
     for shard, described in zip(packed, shards, strict=True):
-        suite, workers = layout.suites[shard.runner], layout.runners[shard.runner].workers
-        guesses += [suite.seconds[t] / workers for t in described.tests if t in suite.guessed]
+        suite = layout.suites[shard.runner]
+        workers = layout.runners[shard.runner].workers
+        guessed_tests = [test for test in described.tests if test in suite.guessed]
+        guesses += [suite.seconds[test] / workers for test in guessed_tests]
     makespan = max(shard.seconds for shard in shards)
     plan = ShardPlan(
         version=MIXED_VERSION,
@@ -118,7 +125,7 @@ def _plan(
     return plan
 
 
-def _shard(layout: MixedLayout, index: int, shard: MixedShard) -> PlannedShard:
+def _planned_shard(layout: MixedLayout, index: int, shard: MixedShard) -> PlannedShard:
     overhead = layout.startup[shard.runner] + layout.cost(shard.runner, frozenset(shard.bin.users))
     tests = sorted(test for piece in shard.pieces for test in piece.tests)
     name = layout.runners[shard.runner].name
@@ -128,8 +135,9 @@ def _shard(layout: MixedLayout, index: int, shard: MixedShard) -> PlannedShard:
 def _rules(
     layout: MixedLayout, packed: list[MixedShard], shards: list[PlannedShard], keep: Keep | None
 ) -> Rules:
+    """Rules that list every known test with its shard."""
     counts = Counter(shard.runner for shard in packed)
-    mix = Mix([layout.runners[at] for at in counts], list(counts.values()))
+    mix = Mix([layout.runners[runner] for runner in counts], list(counts.values()))
     rules = Rules(len(shards), keep=keep, mix=mix)
     groups = {test: group for suite in layout.suites for test, group in suite.groups.items()}
     for shard in shards:
@@ -140,6 +148,6 @@ def _rules(
                 rules.groups[groups[test]] = shard.index
     # A file's new tests go to a shard of the largest runner that imports the file in any case.
     for file, places in mix.tests.items():
-        held = Counter(shard for shard in places.values() if shard in mix.default_shards)
-        rules.files[file] = held.most_common(1)[0][0] if held else mix.default_shards[0]
+        importers = [shard for shard in places.values() if shard in mix.default_shards]
+        rules.files[file] = most_common(importers) if importers else mix.default_shards[0]
     return rules

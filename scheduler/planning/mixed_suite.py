@@ -11,7 +11,7 @@ from ...durations.ids import file_of
 from ...durations.operators.names import OperatorNames
 from ...durations.settings.runners import Runner
 from ...durations.store.contents import StoreContents, Unserved
-from ..results.events import Collected
+from ..results.events import Collected, Needs
 from .eligibility import MixedSuite
 from .share import suite_of_collected
 
@@ -40,25 +40,33 @@ def mixed_suite(
     names: OperatorNames | None = None,
 ) -> MixedSuite:
     """`collections` is what the planning machine sees. Other runners may have seen more."""
-    unserved = (
-        timings.unserved.get(selection or ".", {}) if isinstance(timings, StoreContents) else {}
-    )
+    unserved: Mapping[str, Unserved] = {}
+    if isinstance(timings, StoreContents):
+        unserved = timings.unserved.get(selection or ".", {})
     collections = _with_tests_of_other_runners(collections, unserved)
     histories = {runner: History.of(timings, runner.profile, names) for runner in runners}
     suites = {
         runner: suite_of_collected(history, collections, selection)
         for runner, history in histories.items()
     }
-    needs = {test: each for collected in collections for test, each in collected.needs.items()}
-    excused = {test for collected in collections for test in collected.excused}
+    needs: dict[str, Needs] = {}
+    excused: set[str] = set()
+    for collected in collections:
+        needs |= collected.needs
+        excused.update(collected.excused)
     return MixedSuite(suites, histories, needs, excused, unserved)
 
 
 def _with_tests_of_other_runners(
     collections: Collection[Collected], unserved: Mapping[str, Unserved]
 ) -> list[Collected]:
-    """One that has since been deleted is weighed once more, which costs only balance."""
-    files = {each.file: replace(each, tests=list(each.tests)) for each in collections}
+    """Add the tests that the last run found on other runners only.
+
+    One that has since been deleted is weighed once more, which costs only balance.
+    """
+    files = {
+        collected.file: replace(collected, tests=list(collected.tests)) for collected in collections
+    }
     seen = {test for collected in collections for test in collected.tests}
     lacked = {test for record in unserved.values() for test in record.lacks}
     for test in sorted(lacked - seen):

@@ -16,18 +16,20 @@ SAMPLE_WEIGHTS = (4, 1, 1)
 and any weight from a half to four fifths for it does as well."""
 
 _CAPACITY_TRIES = 5
-_DEAR = WORTH_A_COST // 4
+"""Each try is a whole packing, and halves the range of capacities."""
+_EXPENSIVE = WORTH_A_COST // 4
 """A piece seeks a shard that already pays a cost only if it is under this many times that cost.
 Well below `WORTH_A_COST`, or the parts of a file that was cut would all find together again."""
 
 
 class Bin:
-    """One shard's pieces and their real time."""
+    """One shard while it is packed: its pieces, and their time with imports and fixtures."""
 
     def __init__(self, costs: dict[str, int], pieces: list[Piece] | None = None) -> None:
         self.costs = costs
         self.pieces: list[Piece] = []
         self.users: dict[str, int] = {}
+        """For each import or fixture, how many of the pieces need it."""
         self.load = 0
         for piece in pieces or ():
             self.add(piece)
@@ -58,7 +60,7 @@ def pack(layout: Layout, count: int, bound: int) -> list[Bin]:
 def pack_pieces(layout: Layout, pieces: list[Piece], count: int, bound: int) -> list[Bin]:
     """`pack`, for pieces that are cut already."""
     if count > 1 and layout.costs:
-        pieces = sorted(pieces, key=lambda piece: -piece.own - layout.cost(piece.keys))
+        pieces = sorted(pieces, key=lambda piece: -layout.load_alone(piece))
     elif count > 1:
         pieces = sorted(pieces, key=lambda piece: -piece.own)
     best = _greedy(layout, pieces, count, capacity=0)
@@ -67,17 +69,21 @@ def pack_pieces(layout: Layout, pieces: list[Piece], count: int, bound: int) -> 
     # Sharing a cost pays only while the shard has room, so look for the least room that works.
     low, high = bound, longest(best)
     for _ in range(_CAPACITY_TRIES):
-        if high - low <= high // 200:
+        if high - low <= high // 200:  # At most half a percent is left to gain.
             break
         capacity = (low + high) // 2
         bins = _greedy(layout, pieces, count, capacity)
         if longest(bins) < longest(best):
             best = bins
-        low, high = (low, longest(bins)) if longest(bins) <= capacity else (capacity, high)
+        if longest(bins) <= capacity:
+            high = longest(bins)
+        else:
+            low = capacity
     return best
 
 
 def longest(bins: list[Bin]) -> int:
+    """The load of the slowest shard."""
     return max(shard.load for shard in bins)
 
 
@@ -85,10 +91,10 @@ def cut(layout: Layout, count: int, bound: int) -> list[Piece]:
     """The suite in pieces that are each worth the imports and fixtures that they need."""
     if count == 1:
         return layout.pieces
-    share = layout.before[-1] // count
-    finest = (
-        layout.before[-1] // max(MOST_PARTS, 8 * count) if len(layout.tests) > MOST_PARTS else 0
-    )
+    share = layout.total // count
+    finest = 0
+    if len(layout.tests) > MOST_PARTS:
+        finest = layout.total // max(MOST_PARTS, 8 * count)
     assumed = round(layout.suite.assumed_import * MICROSECONDS)
     users = Counter(key for piece in layout.pieces for key in piece.keys)
     pieces = []
@@ -99,38 +105,48 @@ def cut(layout: Layout, count: int, bound: int) -> list[Piece]:
         # What many files need, every shard pays for anyway.
         private = layout.cost(key for key in piece.keys if users[key] <= count) + assumed
         size = max(finest, private * WORTH_A_COST)
-        room = bound - layout.cost(piece.keys)
-        pieces += layout.split(piece, size if piece.own <= room else min(size, share // 4))
+        if layout.load_alone(piece) > bound:  # It fits no shard, and so is cut whatever that costs.
+            size = min(size, share // 4)
+        pieces += layout.split(piece, size)
     return pieces
 
 
 def _greedy(layout: Layout, pieces: list[Piece], count: int, capacity: int) -> list[Bin]:
-    """Each piece goes to the lightest shard, or to one with room that saves it a dear cost."""
+    """Give each piece to the lightest shard, or to one with room that has its expensive costs.
+
+    The loop runs for every piece of every packing, which is why its steps are not functions.
+    """
     bins = [Bin(layout.costs) for _ in range(count)]
     heap = [(0, index) for index in range(count)]
-    payers: dict[str, set[int]] = defaultdict(set)
+    shards_with: dict[str, set[int]] = defaultdict(set)
     swings = [[0] * len(SAMPLE_WEIGHTS) for _ in bins]
     for piece in pieces:
-        while heap[0][0] != bins[heap[0][1]].load:
-            heapq.heapreplace(heap, (bins[heap[0][1]].load, heap[0][1]))
-        chosen = heap[0][1]
-        dear: list[str] = []
+        # A load in the heap is brought up to date only when it comes to the top.
+        load, chosen = heap[0]
+        while load != bins[chosen].load:
+            heapq.heapreplace(heap, (bins[chosen].load, chosen))
+            load, chosen = heap[0]
+
+        expensive: list[str] = []
         if piece.keys:
-            dear = [key for key in piece.keys if layout.costs[key] * _DEAR > piece.own]
-            rivals = {chosen}
-            for key in dear:
-                if chosen not in payers[key]:
-                    rivals |= payers[key]
-            if len(rivals) > 1:
-                chosen = _best_of(rivals, bins, piece, capacity)
+            expensive = [key for key in piece.keys if layout.costs[key] * _EXPENSIVE > piece.own]
+            candidates = {chosen}
+            for key in expensive:
+                if chosen not in shards_with[key]:
+                    candidates |= shards_with[key]
+            if len(candidates) > 1:
+                chosen = _best_of(candidates, bins, piece, capacity)
+
         if piece.swings:
-            saved = [payers[key] for key in dear if chosen in payers[key]]
-            as_cheap = set(range(count)).intersection(*saved)
-            chosen = min((_unevenness(bins[i], swings[i], piece), i) for i in as_cheap)[-1]
+            # Only shards that save the piece the same costs may take it instead.
+            saving = [shards_with[key] for key in expensive if chosen in shards_with[key]]
+            as_cheap = set(range(count)).intersection(*saving)
+            _, chosen = min((_unevenness(bins[i], swings[i], piece), i) for i in as_cheap)
             for age, swing in enumerate(piece.swings):
                 swings[chosen][age] += swing
+
         for key in piece.keys:
-            payers[key].add(chosen)
+            shards_with[key].add(chosen)
         bins[chosen].add(piece)
     return bins
 
@@ -141,17 +157,19 @@ def _unevenness(shard: Bin, swings: list[int], piece: Piece) -> int:
     So pieces that were slow in the same run go to different shards.
     """
     total = 0
-    for weight, ours, its in zip(SAMPLE_WEIGHTS, swings, piece.swings, strict=True):
-        total += weight * (shard.load + ours) * (piece.own + its)
+    for weight, shard_swing, piece_swing in zip(SAMPLE_WEIGHTS, swings, piece.swings, strict=True):
+        total += weight * (shard.load + shard_swing) * (piece.own + piece_swing)
     return total
 
 
-def _best_of(rivals: set[int], bins: list[Bin], piece: Piece, capacity: int) -> int:
+def _best_of(candidates: set[int], bins: list[Bin], piece: Piece, capacity: int) -> int:
     """The shard with room that the piece costs least, or else the one that is done soonest."""
     ranks = []
-    for index in rivals:
+    for index in candidates:
         shard = bins[index]
         extra = shard.extra(piece)
         load = shard.load + piece.own + extra
-        ranks.append((load if load > capacity else capacity, extra, shard.load, index))
+        # All shards with room tie on this, so that `extra` decides between them.
+        overfull_load = load if load > capacity else capacity
+        ranks.append((overfull_load, extra, shard.load, index))
     return min(ranks)[-1]

@@ -1,8 +1,11 @@
-"""A plan: a total function from test to shard. A stale one is unbalanced, but loses no test."""
+"""A plan is a set of rules that gives every test a shard, even a test that it has never seen.
+
+So a stale plan is unbalanced, but loses no test. Plans are stored: field names are file format.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Final
 
@@ -25,7 +28,7 @@ FORMAT: Final = "shardctl-plan"
 PLAIN_VERSION: Final = 1
 MIXED_VERSION: Final = 2
 VERSION: Final = 3
-"""Of a plan with `Rules.spread_cases`."""
+"""The version of a plan with `Rules.spread_cases`."""
 
 
 class Rules(Struct, omit_defaults=True):
@@ -48,12 +51,19 @@ class Rules(Struct, omit_defaults=True):
     slow: frozenset[str] = frozenset()
     """The tests of the slow lane."""
     mix: Mix | None = None
-    """With unlike runners. Its `place` then takes the place of `cuts`, `cases` and `spread`."""
+    """Set for unlike runners. Its `place` is then used instead of `cuts`, `cases` and `spread`."""
 
     def owner(self, file: str) -> int:
+        """The shard that runs those of a file's tests that no other rule is about."""
         if self.mix is not None:
             return self.files.get(file) or self.mix.default_owner(file)
         return self.files.get(file) or spread(file, self.count) + 1
+
+    def scope_to_cut(self, function: str) -> str:
+        """The name under which `cuts` has a function: with ``--keep class``, that of its class."""
+        if self.keep == "class":
+            return class_of(function) or function
+        return function
 
     def holders(self, files: Iterable[str]) -> dict[str, set[int]]:
         """The shards that must import each of these files. The slow lane needs only some."""
@@ -61,15 +71,28 @@ class Rules(Struct, omit_defaults=True):
             slow_files = set(map(file_of, self.slow))
             files = (file for file in files if file in slow_files)
         holders = {file: {self.owner(file)} for file in files}
-        for scope, shard in self.cuts.items():
-            holders.get(file_of(scope), set()).add(shard)
-        for function, cases in self.cases.items():
-            holders.get(file_of(function), set()).update(cases.values())
-        for file, shards in self.spread.items():
-            holders.get(file, set()).update(shards)
-        for file, places in self.mix.tests.items() if self.mix else ():
-            holders.get(file, set()).update(places.values())
+        for file, shards in self._shards_in_cut_files():
+            if file in holders:
+                holders[file].update(shards)
         return holders
+
+    def highest_shard(self) -> int:
+        """The highest number that any rule names."""
+        named = {*self.files.values(), *self.groups.values()}
+        for _, shards in self._shards_in_cut_files():
+            named.update(shards)
+        return max(named, default=1)
+
+    def _shards_in_cut_files(self) -> Iterator[tuple[str, Iterable[int]]]:
+        """For each rule about a part of a file: that file, and the shards that the rule names."""
+        for scope, shard in self.cuts.items():
+            yield file_of(scope), [shard]
+        for function, cases in self.cases.items():
+            yield file_of(function), cases.values()
+        yield from self.spread.items()
+        if self.mix is not None:
+            for file, places in self.mix.tests.items():
+                yield file, places.values()
 
     def with_new_cases(self, tests: Collection[str]) -> list[str]:
         """The functions of one file that `place` would spread, if their cases were fixed."""
@@ -78,12 +101,13 @@ class Rules(Struct, omit_defaults=True):
         functions = []
         for function, members in by_function(tests).items():
             if function in self.cases:
-                is_open = any(test[len(function) :] not in self.cases[function] for test in members)
+                planned = self.cases[function]
+                has_new_cases = any(test.removeprefix(function) not in planned for test in members)
             elif self.keep == "class" and class_of(function):
-                is_open = False
+                has_new_cases = False
             else:
-                is_open = members != [function] and function not in self.cuts
-            if is_open:
+                has_new_cases = members != [function] and function not in self.cuts
+            if has_new_cases:
                 functions.append(function)
         return functions
 
@@ -102,51 +126,71 @@ class Rules(Struct, omit_defaults=True):
         """
         shards: dict[str, int] = {}
         for function, members in by_function(tests).items():
-            home = self._home(function)
+            home = self._shard_of_function(function)
             if function in uncut:
                 cases = {}
             elif function in fixed:
                 cases = self._spread_cases(function, members)
             else:
-                cases = self._cases(function, members)
-            shards.update((test, cases.get(test[len(function) :], home)) for test in members)
+                cases = self._planned_cases(function, members)
+            for test in members:
+                shards[test] = cases.get(test.removeprefix(function), home)
         for test, group in groups.items():
             if test in shards:
                 # A shard that does not import this file cannot run its part of the group.
                 planned = self.groups.get(group, 0)
                 shards[test] = planned if planned in holders else self.owner(file_of(test))
         if self.keep == "class" and groups:
-            moved = {class_of(test): shards[test] for test in sorted(groups) if test in shards}
-            moved.pop(None, None)
-            shards = {test: moved.get(class_of(test), shard) for test, shard in shards.items()}
+            return _with_classes_following(shards, grouped=groups)
         return shards
 
-    def _home(self, function: str) -> int:
+    def _shard_of_function(self, function: str) -> int:
         for scope in scopes_of(function):
             if scope in self.cuts:
                 return self.cuts[scope]
-        if shards := self.spread.get(file_of(function)):
-            unit = (self.keep == "class" and class_of(function)) or function
-            return shards[spread(unit, len(shards))]
+        shards = self.spread.get(file_of(function))
+        if shards:
+            return shards[spread(self.scope_to_cut(function), len(shards))]
         return self.owner(file_of(function))
 
     def _spread_cases(self, function: str, members: list[str]) -> dict[str, int]:
-        """By each id alone, so that a case stays on its shard whichever others are selected."""
+        """Place cases by each id alone, so that one stays whichever others are selected."""
         shards = self.spread[file_of(function)]
-        hashed = {test[len(function) :]: shards[spread(test, len(shards))] for test in members}
+        hashed = {
+            test.removeprefix(function): shards[spread(test, len(shards))] for test in members
+        }
         return hashed | self.cases.get(function, {})
 
-    def _cases(self, function: str, members: list[str]) -> dict[str, int]:
-        planned = self.cases.get(function, {})
-        seen = {test[len(function) :] for test in members} if planned else set()
+    def _planned_cases(self, function: str, members: list[str]) -> dict[str, int]:
+        """The planned shard of each of a function's cases, unless it must now stay whole."""
+        planned = self.cases.get(function)
+        if not planned:
+            return {}
+        present = {test.removeprefix(function) for test in members}
+        has_new_cases = not present <= planned.keys()
+        has_lost_cases = not planned.keys() <= present
         # Ids that replace others may differ in every process (a UUID), so only one may run them.
-        return {} if seen - planned.keys() and planned.keys() - seen else planned
+        if has_new_cases and has_lost_cases:
+            return {}
+        return planned
+
+
+def _with_classes_following(shards: dict[str, int], grouped: Iterable[str]) -> dict[str, int]:
+    """Move each class that has a test of a group to that test's shard, so that it stays whole."""
+    shard_of_class: dict[str | None, int] = {}
+    for test in sorted(grouped):
+        test_class = class_of(test)
+        if test in shards and test_class is not None:
+            shard_of_class[test_class] = shards[test]
+    return {test: shard_of_class.get(class_of(test), shard) for test, shard in shards.items()}
 
 
 class PlannedShard(Struct, omit_defaults=True):
+    """What a plan expects of one shard."""
+
     index: int
     seconds: float
-    """Start-up, imports, fixtures and tests."""
+    """The time of start-up, imports, fixtures and tests."""
     overhead: float
     """The part of `seconds` that is not the tests' own time."""
     tests: list[str]
@@ -163,16 +207,20 @@ class Guesses(Struct):
 
 
 class ShardPlan(Struct, kw_only=True):
+    """A plan as it is stored: the `rules`, and the times that follow from them."""
+
     format: str = FORMAT
     version: int = PLAIN_VERSION
     digest: str
+    """A digest of the rules. Shards whose digests agree divide the tests in the same way."""
     profile: str
     makespan: float
+    """The seconds of the slowest shard."""
     lower_bound: float
     limit: str
     """In words, what keeps the plan from being faster."""
     cost: float | UnsetType = UNSET
-    """Of all shards' time, if their runners have prices."""
+    """The price of all shards' time, if their runners have prices."""
     guessed: Guesses
     other_lane: int = 0
     """How many known tests are left to the other lane."""
@@ -186,9 +234,8 @@ class ShardPlan(Struct, kw_only=True):
         write_atomic(path, self.to_json())
 
     def to_json(self) -> bytes:
-        return (
-            msgspec.json.format(msgspec.json.encode(self, order="deterministic"), indent=1) + b"\n"
-        )
+        compact = msgspec.json.encode(self, order="deterministic")
+        return msgspec.json.format(compact, indent=1) + b"\n"
 
 
 def load_plan(path: Path) -> ShardPlan:
@@ -197,12 +244,8 @@ def load_plan(path: Path) -> ShardPlan:
         read_utf8(path), path, ShardPlan, name=FORMAT, version=VERSION, remedy=remedy
     )
     rules = plan.rules
-    tables = [rules.files, rules.cuts, rules.groups, *rules.cases.values()]
-    tables += rules.mix.tests.values() if rules.mix else []
-    named = [*(table.values() for table in tables), *rules.spread.values()]
-    highest = max(max(shards, default=1) for shards in named)
-    is_sound = highest <= rules.count == len(plan.shards) and _has_sound_runners(plan)
-    if digest(rules) != plan.digest or not is_sound:
+    has_every_shard = rules.highest_shard() <= rules.count == len(plan.shards)
+    if digest(rules) != plan.digest or not has_every_shard or not _has_sound_runners(plan):
         raise ShardctlError(f"{path}: was changed after it was written", hint=remedy)
     return plan
 
@@ -216,5 +259,7 @@ def _has_sound_runners(plan: ShardPlan) -> bool:
         return False
     if sum(mix.counts) != plan.rules.count:
         return False
-    names = [runner.name for runner, shards in mix.shards.items() for _ in shards]
+    names = []
+    for runner, shards in mix.shards.items():
+        names += [runner.name] * len(shards)
     return names == [shard.runner for shard in plan.shards]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...durations.errors import ShardctlError
 from ...durations.estimates.suite import EstimatedSuite
-from ...durations.ids import class_of, file_of, function_of
+from ...durations.ids import file_of
 from ...durations.units import show_count, show_seconds
 from ..digest import digest
 from ..results.events import MAX_SHARDS, Lane
@@ -18,11 +19,14 @@ from .bounds import Bound, lower_bound, total_work
 from .hedging import Samples, hedge
 from .packing import Bin, longest, pack
 from .pieces import MICROSECONDS, WHOLE_SUITE, WORTH_A_COST, Layout
-from .plan import PLAIN_VERSION, VERSION, Guesses, Keep, PlannedShard, Rules, ShardPlan
+from .plan import PLAIN_VERSION, VERSION, Guesses, Keep, PlannedShard, ShardPlan
+from .rule_making import rules_for
 
 SLOW_SECONDS = 60.0
+"""By default, a test that takes longer belongs to the slow lane."""
 
 _CLOSE = 1.0001
+"""The search ends once the slowest shard is within this factor of the lower bound."""
 _CLOSE_WITH_COSTS = 1.005
 """Measured imports and fixtures vary by far more than this; a closer search gains nothing."""
 
@@ -60,6 +64,7 @@ def plan_for_target(
     planner = Planner(suite, keep, lane, slow_threshold)
     layout = planner.layout
     most = max(1, min(len(layout.tests), MAX_SHARDS))
+    # Rounding may have added up to a microsecond to each test.
     room = round((seconds - suite.startup) * MICROSECONDS) + len(layout.tests)
     floor = lower_bound(layout, most)
 
@@ -68,7 +73,8 @@ def plan_for_target(
 
     if floor.load <= room:
         fewest = min(most, max(1, math.ceil(total_work(layout) / max(room, 1))))
-        if count := _first(meets, fewest, most):
+        count = _fewest_shards(meets, fewest, most)
+        if count is not None:
             return planner.plan(count, room)
     best = show_seconds(floor.load / MICROSECONDS + suite.startup)
     raise ShardctlError(
@@ -77,16 +83,21 @@ def plan_for_target(
     )
 
 
-def _first(meets: Callable[[int], bool], low: int, most: int) -> int | None:
-    high, step = low, 1
+def _fewest_shards(meets: Callable[[int], bool], low: int, most: int) -> int | None:
+    """The first count from `low` to `most` that meets the target.
+
+    Each question costs a packing, and the answer is mostly near `low`. So the search goes up in
+    doubling steps, and then bisects the last step.
+    """
+    high = low
+    step = 1
     while not meets(high):
         if high == most:
             return None
-        low, high, step = high + 1, min(high + step, most), step * 2
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if meets(middle) else (middle + 1, high)
-    return high
+        low = high + 1
+        high = min(high + step, most)
+        step *= 2
+    return bisect_left(range(high), True, lo=low, key=meets)
 
 
 @dataclass(frozen=True)
@@ -107,39 +118,38 @@ class Planner:
     def __init__(
         self, suite: EstimatedSuite, keep: Keep | None, lane: Lane | None, slow: float
     ) -> None:
+        """`slow` is the seconds from which a test belongs to the slow lane."""
         self.lane = lane
         self.slow = _slow_tests(Layout(suite, keep), slow) if lane else frozenset()
-        if lane == "slow" and not self.slow and len(suite.guessed) * 2 > len(suite.seconds):
+        is_mostly_guessed = len(suite.guessed) * 2 > len(suite.seconds)
+        if lane == "slow" and not self.slow and is_mostly_guessed:
             # The timings are lost, so any test may be slow. An empty lane would pass unchecked.
             self.slow = frozenset(suite.guessed)
-        self.other_lane = len(suite.seconds)
-        imports = suite.all_imports()
-        if lane == "slow":
-            suite = suite.part((test for test in suite.seconds if test in self.slow), ())
-        elif lane == "fast":
-            files = [*suite.files, *map(file_of, self.slow)]
-            suite = suite.part((test for test in suite.seconds if test not in self.slow), files)
-        self.other_lane -= len(suite.seconds)
-        self.suite = suite
-        if imports:  # One shard imports every file, and is given fewer tests for that.
-            uses = {**suite.uses, WHOLE_SUITE: imports}
-            suite = replace(suite, files={**suite.files, WHOLE_SUITE: 0.0}, uses=uses)
-        self.layout = Layout(suite, keep)
+        self.suite = _part_for_lane(suite, lane, self.slow)
+        self.other_lane = len(suite.seconds) - len(self.suite.seconds)
+        self.layout = Layout(_with_import_of_all_files(self.suite, suite.all_imports()), keep)
 
     def pack(self, count: int, bound: int | None = None) -> list[Bin]:
+        """A greedy packing, which the local search improves if that is worth its time."""
         bound = bound or lower_bound(self.layout, count).load
         bins = pack(self.layout, count, bound)
-        # Cheap imports are repeated on purpose, and the search would only undo that.
-        even = min(sum(shard.load for shard in bins) // count, bound + bound // WORTH_A_COST)
-        aim = max(bound, even) * _CLOSE_WITH_COSTS if self.layout.costs else bound * _CLOSE
-        good_enough = math.ceil(aim)
-        gap = longest(bins) - good_enough
-        if gap > (_WORTH_A_SEARCH if self.layout.costs else 0):
-            from .search import improve  # Importing numpy takes longer than most plans do.
+        if self.layout.costs:
+            # Cheap imports are repeated on purpose, and the search would only undo that.
+            mean_load = sum(shard.load for shard in bins) // count
+            with_repeats = min(mean_load, bound + bound // WORTH_A_COST)
+            good_enough = math.ceil(max(bound, with_repeats) * _CLOSE_WITH_COSTS)
+            gap = longest(bins) - good_enough
+            is_worth_a_search = gap > _WORTH_A_SEARCH
+            most_steps = gap // _WORTH_A_STEP
+        else:
+            good_enough = math.ceil(bound * _CLOSE)
+            is_worth_a_search = longest(bins) > good_enough
+            most_steps = None
+        if not is_worth_a_search:
+            return bins
+        from .search import improve  # Importing numpy takes longer than most plans do.
 
-            most_steps = gap // _WORTH_A_STEP if self.layout.costs else None
-            bins = improve(self.layout, bins, good_enough, most_steps)
-        return bins
+        return improve(self.layout, bins, good_enough, most_steps)
 
     def forecast(self, count: int) -> Forecast:
         """The times of `plan`."""
@@ -148,24 +158,25 @@ class Planner:
         return self._forecast([self._total(shard) for shard in bins], bound)
 
     def plan(self, count: int, room: int | None = None) -> ShardPlan:
-        """`room` is the load that a target time allows."""
-        suite, layout = self.suite, self.layout
+        """The plan for `count` shards. `room` is the load that a target time allows."""
+        suite = self.suite
+        layout = self.layout
         bound = lower_bound(layout, count)
         bins = self._final_bins(count, bound, room)
+        # The shard that imports all files must be shard 1.
         bins.sort(key=lambda shard: not any(map(layout.is_whole_suite, shard.pieces)))
         places = [0] * len(layout.tests)
         for index, shard in enumerate(bins, 1):
-            for start, end in (span for piece in shard.pieces for span in piece.ranges):
-                places[start:end] = [index] * (end - start)
+            for piece in shard.pieces:
+                for start, end in piece.ranges:
+                    places[start:end] = [index] * (end - start)
         place_of = dict(zip(layout.tests, places, strict=True))
-        rules = _rules(layout, places, count)
-        rules.files.pop(WHOLE_SUITE, None)
+        rules = rules_for(layout, places, count)
         rules.groups = {group: place_of[test] for test, group in suite.groups.items()}
-        rules.lane, rules.slow = self.lane, self.slow
+        rules.lane = self.lane
+        rules.slow = self.slow
         shards = self._shards(bins, place_of)
         forecast = self._forecast([shard.seconds for shard in shards], bound)
-        unseen = [seconds for seconds in suite.files.values() if seconds]
-        guessed = math.fsum([*(suite.seconds[test] for test in suite.guessed), *unseen])
         return ShardPlan(
             version=VERSION if rules.spread_cases else PLAIN_VERSION,
             digest=digest(rules),
@@ -173,7 +184,7 @@ class Planner:
             makespan=forecast.makespan,
             lower_bound=forecast.lower_bound,
             limit=forecast.limit,
-            guessed=Guesses(len(suite.guessed), len(unseen), round(guessed, 6)),
+            guessed=_guesses(suite),
             other_lane=self.other_lane,
             entangled=suite.entangled,
             shards=shards,
@@ -198,15 +209,17 @@ class Planner:
         )
 
     def _shards(self, bins: list[Bin], place_of: dict[str, int]) -> list[PlannedShard]:
-        tests: list[list[str]] = [[] for _ in bins]
-        for test in self.suite.seconds:
-            tests[place_of[test] - 1].append(test)
-        return [
-            PlannedShard(at + 1, self._total(shard), round(self._overhead(shard), 6), tests[at])
-            for at, shard in enumerate(bins)
-        ]
+        tests_by_shard: dict[int, list[str]] = defaultdict(list)
+        for test in self.suite.seconds:  # In the suite's order, which the layout does not keep.
+            tests_by_shard[place_of[test]].append(test)
+        shards = []
+        for index, shard in enumerate(bins, 1):
+            overhead = round(self._overhead(shard), 6)
+            shards.append(PlannedShard(index, self._total(shard), overhead, tests_by_shard[index]))
+        return shards
 
     def _total(self, shard: Bin) -> float:
+        """A shard's seconds, from the estimates as they were before rounding."""
         seconds: list[float] = []
         for piece in shard.pieces:
             for start, end in piece.ranges:
@@ -226,38 +239,35 @@ def _slow_tests(layout: Layout, threshold: float) -> frozenset[str]:
     suite = layout.suite
     slow: set[str] = set()
     for atom in layout.long_atoms(round(threshold * MICROSECONDS)):
-        tests = [test for start, end in atom.ranges for test in layout.tests[start:end]]
+        tests = layout.tests_of(atom)
         known = [test for test in tests if test in suite.seconds and test not in suite.guessed]
         if any(suite.seconds[test] > threshold for test in known):
             slow.update(known)
     return frozenset(slow)
 
 
-def _rules(layout: Layout, places: list[int], count: int) -> Rules:
-    """Rules that put every known test where the packing did."""
-    rules = Rules(count, keep=layout.keep)
-    for start, end in layout.files:
-        file = file_of(layout.tests[start])
-        if places[start:end].count(places[start]) == end - start:
-            rules.files[file] = places[start]
-            continue
-        rules.files[file] = _most_common(places[start:end])
-        if file in layout.suite.files:
-            rules.spread[file] = places[start:end]
-            continue
-        functions: dict[str, dict[str, int]] = defaultdict(dict)
-        for test, place in zip(layout.tests[start:end], places[start:end], strict=True):
-            function = function_of(test)
-            functions[function][test[len(function) :]] = place
-        rules.spread[file] = sorted(set(places[start:end]))
-        for function, cases in functions.items():
-            scope = (layout.keep == "class" and class_of(function)) or function
-            rules.cuts[scope] = _most_common(list(cases.values()))
-            if len(set(cases.values())) > 1:
-                rules.cases[function] = cases
-    rules.spread_cases = bool(rules.spread)
-    return rules
+def _part_for_lane(
+    suite: EstimatedSuite, lane: Lane | None, slow: frozenset[str]
+) -> EstimatedSuite:
+    if lane == "slow":
+        return suite.part([test for test in suite.seconds if test in slow], ())
+    if lane == "fast":
+        # The fast lane runs every new test, and so imports the files of the slow tests too.
+        files = [*suite.files, *map(file_of, slow)]
+        return suite.part([test for test in suite.seconds if test not in slow], files)
+    return suite
 
 
-def _most_common(places: list[int]) -> int:
-    return places[0] if len(places) == 1 else Counter(places).most_common(1)[0][0]
+def _with_import_of_all_files(suite: EstimatedSuite, imports: tuple[str, ...]) -> EstimatedSuite:
+    """One shard imports every file. Packing that like a file gives the shard fewer tests."""
+    if not imports:
+        return suite
+    files = {**suite.files, WHOLE_SUITE: 0.0}
+    uses = {**suite.uses, WHOLE_SUITE: imports}
+    return replace(suite, files=files, uses=uses)
+
+
+def _guesses(suite: EstimatedSuite) -> Guesses:
+    of_tests = [suite.seconds[test] for test in suite.guessed]
+    of_files = [seconds for seconds in suite.files.values() if seconds]
+    return Guesses(len(of_tests), len(of_files), round(math.fsum(of_tests + of_files), 6))

@@ -7,148 +7,143 @@ The effort is counted in steps, never in time, so that every machine finds the s
 
 from __future__ import annotations
 
-import random
-from collections import Counter
 from itertools import combinations
 
-import numpy as np
-from numpy.typing import NDArray
-
 from . import exact
+from .dealing import DEALT, PARTNERS, SeededChoices, best_deal, subset_loads
 from .packing import Bin, longest
-from .pieces import Layout, Piece
+from .pieces import Layout
 
-_DEALT = 11
-_PARTNERS = 8
-_SWAPS = 8
+_MOST_SWAPS = 8
+"""How many random swaps one shake may make."""
 _FEW_PIECES = 64
 _STEPS_FOR_FEW = 2000
 _STEPS_FOR_MANY = 400
+"""Few, long pieces are the hard case. With many, the greedy packing is nearly even already."""
 _FINEST = 400
+"""The slowest shard's pieces are not cut below its load divided by this."""
 
 
 def improve(
     layout: Layout, bins: list[Bin], good_enough: int, most_steps: int | None = None
 ) -> list[Bin]:
     """Search until the slowest shard is `good_enough`, or the steps are spent."""
-    few = sum(len(shard.pieces) for shard in bins) <= _FEW_PIECES
-    steps = _STEPS_FOR_FEW if few else _STEPS_FOR_MANY + 4 * len(bins)
-    search = _LocalSearch(layout, bins, steps if most_steps is None else min(steps, most_steps))
+    has_few_pieces = sum(len(shard.pieces) for shard in bins) <= _FEW_PIECES
+    steps = _STEPS_FOR_FEW if has_few_pieces else _STEPS_FOR_MANY + 4 * len(bins)
+    if most_steps is not None:
+        steps = min(steps, most_steps)
+    search = _LocalSearch(layout, bins, steps)
     best = list(bins)
     while search.steps > 0 and longest(best) > good_enough:
-        if search.relieve_slowest() or (few and search.even_out_others()):
+        has_moved = search.relieve_slowest()
+        if not has_moved and has_few_pieces:
+            has_moved = search.even_out_others()
+        if has_moved:
             if longest(search.bins) < longest(best):
                 best = list(search.bins)
         elif not search.cut_slowest():
             search.shake()
-    return _solve(layout, best, good_enough) if longest(best) > good_enough else best
+    if longest(best) <= good_enough:
+        return best
+    return _solve_exactly(best, good_enough)
 
 
-def _solve(layout: Layout, bins: list[Bin], good_enough: int) -> list[Bin]:
-    pieces = sorted((piece for shard in bins for piece in shard.pieces), key=lambda p: -p.own)
+def _solve_exactly(bins: list[Bin], good_enough: int) -> list[Bin]:
+    """A better packing by the exact search, if these pieces suit it and it finds one."""
+    pieces = [piece for shard in bins for piece in shard.pieces]
     if len(pieces) > exact.MOST_PIECES or any(piece.keys for piece in pieces):
         return bins
-    masks = exact.best_packing([p.own for p in pieces], len(bins), longest(bins), good_enough)
+    pieces.sort(key=lambda piece: -piece.own)
+    sizes = [piece.own for piece in pieces]
+    masks = exact.best_packing(sizes, len(bins), longest(bins), good_enough)
     if masks is None:
         return bins
-    return [Bin({}, [p for i, p in enumerate(pieces) if mask >> i & 1]) for mask in masks]
+    solved = []
+    for mask in masks:
+        chosen = [piece for i, piece in enumerate(pieces) if mask & (1 << i)]
+        solved.append(Bin({}, chosen))
+    return solved
 
 
 class _LocalSearch:
+    """A packing and the moves on it. A move makes new bins, so a copy of `bins` stays as it is."""
+
     def __init__(self, layout: Layout, bins: list[Bin], steps: int) -> None:
-        self.layout = layout
         self.bins = list(bins)
         self.steps = steps
-        self.settled: set[tuple[Bin, Bin]] = set()
-        # Only random() is promised to give the same numbers in every Python version.
-        self.random = random.Random(0).random
+        """How many are left."""
+        self._layout = layout
+        self._settled: set[tuple[Bin, Bin]] = set()
+        """The pairs for which every deal of all their pieces has been tried."""
+        self._choices = SeededChoices()
 
     def relieve_slowest(self) -> bool:
+        """Trade between the slowest shard and a fast one. Says whether that has helped."""
         *others, slowest = self._by_load()
-        return any(self._even_out(slowest, other) for other in others[:_PARTNERS])
+        return any(self._even_out(slowest, other) for other in others[:PARTNERS])
 
     def even_out_others(self) -> bool:
         """Gain nothing at once, but offer the slowest shard other trades."""
-        pairs = combinations(self._by_load()[:-1][:_PARTNERS], 2)
+        *others, _ = self._by_load()
+        pairs = combinations(others[:PARTNERS], 2)
         return any(self._even_out(slow, fast) for fast, slow in pairs)
 
     def cut_slowest(self) -> bool:
+        """Cut the slowest shard's pieces into thirds. Says whether any could be cut."""
         slowest = self._by_load()[-1]
         shard = self.bins[slowest]
         finest = shard.load // _FINEST
-        parts = [
-            part
-            for piece in shard.pieces
-            for part in self.layout.split(piece, max(piece.own // 3, finest))
-        ]
+        parts = []
+        for piece in shard.pieces:
+            parts += self._layout.split(piece, max(piece.own // 3, finest))
         self.bins[slowest] = Bin(shard.costs, parts)
         return len(parts) > len(shard.pieces)
 
     def shake(self) -> None:
         """Swap a few pieces at random, even for the worse."""
         self.steps -= 1
-        for _ in range(1 + int(self.random() * _SWAPS)):
+        for _ in range(1 + self._choices.below(_MOST_SWAPS)):
             self._swap()
 
     def _swap(self) -> None:
-        first = int(self.random() * len(self.bins))
-        second = (first + 1 + int(self.random() * (len(self.bins) - 1))) % len(self.bins)
-        (ours, rest), (theirs, other) = (self._pick(self.bins[i], 1) for i in (first, second))
-        self.bins[first] = Bin(self.layout.costs, rest + theirs)
-        self.bins[second] = Bin(self.layout.costs, other + ours)
+        count = len(self.bins)
+        first = self._choices.below(count)
+        second = (first + 1 + self._choices.below(count - 1)) % count  # Any but the first.
+        first_pieces = list(self.bins[first].pieces)
+        second_pieces = list(self.bins[second].pieces)
+        from_first = self._choices.take(first_pieces, 1)
+        from_second = self._choices.take(second_pieces, 1)
+        self.bins[first] = Bin(self._layout.costs, first_pieces + from_second)
+        self.bins[second] = Bin(self._layout.costs, second_pieces + from_first)
 
     def _even_out(self, slow: int, fast: int) -> bool:
         pair = self.bins[slow], self.bins[fast]
-        if pair in self.settled:
+        if pair in self._settled:
             return False
         self.steps -= 1
-        dealt = self._deal(*pair)
-        if dealt is not None:
-            self.bins[slow], self.bins[fast] = dealt
-        if sum(len(shard.pieces) for shard in pair) <= _DEALT:
-            self.settled.add(dealt or pair)
-        return dealt is not None
+        new_pair = self._deal(*pair)
+        if new_pair is not None:
+            self.bins[slow], self.bins[fast] = new_pair
+        if sum(len(shard.pieces) for shard in pair) <= DEALT:
+            self._settled.add(new_pair or pair)
+        return new_pair is not None
 
     def _by_load(self) -> list[int]:
+        """The shards' indices, the fastest first."""
         return sorted(range(len(self.bins)), key=lambda index: self.bins[index].load)
 
-    def _pick(self, shard: Bin, count: int) -> tuple[list[Piece], list[Piece]]:
-        rest = list(shard.pieces)
-        picked = [rest.pop(int(self.random() * len(rest))) for _ in range(min(count, len(rest)))]
-        return picked, rest
-
     def _deal(self, slow: Bin, fast: Bin) -> tuple[Bin, Bin] | None:
-        ours, ours_kept = self._pick(slow, max(_DEALT - len(fast.pieces), _DEALT // 2 + 1))
-        theirs, theirs_kept = self._pick(fast, _DEALT - len(ours))
-        dealt = ours + theirs
-        # Bit i of an index says that piece i goes to the slow shard; reversed, to the fast one.
-        slow_loads = subset_loads(slow, ours, dealt)
-        fast_loads = subset_loads(fast, theirs, dealt)[::-1]
-        worse = np.maximum(slow_loads, fast_loads)
-        best = int(np.argmin(worse * 4 + np.minimum(slow_loads, fast_loads)))
-        if worse[best] >= slow.load:
+        """The two shards with some of their pieces dealt out again, if that is faster."""
+        slow_kept = list(slow.pieces)
+        fast_kept = list(fast.pieces)
+        # The slow shard gives the larger half, and more if the fast one has too few.
+        from_slow = self._choices.take(slow_kept, max(DEALT - len(fast.pieces), DEALT // 2 + 1))
+        from_fast = self._choices.take(fast_kept, DEALT - len(from_slow))
+        dealt = from_slow + from_fast
+        slow_loads = subset_loads(slow, from_slow, dealt)
+        fast_loads = subset_loads(fast, from_fast, dealt)
+        deal = best_deal(dealt, slow_loads, fast_loads, slow.load)
+        if deal is None:
             return None
-        for i, piece in enumerate(dealt):
-            (ours_kept if best >> i & 1 else theirs_kept).append(piece)
-        return Bin(slow.costs, ours_kept), Bin(fast.costs, theirs_kept)
-
-
-def subset_loads(shard: Bin, taken: list[Piece], dealt: list[Piece]) -> NDArray[np.int64]:
-    """The shard's load without `taken`, with every subset of `dealt`."""
-    leaving = Counter(key for piece in taken for key in piece.keys)
-    freed = {key for key, count in leaving.items() if shard.users[key] == count}
-    loads = np.empty(1 << len(dealt), dtype=np.int64)
-    loads[0] = shard.load - sum(piece.own for piece in taken)
-    loads[0] -= sum(shard.costs[key] for key in freed)
-    needed_by: Counter[str] = Counter()
-    for i, piece in enumerate(dealt):
-        np.add(loads[: 1 << i], piece.own, out=loads[1 << i : 2 << i])
-        for key in piece.keys:
-            if key in freed or key not in shard.users:
-                needed_by[key] |= 1 << i
-    costs: Counter[int] = Counter()
-    for key, mask in needed_by.items():
-        costs[mask] += shard.costs[key]
-    for mask, cost in costs.items():
-        loads[np.arange(len(loads)) & mask != 0] += cost
-    return loads
+        for_slow, for_fast = deal
+        return Bin(slow.costs, slow_kept + for_slow), Bin(fast.costs, fast_kept + for_fast)

@@ -16,7 +16,8 @@ from ...durations.settings.runners import Runner
 from ...durations.store.contents import KnownSuites
 from ...durations.store.matching import match_files
 from ...durations.units import show_count
-from ..results.events import MAX_SHARDS, PLAIN, Collected, Lane, Walk, Walked
+from ..results.events import MAX_SHARDS, PLAIN, Collected, Lane, Needs, Walk, Walked
+from ..results.views import groups_of as groups_of
 from .plan import Keep, ShardPlan
 from .planner import SLOW_SECONDS, make_plan
 
@@ -48,15 +49,8 @@ class Sharding:
                 f"the plan is for {rules.count} shards, not {self.count}",
                 hint=f"run each of the shards 1/{rules.count} to {rules.count}/{rules.count}",
             )
-        for name, asked, planned in (
-            ("lane", self.lane, rules.lane),
-            ("keep", self.keep, rules.keep),
-        ):
-            if asked not in (None, planned):
-                raise ShardctlError(
-                    f"the plan was not made with --{name} {asked}",
-                    hint=f"give --{name} to `shardctl plan`; it is fixed in the plan",
-                )
+        _check_flag_fits_plan("lane", self.lane, rules.lane)
+        _check_flag_fits_plan("keep", self.keep, rules.keep)
 
     def standing_in(self, plan: ShardPlan | None = None) -> Sharding:
         """This shard, running every test. `plan` is one for a single shard."""
@@ -81,7 +75,7 @@ class Sharding:
 
     @property
     def runner(self) -> Runner | None:
-        """This shard's, if the plan is for unlike runners."""
+        """This shard's runner, if the plan is for unlike runners."""
         mix = self.plan.rules.mix if self.plan else None
         return mix.runner_of(self.index) if mix else None
 
@@ -93,31 +87,47 @@ class Sharding:
 
     @property
     def leaves_gates_to_merge(self) -> bool:
+        """Whether a gate on the whole suite, such as coverage, can be applied only by ``merge``."""
         _, count = self.place
         return self.awaits_merge and (count > 1 or self.own_lane is not None)
 
     def entangled(self, history: History) -> list[str]:
-        return history.entangled or (self.plan.entangled if self.plan else [])
+        """The files whose tests are known to depend on which other files are imported."""
+        if history.entangled or self.plan is None:
+            return history.entangled
+        return self.plan.entangled
 
     def imports_every_file(self, history: History) -> bool:
-        """Whether that is certain before the folders are walked.
+        """Whether this shard imports every file, as far as is known before the folders are walked.
 
-        The first shard always does. It sees what plain pytest sees, and the verdict holds the
-        other shards against that.
+        The first shard always does. It sees what plain pytest sees, and the verdict compares the
+        other shards with that.
         """
         must_collect = self.plan is None and history.is_empty
         return self.is_first or self.collect_all or must_collect or bool(self.entangled(history))
 
 
-def parse_shard(text: str) -> tuple[int, int]:
-    index, _, count = (part.strip() for part in text.partition("/"))
-    numbers = [int(part) for part in (index, count) if part.isdecimal() and len(part) < 10]
-    if len(numbers) < 2 or not 1 <= numbers[0] <= numbers[1] <= MAX_SHARDS:
+def _check_flag_fits_plan(flag: str, given: str | None, planned: str | None) -> None:
+    if given not in (None, planned):
         raise ShardctlError(
-            f"there is no shard {quote(text)}",
-            hint="write it as I/N, counting from 1: the shards of 8 are 1/8 to 8/8",
+            f"the plan was not made with --{flag} {given}",
+            hint=f"give --{flag} to `shardctl plan`; it is fixed in the plan",
         )
-    return numbers[0], numbers[1]
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    """The index and the count of a shard that is written as ``I/N``."""
+    before, _, after = text.partition("/")
+    parts = [before.strip(), after.strip()]
+    # `int` refuses thousands of digits with an error of its own.
+    if all(part.isdecimal() and len(part) < 10 for part in parts):
+        index, count = map(int, parts)
+        if 1 <= index <= count <= MAX_SHARDS:
+            return index, count
+    raise ShardctlError(
+        f"there is no shard {quote(text)}",
+        hint="write it as I/N, counting from 1: the shards of 8 are 1/8 to 8/8",
+    )
 
 
 def suite_of_collected(
@@ -125,18 +135,23 @@ def suite_of_collected(
 ) -> EstimatedSuite:
     """A suite whose files were all imported: its groups and hints are today's."""
     files = {collected.file: collected for collected in collections}
-    needs = {test: each for c in files.values() for test, each in c.needs.items()}
+    tests = []
+    deselected = []
+    all_needs: dict[str, Needs] = {}
+    for collected in files.values():
+        tests += collected.tests
+        deselected += collected.deselected
+        all_needs |= collected.needs
+    hints = {test: needs.seconds for test, needs in all_needs.items() if needs.seconds is not None}
     suite = suite_of_tests(
-        history,
-        [test for collected in files.values() for test in collected.tests],
-        files=files,
-        selection=selection,
-        hints={test: each.seconds for test, each in needs.items() if each.seconds is not None},
-        deselected=[test for collected in files.values() for test in collected.deselected],
+        history, tests, files=files, selection=selection, hints=hints, deselected=deselected
     )
-    suite.groups = {test: each.group for test, each in needs.items() if each.group is not None}
-    suite.whole.update(function for c in files.values() for function in c.unordered)
-    suite.whole.update(file for file, collected in files.items() if collected.one_shard)
+    suite.groups = {}
+    for file, collected in files.items():
+        suite.groups |= groups_of(collected)
+        suite.whole.update(collected.unordered)
+        if collected.one_shard:
+            suite.whole.add(file)
     return suite
 
 
@@ -151,29 +166,37 @@ def keep_new_functions_whole(suite: EstimatedSuite) -> None:
 
 
 class Share:
-    """Call `settle` before anything else: with every file's tests if `must_collect`."""
+    """The plan as one shard sees it: which files it imports, and which of their tests it runs.
+
+    Call `settle` before anything else: with every file's tests if `must_collect`.
+    """
 
     def __init__(self, sharding: Sharding, history: History, walk: Walk) -> None:
-        self.sharding, self.history, self.walk = sharding, history, walk
+        self.sharding = sharding
+        self.history = history
+        self.walk = walk
         self._reason_to_collect = self._why_collect() if sharding.plan is None else None
         self.must_collect = self._reason_to_collect is not None
+        """The store says too little to plan from, so all files are imported before planning."""
         self.reason_for_all = self._why_import_all()
         """Why every shard imports every file, unless that was asked for."""
         self.imports_all = sharding.imports_every_file(history) or self.reason_for_all is not None
         self.settled = False
 
     def settle(self, collections: Iterable[Collected] = ()) -> None:
-        sharding, walk = self.sharding, self.walk
+        """Make the plan, unless one was given, and find this shard's files."""
+        sharding = self.sharding
+        walk = self.walk
         if self.must_collect:
             self.suite = suite_of_collected(self.history, collections, walk.selection)
-            self.suite.whole.update(
-                function_of(t) for t in self.suite.guessed if has_volatile_id(t)
-            )
+            volatile = filter(has_volatile_id, self.suite.guessed)
+            self.suite.whole.update(map(function_of, volatile))
             # Only the plan must be so careful. A machine's workers can compare their ids.
             planned = replace(self.suite, whole=set(self.suite.whole))
             keep_new_functions_whole(planned)
         else:
-            planned = self.suite = suite_of_files(self.history, walk.files, walk.selection)
+            self.suite = suite_of_files(self.history, walk.files, walk.selection)
+            planned = self.suite
         self.plan = sharding.plan or make_plan(
             planned,
             sharding.count,
@@ -186,6 +209,7 @@ class Share:
         self.settled = True
 
     def walked(self) -> Walked:
+        """The event that tells the verdict which files must be imported, and by which shard."""
         files = self._holders if self.sharding.is_first else self.files
         owners = {file: self.plan.rules.owner(file) for file in files}
         return Walked(files=owners, share=self.files, roots=self.walk.roots)
@@ -201,19 +225,22 @@ class Share:
             return collected
         groups = groups_of(collected)
         slow_groups = {group for test, group in groups.items() if test in rules.slow}
-        slow = {t for t in collected.tests if t in rules.slow or groups.get(t) in slow_groups}
-        other_lane = [
-            t for t in collected.tests if rules.lane and (t in slow) != (rules.lane == "slow")
-        ]
         shards = self._place(collected, groups, fixed)
-        for test in other_lane:
-            del shards[test]
-        index = self.sharding.index
+        own = []
+        elsewhere = []
+        other_lane = []
+        for test in collected.tests:
+            # One slow test takes its whole group into the slow lane.
+            is_slow = test in rules.slow or groups.get(test) in slow_groups
+            lane = "slow" if is_slow else "fast"
+            if rules.lane not in (None, lane):
+                other_lane.append(test)
+            elif shards[test] == self.sharding.index:
+                own.append(test)
+            else:
+                elsewhere.append(test)
         return msgspec.structs.replace(
-            collected,
-            tests=[test for test in collected.tests if shards.get(test) == index],
-            elsewhere=[test for test in collected.tests if shards.get(test, index) != index],
-            other_lane=other_lane,
+            collected, tests=own, elsewhere=elsewhere, other_lane=other_lane
         )
 
     def for_log(self, divided: Iterable[Collected]) -> list[Collected]:
@@ -222,35 +249,51 @@ class Share:
         if self.sharding.is_first:
             return list(divided)
         own_files = set(self.files)
-        return [_abridged(each) for each in divided if each.tests or each.file in own_files]
+        return [
+            _abridged(collected)
+            for collected in divided
+            if collected.tests or collected.file in own_files
+        ]
 
     def forecast(self, workers: int) -> dict[str, float]:
         """The plan's times for this shard, if several workers share its tests."""
         # A mixed plan has counted on its runner's workers already.
         if workers == 1 or self.sharding.runner is not None:
             return {}
-        suite, shard = self.suite, self.plan.shards[self.sharding.index - 1]
+        suite = self.suite
+        shard = self.plan.shards[self.sharding.index - 1]
         # Every worker starts pytest and imports all of the shard's files.
         files = self.walk.files if self.sharding.is_first else self.files
         imports = {key for file in files for key in suite.uses.get(file, ())}
-        each = suite.startup + sum(suite.costs[key] for key in imports)
+        in_every_worker = suite.startup + sum(suite.costs[key] for key in imports)
         longest = max((suite.seconds.get(test, 0.0) for test in shard.tests), default=0.0)
-        seconds = round(each + max((shard.seconds - each) / workers, longest), 6)
+        even_share = (shard.seconds - in_every_worker) / workers
+        seconds = round(in_every_worker + max(even_share, longest), 6)
         return {"predicted": seconds, "lower_bound": seconds}
 
     def describe(self) -> str:
-        index, count = self.sharding.index, self.sharding.count
-        files = show_count(len(self.walk.files), "file")
+        """The share in words, for the head of the run's output."""
+        sharding = self.sharding
+        parts = []
+        if sharding.count > 1:
+            parts.append(f"shard {sharding.index}/{sharding.count} of plan {self.plan.digest}")
+        if sharding.runner:
+            parts.append(f"on {sharding.runner.name}")
+        if self.plan.rules.lane:
+            parts.append(f"{self.plan.rules.lane} lane")
+        parts.append(self._describe_files())
+        return ", ".join(parts)
+
+    def _describe_files(self) -> str:
+        all_files = show_count(len(self.walk.files), "file")
         if self.reason_for_all:
-            files = f"importing all {files}, since {self.reason_for_all}"
-        elif count > 1 and self.sharding.is_first:
-            files = f"tests of {len(self.files):,} of {files}, and importing all as a check"
-        elif count > 1:
-            files = f"{len(self.walk.files if self.imports_all else self.files):,} of {files}"
-        words = [f"shard {index}/{count} of plan {self.plan.digest}"] if count > 1 else []
-        words += [f"on {self.sharding.runner.name}"] if self.sharding.runner else []
-        words += [f"{self.plan.rules.lane} lane"] if self.plan.rules.lane else []
-        return ", ".join([*words, files])
+            return f"importing all {all_files}, since {self.reason_for_all}"
+        if self.sharding.count == 1:
+            return all_files
+        if self.sharding.is_first:
+            return f"tests of {len(self.files):,} of {all_files}, and importing all as a check"
+        imported = self.walk.files if self.imports_all else self.files
+        return f"{len(imported):,} of {all_files}"
 
     def _with_fixed_cases(self, collected: Collected) -> set[str]:
         """The functions whose new cases may go to different shards."""
@@ -270,7 +313,8 @@ class Share:
         self, collected: Collected, groups: dict[str, str], fixed: set[str]
     ) -> dict[str, int]:
         rules = self.plan.rules
-        owner, holders = rules.owner(collected.file), self._holders.get(collected.file, ())
+        owner = rules.owner(collected.file)
+        holders = self._holders.get(collected.file, ())
         is_whole = collected.one_shard or self.walk.whole_files  # The plan may not have known that.
         if rules.mix is not None:
             keep = "file" if is_whole else rules.keep
@@ -288,32 +332,39 @@ class Share:
             return self.walk.needs_all
         if self.walk.linking and self.sharding.count > 1:
             return f"a test in {self.walk.linking} names one in another file"
-        if self.sharding.count > 1 and (entangled := self.sharding.entangled(self.history)):
+        entangled = self.sharding.entangled(self.history)
+        if entangled and self.sharding.count > 1:
             return f"the tests of {entangled[0]} depend on which other files are imported"
         return self._reason_to_collect
 
     def _why_collect(self) -> str | None:
+        """Why the store alone is not enough to plan from; None if it is."""
         if self.sharding.count == 1 and self.sharding.lane is None:
             return None
-        history, files = self.history, self.walk.files
+        history = self.history
+        files = self.walk.files
         recorded = {*map(file_of, history.seconds or history.borrowed), *history.profile.files}
         if len(match_files(recorded, files)) * 2 < len(files):
             return "most test files have no history"
         measured = set(match_files(history.profile.files, files).values())
-        if unseen := sorted(set(self.walk.grouped) - measured):
-            return f"{unseen[0]} may hold groups that the store does not know"
-        if totals := files_with_totals(history, files, self.walk.selection):
+        unmeasured = set(self.walk.grouped) - measured
+        if unmeasured:
+            return f"{min(unmeasured)} may hold groups that the store does not know"
+        totals = files_with_totals(history, files, self.walk.selection)
+        if totals:
             return f"only a total time is known for the tests of {totals[0]}"
         return None
 
 
 def _without_source(collected: Collected) -> Collected:
+    """The event without `parametrized`, which only dividing needs and no log holds."""
     if collected.parametrized is None:
         return collected
     return msgspec.structs.replace(collected, parametrized=None)
 
 
 def _abridged(collected: Collected) -> Collected:
+    """The event with only what concerns this shard's own tests. See `Collected.unlisted`."""
     own = set(collected.tests)
     functions = set(map(function_of, own))
     left_out = collected.elsewhere or collected.other_lane or collected.deselected
@@ -330,7 +381,3 @@ def _abridged(collected: Collected) -> Collected:
         values={name: value for name, value in collected.values.items() if name in functions},
         unordered=[function for function in collected.unordered if function in functions],
     )
-
-
-def groups_of(collected: Collected) -> dict[str, str]:
-    return {test: needs.group for test, needs in collected.needs.items() if needs.group is not None}

@@ -14,11 +14,15 @@ Keep = Literal["class", "file"]
 def units_of(
     tests: Iterable[str], *, groups: Mapping[str, str], whole: Container[str], keep: Keep | None
 ) -> list[list[str]]:
-    """`whole` has the functions and files that must not be cut. Most units are one test."""
+    """Sort tests into *units*, which stay on one shard. Most units are one test.
+
+    `whole` has the functions and files that must not be cut.
+    """
     scopes = {test: _scope(test, whole, keep) for test in tests}
     ties = Ties()
     for test, group in groups.items():
         if test in scopes:
+            # No test id begins with a null character, so a group cannot be taken for one.
             ties.tie(scopes[test], f"\0{group}")
     units: dict[str, list[str]] = {}
     for test, scope in scopes.items():
@@ -29,8 +33,9 @@ def units_of(
 def _scope(test: str, whole: Container[str], keep: Keep | None) -> str:
     if keep == "file" or file_of(test) in whole:
         return file_of(test)
-    if keep == "class" and (owner := class_of(test)):
-        return owner
+    test_class = class_of(test) if keep == "class" else None
+    if test_class:
+        return test_class
     if function_of(test) in whole:
         return function_of(test)
     return test

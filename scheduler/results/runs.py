@@ -61,7 +61,8 @@ class Attempt:
     @property
     def seconds(self) -> float:
         """Wall time, up to the last sign of life."""
-        if finished := self.finished:
+        finished = self.finished
+        if finished is not None:
             return finished.time - self.started.time
         ends = [began.time for began in self.all(Began)]
         ends += [alive.time for alive in self.logs[0].all(Alive)]

@@ -35,6 +35,7 @@ from .events import Alive, Collected, Finished, PerTestFixtures, Problem, Shared
 from .runlog import Log, events_in
 from .runs import Attempt, valid_results
 from .verdict import Verdict
+from .views import groups_of
 
 _LONGEST_SELECTION = 120
 """A summary cuts a longer selection, since the trend holds thousands of summaries."""
@@ -149,9 +150,7 @@ def _test_sample(index: int, result: TryResult, verdict: Verdict) -> TestSample:
 
 
 def _import_sample(index: int, collected: Collected) -> ImportSample:
-    groups = {
-        test: needs.group for test, needs in collected.needs.items() if needs.group is not None
-    }
+    groups = groups_of(collected)
     tests = collected.tests + collected.elsewhere
     return ImportSample(
         index, collected.file, collected.seconds, collected.libraries, tests, groups

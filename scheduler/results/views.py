@@ -25,6 +25,11 @@ def by_function(tests: Iterable[str]) -> dict[str, list[str]]:
     return functions
 
 
+def groups_of(collected: Collected) -> dict[str, str]:
+    """The group of each of a file's tests that has one."""
+    return {test: needs.group for test, needs in collected.needs.items() if needs.group is not None}
+
+
 def signatures(collected: Collected) -> dict[str, str]:
     """For each parametrized function, a digest of its ids and then of their values."""
     signature_by_function = {}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardctl.scheduler.engine import messages as m
+from shardctl.scheduler.engine import messages
 from shardctl.scheduler.engine.gpu_sharing import Device
 from shardctl.scheduler.results.events import Needs, Problem
 from support.stepping import Stepper
@@ -30,7 +30,7 @@ def test_a_failure_stands_unless_the_user_asked():
     run.outcome = failing("t.py::test_1")
     run.finish()
     assert Counter(outcome for _, outcome in run.recorded()) == {"passed": 3, "failed": 1}
-    assert [order.label for order in run.given(m.Relabel)] == [None]
+    assert [order.label for order in run.given(messages.Relabel)] == [None]
     assert run.engine.failures == 1
 
 
@@ -38,9 +38,13 @@ def test_a_retry_has_a_fresh_process_that_imports_only_its_file():
     run = Stepper(suite(4), workers=1, retries=2, quarantine={"t.py::test_1"})
     run.outcome = failing("t.py::test_1")
     run.finish()
-    assert [order.label for order in run.given(m.Relabel)] == ["rerun", "rerun", "quarantined"]
+    assert [order.label for order in run.given(messages.Relabel)] == [
+        "rerun",
+        "rerun",
+        "quarantined",
+    ]
     assert run.processes[1:] == [["t.py::test_1"]] * 2
-    assert [order.files for order in run.given(m.Start)] == [None, ["t.py"], ["t.py"]]
+    assert [order.files for order in run.given(messages.Start)] == [None, ["t.py"], ["t.py"]]
     assert run.engine.failures == 0
 
 
@@ -62,7 +66,7 @@ def test_maxfail_counts_only_failures_that_stand():
     run = Stepper(suite(9), workers=1, maxfail=1, quarantine={"t.py::test_0"})
     run.outcome = failing("t.py::test_0", "t.py::test_3")
     assert run.finish().recorded()[-1] == ("t.py::test_3", "failed")
-    assert [order.reason for order in run.given(m.StopAll)] == ["stopping after 1 failure"]
+    assert [order.reason for order in run.given(messages.StopAll)] == ["stopping after 1 failure"]
 
 
 def test_a_worker_that_never_starts_is_given_up_on_and_fails_the_run_only_if_it_is_the_last():
@@ -70,8 +74,8 @@ def test_a_worker_that_never_starts_is_given_up_on_and_fails_the_run_only_if_it_
     for worker in "12":
         for _ in range(3):
             run.end(worker, problem=Problem(message="it died"), died=True)
-    assert [order.worker for order in run.given(m.Retire)] == ["1", "2"]
-    assert [order.event.message for order in run.given(m.Record)] == [
+    assert [order.worker for order in run.given(messages.Retire)] == ["1", "2"]
+    assert [order.event.message for order in run.given(messages.Record)] == [
         "gave up on worker 2: it died 3 times in a row"
     ]
     assert run.engine.finished
@@ -80,7 +84,9 @@ def test_a_worker_that_never_starts_is_given_up_on_and_fails_the_run_only_if_it_
 def test_the_two_longest_tests_go_to_two_workers_although_one_collects_first():
     run = Stepper(suite(2, 60))
     run.step("1")
-    assert run.waiting("1") == m.RunTasks("1", [["t.py::test_0"]], None, pytest.approx(120.05))
+    assert run.waiting("1") == messages.RunTasks(
+        "1", [["t.py::test_0"]], None, pytest.approx(120.05)
+    )
 
 
 def test_a_short_test_waits_behind_a_long_one_so_that_no_long_one_does():
@@ -92,7 +98,7 @@ def test_a_short_test_waits_behind_a_long_one_so_that_no_long_one_does():
     )
 
 
-def broken(worker, test, process):
+def fails_only_on_worker_2(worker, test, process):
     return "failed" if worker == "2" else "passed"
 
 
@@ -105,12 +111,12 @@ def test_a_broken_worker_is_stopped_and_its_failures_withdrawn_only_for_a_like_d
     devices, withdrawn
 ):
     run = Stepper(suite(60), devices=devices)
-    run.outcome = broken
+    run.outcome = fails_only_on_worker_2
     run.finish()
     failed = {test for test, outcome in run.recorded() if outcome == "failed"}
     assert 3 <= len(failed) <= 5
-    assert [order.worker for order in run.given(m.Retire)] == ["2"]
-    assert len(run.given(m.Withdraw)) == (len(failed) if withdrawn else 0)
+    assert [order.worker for order in run.given(messages.Retire)] == ["2"]
+    assert len(run.given(messages.Withdraw)) == (len(failed) if withdrawn else 0)
     assert run.engine.failures == (0 if withdrawn else len(failed))
 
 
@@ -119,7 +125,7 @@ def test_failures_that_an_earlier_test_caused_stand():
     run.outcome = lambda worker, test, process: "failed" if "t.py::test_0" in process else "passed"
     run.finish()
     assert run.engine.failures >= 8
-    assert not run.given(m.Withdraw) + run.given(m.Retire)
+    assert not run.given(messages.Withdraw) + run.given(messages.Retire)
     assert sorted(test for test, _ in run.recorded()) == sorted(run.tests)
 
 
@@ -133,22 +139,23 @@ def test_tests_that_fail_everywhere_cost_no_new_process():
 def test_a_skip_on_another_worker_withdraws_nothing():
     run = Stepper(suite(60), devices=GPUS)
     run.outcome = lambda worker, test, process: "failed" if worker == "2" else "skipped"
-    assert not run.finish().given(m.Withdraw)
+    assert not run.finish().given(messages.Withdraw)
 
 
 def test_out_of_memory_is_withdrawn_only_beside_another_test():
     run = Stepper(suite(2, 60), devices=GPUS[:1])
     run.outcome = lambda worker, test, process: "starved" if test[-1] == "0" else "passed"
     run.finish()
-    assert [order.label for order in run.given(m.Relabel)] == ["rerun", None]
-    assert [order.test for order in run.given(m.Withdraw)] == ["t.py::test_0"]
+    assert [order.label for order in run.given(messages.Relabel)] == ["rerun", None]
+    assert [order.test for order in run.given(messages.Withdraw)] == ["t.py::test_0"]
     assert run.engine.failures == 1
 
 
 def test_a_test_waits_until_its_memory_is_free():
     needs = dict.fromkeys(suite(2), Needs(gpu_memory=6 * GB))
     run = Stepper(suite(2, 60), devices=GPUS[:1], needs=needs)
-    run.step("1"), run.step("2")
+    run.step("1")
+    run.step("2")
     assert run.waiting("2") is None
     run.step("1")
     assert run.waiting("2").tasks == [["t.py::test_1"]]
@@ -172,8 +179,10 @@ def test_tests_that_only_a_later_process_has_are_run_there():
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(
     seconds=st.lists(st.sampled_from([0.001, 0.04, 1, 60]), min_size=1, max_size=40),
-    outcomes=st.lists(st.sampled_from(["passed"] * 3 + ["failed", "crashed"]), min_size=40),
-    groups=st.lists(st.sampled_from([None] * 4 + ["a", "b"]), min_size=40),
+    outcomes=st.lists(
+        st.sampled_from(["passed"] * 3 + ["failed", "crashed"]), min_size=40, max_size=40
+    ),
+    groups=st.lists(st.sampled_from([None] * 4 + ["a", "b"]), min_size=40, max_size=40),
     workers=st.integers(1, 4),
     ordered=st.booleans(),
     recycle_after=st.sampled_from([None, 3]),
@@ -181,16 +190,17 @@ def test_tests_that_only_a_later_process_has_are_run_there():
 def test_every_test_is_recorded_once_and_each_process_keeps_its_promises(
     seconds, outcomes, groups, workers, ordered, recycle_after
 ):
-    tests = {f"t.py::test[{n}]": each for n, each in enumerate(seconds)}
+    tests = {f"t.py::test[{n}]": estimate for n, estimate in enumerate(seconds)}
     needs = {test: Needs(group=group) for test, group in zip(tests, groups, strict=False) if group}
     run = Stepper(tests, workers=workers, needs=needs, ordered=ordered, recycle_after=recycle_after)
     run.outcome = lambda worker, test, process: outcomes[run.tests.index(test)]
     run.finish()
     assert sorted(test for test, _ in run.recorded()) == sorted(tests)
     for worker in map(str, range(1, workers + 1)):
-        own = [o for o in run.orders if isinstance(o, m.RunTasks | m.Start) and o.worker == worker]
+        orders = run.given(messages.RunTasks | messages.Start)
+        own = [order for order in orders if order.worker == worker]
         for order, then in pairwise(own):
-            if isinstance(order, m.RunTasks) and isinstance(then, m.RunTasks):
+            if isinstance(order, messages.RunTasks) and isinstance(then, messages.RunTasks):
                 assert then.tasks[0][0] == order.following
-    if ordered and not any(order.unreported for order in run.given(m.RunTasks)):
+    if ordered and not any(order.unreported for order in run.given(messages.RunTasks)):
         assert all(process == sorted(process, key=run.tests.index) for process in run.processes)

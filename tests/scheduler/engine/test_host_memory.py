@@ -4,6 +4,7 @@ from shardctl.scheduler.engine.host_memory import HostMemory, workers_that_fit
 
 
 def machine():
+    """A limit of 1000, and three workers that each hold 100 between tests."""
     memory = HostMemory(1000)
     memory.note_process("1", 100, ["1", "2", "3"])
     return memory
@@ -33,10 +34,12 @@ def test_a_test_that_is_larger_than_the_limit_runs_when_no_other_does():
 
 def test_a_test_that_must_be_alone_is_never_crowded():
     memory = machine()
-    memory.admit("1", 0, alone=False), memory.admit("3", 0, alone=False)
+    memory.admit("1", 0, alone=False)
+    memory.admit("3", 0, alone=False)
     assert memory.was_crowded("1")
     assert not memory.admit("2", 0, alone=True)
-    memory.release("1"), memory.release("3")
+    memory.release("1")
+    memory.release("3")
     assert memory.admit("2", 0, alone=True)
     assert not memory.admit("1", 0, alone=False)
     assert not memory.was_crowded("2")

@@ -1,3 +1,5 @@
+"""The order in which ``--failures-first`` runs risky tests."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -50,7 +52,8 @@ def test_the_longest_test_of_a_pool_does_not_wait_for_all_the_risky_ones():
 def test_every_test_stays_and_none_leaves_its_tier(rows):
     tests = [f"t.py::{number}" for number in range(len(rows))]
     seconds, risks, tiers = zip(*rows, strict=True)
-    suite, tiers = EstimatedSuite(dict(zip(tests, seconds, strict=True))), sorted(tiers)
+    suite = EstimatedSuite(dict(zip(tests, seconds, strict=True)))
+    tiers = sorted(tiers)
     tasks = tasks_of(suite, dict(zip(tests, risks, strict=True)), tiers)
     assert [tiers[int(name)] for name in names(tasks)] == tiers
     assert sorted(map(int, names(arrange(tasks, workers=3)))) == list(range(len(rows)))

@@ -15,7 +15,9 @@ GB = 10**9
 
 
 def tasks_of(*seconds, **fields):
-    return [Task([f"t.py::{n}"], [each], SOURCE, **fields) for n, each in enumerate(seconds)]
+    return [
+        Task([f"t.py::{n}"], [estimate], SOURCE, **fields) for n, estimate in enumerate(seconds)
+    ]
 
 
 def makespan(predicted, actual, workers):
@@ -47,12 +49,12 @@ def test_tests_that_share_an_expensive_fixture_start_early_and_together():
     assert long_first([*cheap, *sharing]) == [*sharing, cheap[1], cheap[0]]
 
 
-def test_a_wish_that_nobody_meets_is_dropped():
+def test_a_preference_that_no_worker_meets_is_dropped():
     small = WorkerInfo("small", Place("a"), [10 * GB])
     large = WorkerInfo("large", Place("b"), [40 * GB])
 
-    def takers(terms):
-        return [w.name for w in (small, large) if may_take(w.name, terms, [small, large])]
+    def takers(requirements):
+        return [w.name for w in (small, large) if may_take(w.name, requirements, [small, large])]
 
     assert takers(Requirements(gpu_memory=20 * GB)) == ["large"]
     assert takers(Requirements(gpu_memory=20 * GB, avoid="large")) == ["large"]
@@ -78,7 +80,7 @@ def request(now):
     return TaskRequest("w/1", now, None, lambda task: True, lambda *_: True, {}, {})
 
 
-def test_a_batch_that_runs_over_goes_back_and_its_job_ends_with_the_last_task_in_hand():
+def test_a_batch_that_runs_over_goes_back_and_its_job_ends_with_the_last_task_held():
     queue = SharedQueue()
     assert queue.take(request(0)) is None
     assert queue.take_outbox([]).wants == [BatchRequest("w/1", is_idle=True)]

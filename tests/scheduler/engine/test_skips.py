@@ -10,6 +10,7 @@ TEST = "test_a.py::test_a"
 
 
 def next_round(results, tasks=None, offers=()):
+    """Each result is a kind, a test, an outcome and, for a retry, the number of that retry."""
     record = SkipRecord()
     for kind, test, outcome, *retry in results:
         record.add_result(kind, TryResult(test=test, outcome=outcome, retry=sum(retry)))

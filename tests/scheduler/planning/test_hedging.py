@@ -1,3 +1,5 @@
+"""Plans that are even by the recent samples too, and not only by their medians."""
+
 import pytest
 
 from shardctl.durations.estimates.history import History
@@ -35,7 +37,7 @@ def test_tests_that_were_slow_in_the_same_run_are_spread_at_no_cost(runs):
     assert plan.makespan == 100
 
 
-def test_they_are_spread_where_imports_have_a_cost_too():
+def test_tests_that_were_slow_together_are_spread_where_imports_have_a_cost_too():
     plan = make_plan(suite_after(USUAL, USUAL, SLOWER, import_seconds=0.01), 4)
     assert slowest(plan, SLOWER) == 130
 

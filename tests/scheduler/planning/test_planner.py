@@ -1,3 +1,5 @@
+"""Plans for shards that are alike: that they lose no test, and how even they are."""
+
 import itertools
 import json
 from collections import Counter, defaultdict
@@ -85,11 +87,14 @@ def test_collection_order_does_not_change_the_plan(suite, shards, random):
 
 @seeded
 @given(st.lists(st.integers(0, 100), min_size=1, max_size=7), st.integers(2, 3))
-def test_small_suites_are_packed_optimally_and_the_bound_is_one(seconds, shards):
-    best = min(
-        max(sum(s for s, on in zip(seconds, choice, strict=True) if on == i) for i in range(shards))
-        for choice in itertools.product(range(shards), repeat=len(seconds))
-    )
+def test_small_suites_are_packed_optimally_and_the_lower_bound_holds(seconds, shards):
+    def slowest(places):
+        loads = [0] * shards
+        for test_seconds, shard in zip(seconds, places, strict=True):
+            loads[shard] += test_seconds
+        return max(loads)
+
+    best = min(map(slowest, itertools.product(range(shards), repeat=len(seconds))))
     plan = make_plan(EstimatedSuite({f"t{n}": value for n, value in enumerate(seconds)}), shards)
     assert plan.lower_bound <= plan.makespan == best
 
@@ -113,7 +118,7 @@ def test_a_file_is_cut_only_where_its_import_is_cheap(import_seconds, files_a_sh
     assert max(len(set(map(file_of, shard.tests))) for shard in plan.shards) == files_a_shard
 
 
-def test_the_users_of_a_dear_fixture_are_gathered():
+def test_the_users_of_an_expensive_fixture_share_a_shard():
     seconds = {f"f{file}::t{n}": 10.0 for file in range(10) for n in range(7)}
     users = dict.fromkeys([f"f{file}::t0" for file in range(10)], ("db",))
     plan = make_plan(EstimatedSuite(seconds, costs={"db": 100}, uses=users), 4)
@@ -136,12 +141,8 @@ def test_a_plan_is_searched_only_where_that_can_win_more_time_than_it_takes(unit
 
 def test_a_target_finds_the_fewest_shards():
     suite = EstimatedSuite({f"t{n}": 40.0 for n in range(10)}, startup=5)
-    assert [len(plan_for_target(suite, target).shards) for target in (405, 125, 124, 45)] == [
-        1,
-        4,
-        5,
-        10,
-    ]
+    counts = [len(plan_for_target(suite, target).shards) for target in (405, 125, 124, 45)]
+    assert counts == [1, 4, 5, 10]
     with pytest.raises(ShardctlError, match=r"one test takes 40\.0 s"):
         plan_for_target(suite, 44)
 

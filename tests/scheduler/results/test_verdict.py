@@ -66,12 +66,13 @@ def verdict_on(*logs):
     return judge(run)
 
 
-def test_no_result_can_be_lost_without_losing_the_green():
+def test_a_run_that_has_lost_a_walk_a_result_or_an_ending_is_incomplete():
     assert verdict_on(*green_logs()).code == 0
-    for which, at in itertools.product(range(2), range(5)):
+    for shard, position in itertools.product(range(2), range(5)):
         logs = green_logs()
-        if at < len(logs[which].events) and not isinstance(logs[which].events[at], Collected):
-            del logs[which].events[at]
+        events = logs[shard].events
+        if position < len(events) and not isinstance(events[position], Collected):
+            del events[position]
             assert verdict_on(*logs).code == 3
 
 
@@ -131,8 +132,8 @@ def test_tests_that_only_another_shard_can_see_are_missed():
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 5)), max_size=6))
 def test_however_a_run_is_merged_in_parts_each_sample_counts_once(parts):
     logs, store = green_logs(), StoreContents()
-    for which, length in parts:
-        log = logs[which]
+    for shard, length in parts:
+        log = logs[shard]
         fold(store, verdict_on(Log(log.path, log.started, log.events[:length])))
     fold(store, verdict_on(*logs))
     assert [timing.seconds for timing in store.profiles["cpu"].tests.values()] == [[1.0]] * 3

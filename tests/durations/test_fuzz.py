@@ -1,6 +1,6 @@
 """Whatever a reader is given, a result or a clear refusal comes out, in bounded time and memory.
 
-For a longer search: FUZZ_SEED=7 FUZZ_CASES=2000 scripts/test tests/test_fuzz.py
+For a longer search: FUZZ_SEED=7 FUZZ_CASES=2000 scripts/test tests/durations/test_fuzz.py
 """
 
 import os

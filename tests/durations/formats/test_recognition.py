@@ -1,8 +1,9 @@
-import random
 import subprocess
 import sys
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from shardctl.durations.errors import ShardctlError
 from shardctl.durations.formats import InputFile, read_durations, read_timings
@@ -29,25 +30,33 @@ SPLINTERS = [
 ]
 
 
-def mutated(rng):
-    data = bytearray(rng.choice(SEEDS))
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(len(data) + 1)
-        data[at : at + rng.choice([0, 0, 1, 3, 20])] = rng.choice([b"", *SPLINTERS])
+@st.composite
+def damaged_files(draw):
+    data = bytearray(draw(st.sampled_from(SEEDS)))
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.sampled_from(range(len(data) + 1)))
+        length = draw(st.sampled_from([0, 0, 1, 3, 20]))
+        data[start : start + length] = draw(st.sampled_from([b"", *SPLINTERS]))
     return bytes(data)
 
 
 def test_damaged_files_give_sound_timings_or_a_clear_error(tmp_path):
-    rng = random.Random(1)
     readings = []
-    for _ in range(6000):
-        source = InputFile(tmp_path / "x", mutated(rng), str, rng.choice(["j", None]), tmp_path)
+
+    @settings(
+        max_examples=6000, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(damaged_files(), st.sampled_from(["j", None]))
+    def read(data, select):
         try:
-            readings.append(read_timings(source).seconds)
+            seconds = read_timings(InputFile(tmp_path / "x", data, str, select, tmp_path)).seconds
         except ShardctlError:
-            continue
-        assert all(0 <= time <= MAX_SECONDS for time in readings[-1].values()), source.data
-        assert all(name.encode() for name in readings[-1]), source.data
+            return
+        readings.append(seconds)
+        assert all(0 <= time <= MAX_SECONDS for time in seconds.values())
+        assert all(name.encode() for name in seconds)
+
+    read()
     assert 1000 < len(readings) < 5000
 
 

@@ -1,1 +1,1 @@
-"""Fuzzing the readers: `seeds` are spoilt by `mutations`, and `targets` use the result."""
+"""Fuzzing the readers: hypothesis spoils `seeds` by `strategies`, and `targets` use the result."""

@@ -36,9 +36,11 @@ def shardctl(*arguments):
             main()
         except SystemExit as end:
             code = end.code or 0
-    said = b"\n" + err.buffer.getvalue()
-    if code == 2 or b"\nerror: " in said:
-        assert (code in (2, 3), b"\nerror: " in said, b"\nhint: " in said) == (True,) * 3, said
+    errors = b"\n" + err.buffer.getvalue()
+    if code == 2 or b"\nerror: " in errors:
+        assert code in (2, 3), errors
+        assert b"\nerror: " in errors, errors
+        assert b"\nhint: " in errors, errors
         assert before == (STORE.exists() and STORE.read_bytes())
         return None
     assert code in (0, 1, 3)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 
 Warn = Callable[[str], None]
+"""Shows the user a warning. The command goes on."""
 
 
 class ShardctlError(Exception):

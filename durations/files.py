@@ -27,9 +27,10 @@ MAX_EXPANSION = 200
 """How many times its own size an archive may unpack to. Real timing files stay below 30."""
 
 _ALWAYS_UNPACKED = 32 << 20
+"""Up to this size an archive is unpacked however much it expands."""
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-# Named by the module that unpacks each, which a Python build may lack.
+# Each group has the name of the module that unpacks it, which a Python build may lack.
 _ARCHIVE = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9]1AY&SY)|(?P<lzma>\xfd7zXZ\0)")
 
 
@@ -100,9 +101,10 @@ def write_atomic(path: Path, data: bytes) -> None:
 
 def remove_leftovers(path: Path) -> None:
     """Delete what killed writers of a file have left. Only safe while nobody else may write it."""
+    scratch_name = re.escape(_scratch_prefix(path)) + r"[0-9a-f]{8}\.tmp"
     with contextlib.suppress(OSError):
         for name in os.listdir(path.parent):
-            if re.fullmatch(rf"\.{re.escape(path.name[:100])}\.[0-9a-f]{{8}}\.tmp", name):
+            if re.fullmatch(scratch_name, name):
                 path.with_name(name).unlink()
 
 
@@ -132,15 +134,20 @@ def cannot_write(path: Path, error: OSError) -> ShardctlError:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """``tempfile`` reports that as a missing folder, once it has tried to write into each."""
+    """Whether an error means a full disk, which ``tempfile`` reports as a missing folder."""
     if not isinstance(error, OSError):
         return False
     return error.errno in _DISK_FULL or "No usable temporary directory" in str(error)
 
 
+def _scratch_prefix(path: Path) -> str:
+    # A long name is cut, so that the scratch file's name fits the file system too.
+    return f".{path.name[:100]}."
+
+
 def _replace(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    scratch = path.with_name(f"{_scratch_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
     try:
         with scratch.open("xb") as stream:
             stream.write(data)
@@ -174,23 +181,24 @@ def _read_up_to(path: Path, stream: IO[bytes], limit: Callable[[], int]) -> byte
     return content.getvalue()
 
 
-def _unpack(path: Path, data: bytes, method: str, limit: int) -> bytes:
+def _unpack(path: Path, data: bytes, module_name: str, limit: int) -> bytes:
     packed = io.BytesIO(data)
 
-    def allowed() -> int:
-        """Judged by the part read so far, so that a large bomb ends as soon as a small one."""
+    def allowed_size() -> int:
+        """The limit grows with the part read so far, so a large bomb ends as soon as a small one."""
         return min(limit, max(_ALWAYS_UNPACKED, packed.tell() * MAX_EXPANSION))
 
     try:
-        module = importlib.import_module(method)
+        module = importlib.import_module(module_name)
     except ImportError as error:
         raise ShardctlError(
-            f"{path}: this Python has no {method} module to unpack it", hint="unpack it first"
+            f"{path}: this Python has no {module_name} module to unpack it", hint="unpack it first"
         ) from error
+    damage_errors = (OSError, EOFError, zlib.error, getattr(module, "LZMAError", OSError))
     try:
         with module.open(packed) as stream:
-            return _read_up_to(path, stream, allowed)
-    except (OSError, EOFError, zlib.error, getattr(module, "LZMAError", OSError)) as error:
+            return _read_up_to(path, stream, allowed_size)
+    except damage_errors as error:
         raise ShardctlError(
             f"{path}: the archive is damaged or cut off",
             hint="download or compress it again",

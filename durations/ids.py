@@ -6,7 +6,7 @@ import re
 
 DEVICES = "cpu|cuda|mps|xpu|xla|hpu|meta"
 _DTYPES = r"(?:b?float|u?int|complex|qu?int)\d+(?:_e\dm\d\w*?)?|bool"
-_VARIANT = re.compile(rf"(?:_(?:{DEVICES}|{_DTYPES}))+$")
+_VARIANT_SUFFIX = re.compile(rf"(?:_(?:{DEVICES}|{_DTYPES}))+$")
 _DEVICE_CLASS = re.compile(rf"(?:{DEVICES.upper()})$")
 _UNITTEST_NAME = re.compile(r"(\S.*?) \(([\w.]+)\)")
 _VOLATILE = re.compile(
@@ -14,6 +14,8 @@ _VOLATILE = re.compile(
 )
 _MOST_SCOPES = 32
 """Each scope is a copy of the id's start, so a damaged id could otherwise fill the memory."""
+_LONGEST_SUFFIX = 200
+"""The search for a suffix takes time by the square of the length that it is given."""
 
 
 def file_of(test: str) -> str:
@@ -29,7 +31,7 @@ def function_of(test: str) -> str:
 
 
 def function_name(test: str) -> str:
-    """Without its file, classes and parameters."""
+    """The name of a test's function, without its file, classes and parameters."""
     return function_of(test).rpartition("::")[2]
 
 
@@ -40,7 +42,7 @@ def class_of(test: str) -> str | None:
 
 
 def scopes_of(test: str) -> list[str]:
-    """What holds a test, innermost first: its function, its classes, its file."""
+    """The ids of what holds a test, innermost first: its function, its classes, its file."""
     function = function_of(test)
     scopes: list[str] = []
     end = function.find("::")
@@ -51,7 +53,7 @@ def scopes_of(test: str) -> list[str]:
 
 
 def has_volatile_id(test: str) -> bool:
-    """A UUID, an address or a time: the next process would hardly come up with the same id."""
+    """Whether a test's parameters hold a UUID, an address or a time, which the next run changes."""
     return _VOLATILE.search(test.partition("[")[2]) is not None
 
 
@@ -61,8 +63,12 @@ def without_volatile_parts(text: str) -> str:
 
 def without_group(test: str) -> str:
     """Drop the ``@group`` that pytest-xdist appends to a node id."""
-    at = test.find("@", max(test.rfind("]"), test.rfind("::"), 0))
-    return test[:at] if at > 0 and "::" in test else test
+    # An "@" in the path or in a parameter belongs to the id.
+    search_from = max(test.rfind("]"), test.rfind("::"), 0)
+    group_start = test.find("@", search_from)
+    if group_start > 0 and "::" in test:
+        return test[:group_start]
+    return test
 
 
 def name_and_class(test: str) -> tuple[str, str]:
@@ -70,7 +76,9 @@ def name_and_class(test: str) -> tuple[str, str]:
     if "::" in test:
         function = function_of(test)
         parts = function.split("::")
-        return parts[-1] + test[len(function) :], parts[-2] if len(parts) > 2 else ""
+        parameters = test[len(function) :]
+        owner = parts[-2] if len(parts) > 2 else ""
+        return parts[-1] + parameters, owner
     match = _UNITTEST_NAME.fullmatch(test)
     if match is None:
         return test, ""
@@ -80,10 +88,14 @@ def name_and_class(test: str) -> tuple[str, str]:
 
 
 def variant_of(test: str) -> tuple[str, str] | None:
-    """What a test shares with itself on other devices and dtypes, if its name has them."""
+    """The name and class of a test without its device and dtype; None if its name has neither.
+
+    Tests with the same result are the same test on other devices and dtypes.
+    """
     name, owner = name_and_class(test)
     function, bracket, parameters = name.partition("[")
-    suffix = _VARIANT.search(function[-200:])
+    suffix = _VARIANT_SUFFIX.search(function[-_LONGEST_SUFFIX:])
     if suffix is None:
         return None
-    return function.removesuffix(suffix[0]) + bracket + parameters, _DEVICE_CLASS.sub("", owner)
+    common_name = function.removesuffix(suffix[0]) + bracket + parameters
+    return common_name, _DEVICE_CLASS.sub("", owner)

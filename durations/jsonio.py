@@ -20,7 +20,7 @@ _FORMAT = re.compile(rb'"format"\s*:\s*"(shardctl-[a-z]+)"')
 
 
 class Header(msgspec.Struct):
-    """What every file of shardctl's own says about itself."""
+    """The two fields by which each of shardctl's own files names its format."""
 
     format: object = None
     version: object = None
@@ -28,16 +28,19 @@ class Header(msgspec.Struct):
 
 def own_format(data: bytes) -> str | None:
     """The name of the shardctl format that the data declares, if any."""
-    match = _FORMAT.search(data) if b'"shardctl-' in data else None
+    if b'"shardctl-' not in data:  # Much quicker than the pattern on a large file.
+        return None
+    match = _FORMAT.search(data)
     return match[1].decode() if match else None
 
 
 def decode(data: bytes, path: Path | str) -> Any:
-    """Any JSON value. NaN and Infinity come through, for the caller to refuse by name."""
+    """Decode any JSON value. NaN and Infinity come through, for the caller to refuse by name."""
     try:
         try:
             value = msgspec.json.decode(data)
         except msgspec.DecodeError:
+            # The standard library is slower, but it takes NaN and names the line of an error.
             value = json.loads(data)
     except json.JSONDecodeError as error:
         raise _malformed(path, data, error) from error
@@ -52,7 +55,10 @@ def decode(data: bytes, path: Path | str) -> Any:
 def decode_versioned(
     data: bytes, path: Path | str, kind: type[T], *, name: str, version: int, remedy: str
 ) -> T:
-    """A file in one of shardctl's own formats, of this version or an older one."""
+    """Decode a file in shardctl's format `name`, of this `version` or an older one.
+
+    `remedy` is the hint for a file that is damaged or has another format.
+    """
     try:
         header = msgspec.json.decode(data, type=Header)
         if header.format != name:
@@ -78,10 +84,12 @@ def _check_version(found: object, newest: int, path: Path | str) -> None:
 def _check_depth(value: object, path: Path | str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        nested = [item for item in level if isinstance(item, dict | list)]
-        if not nested:
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
             return
-        level = [c for item in nested for c in (item.values() if isinstance(item, dict) else item)]
+        level = []
+        for container in containers:
+            level.extend(container.values() if isinstance(container, dict) else container)
     raise _too_deep(path)
 
 

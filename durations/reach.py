@@ -21,9 +21,9 @@ OUTSIDE_FUNCTIONS: Final = ""
 
 class Function(NamedTuple):
     file: str
-    """From the top of the git checkout."""
+    """The path from the top of the git checkout."""
     name: str
-    """With its classes. A nested function counts as the one around it."""
+    """The name with its classes. A nested function counts as the one around it."""
 
 
 class Trace(Struct):
@@ -35,19 +35,22 @@ class Trace(Struct):
 
 
 class ReachMap(Struct):
+    """For each function, the tests that have called it."""
+
     version: Literal[1] = 1
     tests: list[str] = []
-    """Those that have been traced. A test keeps its place, and "" marks a free one."""
+    """The tests that have been traced. A test keeps its place, and "" marks a free place."""
     files: dict[str, dict[str, bytes]] = {}
     """For each file and function, a compressed row of bits: one for each place in `tests`."""
 
     def reaching(self, file: str, names: Collection[str] | None = None) -> list[str]:
         """The tests that reach any of these functions of a file; by default, any at all."""
         functions = self.files.get(file, {})
+        wanted = functions.keys() if names is None else functions.keys() & names
         bits = 0
-        for name in functions if names is None else functions.keys() & names:
+        for name in wanted:
             bits |= self._unpack(functions[name])
-        digits = reversed(f"{bits:b}")
+        digits = reversed(f"{bits:b}")  # The lowest bit stands for the first test.
         return [test for test, digit in zip(self.tests, digits, strict=False) if digit == "1"]
 
     def update(self, traces: Mapping[str, Trace], forget: Container[str] = ()) -> None:
@@ -67,6 +70,7 @@ class ReachMap(Struct):
         self._rewrite(self._bits(outdated), reached)
 
     def _places_for(self, tests: Iterable[str]) -> dict[str, int]:
+        """The place of every test, after those of `tests` that are new have been given one."""
         places = {test: place for place, test in enumerate(self.tests) if test}
         free = [place for place, test in enumerate(self.tests) if not test]
         for test in tests:
@@ -81,12 +85,14 @@ class ReachMap(Struct):
         return places
 
     def _rewrite(self, outdated: int, reached: Mapping[Function, list[int]]) -> None:
+        """Clear the `outdated` bits in every row, then set those of the places in `reached`."""
         for function in reached:
             self.files.setdefault(function.file, {}).setdefault(function.name, _pack(0))
         for file, functions in list(self.files.items()):
             for name, packed in list(functions.items()):
                 old = self._unpack(packed)
-                new = old & ~outdated | self._bits(reached.get(Function(file, name), ()))
+                added = self._bits(reached.get(Function(file, name), ()))
+                new = (old & ~outdated) | added
                 if not new:
                     del functions[name]
                 elif new != old:
@@ -95,17 +101,18 @@ class ReachMap(Struct):
                 del self.files[file]
 
     def _bits(self, places: Collection[int]) -> int:
+        """A row in which the bits of these places are set."""
         if not places:
             return 0
         row = bytearray(len(self.tests) // 8 + 1)
         for place in places:
-            row[place // 8] |= 1 << place % 8
+            row[place // 8] |= 1 << (place % 8)
         return int.from_bytes(row, "little")
 
     def _unpack(self, packed: bytes) -> int:
         try:
             row = zlib.decompressobj().decompress(packed, len(self.tests) // 8 + 1)
-        except zlib.error:  # A damaged row costs only order, and is learned again.
+        except zlib.error:  # A damaged row only worsens the tests' order until it is relearned.
             return 0
         return int.from_bytes(row, "little")
 
@@ -115,7 +122,7 @@ def _pack(bits: int) -> bytes:
 
 
 def reach_path(root: Path, logs: Path | None) -> Path:
-    """It goes where the logs are told to, since the root may be read-only."""
+    """The map lies in the folder for logs if one is given, since the root may be read-only."""
     return (logs or root / FOLDER) / "reach.json"
 
 

@@ -11,27 +11,28 @@ DURATION_HINT = 'give seconds as a number (12.5) or with a unit ("12.5s", "2m", 
 SIZE_HINT = 'give bytes as a number, or with a unit ("20GB", "512MiB")'
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
-_PART = re.compile(rf"({_NUMBER})\s*([a-z\u00b5\u03bc]+)\s*")
+_NUMBER_AND_UNIT = re.compile(rf"({_NUMBER})\s*([a-z\u00b5\u03bc]+)\s*")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d+)?)")
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgt])(i?))?b?")
-_UNITS = {
-    name: seconds
-    for names, seconds in (
-        ("ns", 1e-9),
-        ("us \u00b5s \u03bcs", 1e-6),
-        ("ms msec", 1e-3),
-        ("s sec secs second seconds", 1.0),
-        ("m min mins minute minutes", 60.0),
-        ("h hr hrs hour hours", 3600.0),
-    )
-    for name in names.split()
+_SECONDS_PER_UNIT = {
+    "ns": 1e-9,
+    **dict.fromkeys(("us", "\u00b5s", "\u03bcs"), 1e-6),
+    **dict.fromkeys(("ms", "msec"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
 }
+_SIZE_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_LONGEST_TEXT = 100
+"""No duration or size is written longer, and the patterns are slow on a long run of digits."""
 
 
 def parse_seconds(value: object) -> float | None:
     """The seconds in ``60.07``, ``"60s"``, ``"1m30s"`` or ``"0:01:30"``; None for anything else."""
     if isinstance(value, str):
-        value = _read_seconds(value.strip().lower()) if len(value) < 100 else None
+        if len(value) >= _LONGEST_TEXT:
+            return None
+        value = _read_seconds(value.strip().lower())
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return float(value) if 0 <= value <= MAX_SECONDS else None
@@ -39,17 +40,24 @@ def parse_seconds(value: object) -> float | None:
 
 def parse_bytes(value: object) -> int | None:
     """The bytes in ``1024``, ``"20GB"`` or ``"512MiB"``; None for anything else."""
-    match = None if isinstance(value, bool) else _SIZE.fullmatch(str(value).strip().lower()[:100])
+    if isinstance(value, bool):
+        return None
+    text = str(value).strip().lower()
+    match = _SIZE.fullmatch(text[:_LONGEST_TEXT])
     if match is None:
         return None
     number, prefix, binary = match.groups()
-    size = float(number) * (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1 if prefix else 0)
+    base = 1024 if binary else 1000
+    size: float = float(number) * base ** _SIZE_POWERS[prefix]
     return int(size) if size < 1e18 else None
 
 
 def show_seconds(seconds: float) -> str:
+    # Each bound is where rounding would reach the next form.
+    if seconds < 0.0995:
+        return f"{seconds * 1000:.0f} ms"
     if seconds < 0.995:
-        return f"{seconds:.2f} s" if seconds >= 0.0995 else f"{seconds * 1000:.0f} ms"
+        return f"{seconds:.2f} s"
     if seconds < 99.95:
         return f"{seconds:.1f} s"
     if seconds < 3599.5:
@@ -73,8 +81,12 @@ def _read_seconds(text: str) -> float | None:
     if re.fullmatch(_NUMBER, text):
         return float(text)
     if clock := _CLOCK.fullmatch(text):
-        return float(clock[1] or 0) * 3600 + float(clock[2]) * 60 + float(clock[3])
-    parts = _PART.findall(text)
-    if not parts or _PART.sub("", text) or any(unit not in _UNITS for _, unit in parts):
+        hours, minutes, seconds = clock.groups(default="0")
+        return float(hours) * 3600 + float(minutes) * 60 + float(seconds)
+    parts = _NUMBER_AND_UNIT.findall(text)
+    other_text = _NUMBER_AND_UNIT.sub("", text)
+    if not parts or other_text:
         return None
-    return sum(float(number) * _UNITS[unit] for number, unit in parts)
+    if any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
+        return None
+    return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)

@@ -19,6 +19,7 @@ from .keys import KEYS_BY_COMMAND
 T = TypeVar("T")
 
 _MOST_KEY_PARTS = 1000
+"""tomllib needs memory by the square of a dotted key's length."""
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),
     **dict.fromkeys(("0", "false", "f", "no", "n", "off"), False),
@@ -27,14 +28,16 @@ _SWITCH_WORDS = {
 
 @dataclass(frozen=True)
 class Setting:
+    """One value from a flag, a variable or the project's file."""
+
     value: str | list[str]
-    """As it would be typed, to pass the same checks as a flag."""
+    """The value as it would be typed, so that it passes the same checks as a flag."""
     origin: str
     """Where it was set, in the words of an error message."""
 
 
 class CommandSettings:
-    """Those of one command. Its own table beats the shared one."""
+    """The settings of one command. Its own table beats the keys that all commands share."""
 
     def __init__(
         self,
@@ -46,20 +49,22 @@ class CommandSettings:
     ) -> None:
         """`flags` beat all settings. A path in one, or in a variable, starts at `here`."""
         self._file = root / "pyproject.toml"
-        self._flags, self._here = flags or {}, here
+        self._flags = flags or {}
+        self._here = here
         table = read_table(self._file)
         table.pop("rules", None)  # A list of tables, which `scheduler.rules` reads.
-        tables = {key for key, value in table.items() if isinstance(value, dict)}
-        self._shared = {key: value for key, value in table.items() if key not in tables}
-        self._own: dict[str, Any] = table[command] if command in tables else {}
-        self.runner_tables: dict[str, Any] = table["runners"] if "runners" in tables else {}
-        self._check_names(tables, [*KEYS_BY_COMMAND, "runners"], "table")
+        subtables = {key for key, value in table.items() if isinstance(value, dict)}
+        self._shared = {key: value for key, value in table.items() if key not in subtables}
+        self._own: dict[str, Any] = table[command] if command in subtables else {}
+        self.runner_tables: dict[str, Any] = table["runners"] if "runners" in subtables else {}
+        self._check_names(subtables, [*KEYS_BY_COMMAND, "runners"], "table")
         self._check_names(self._own, KEYS_BY_COMMAND[command])
         self._check_names(self._shared, frozenset().union(*KEYS_BY_COMMAND.values()))
 
     def find(self, key: str, *, is_path: bool = False, multiple: bool = False) -> Setting | None:
         """The default of the flag ``--key``. A path in the file starts at the file's folder."""
-        if (flag := self._flags.get(key)) is not None:
+        flag = self._flags.get(key)
+        if flag is not None:
             return Setting(flag, f"--shardctl-{key}")
         variable = f"SHARDCTL_{key.upper().replace('-', '_')}"
         if text := os.environ.get(variable):
@@ -67,7 +72,8 @@ class CommandSettings:
         value = self._own.get(key, self._shared.get(key))
         if value is None:
             return None
-        words = [str(each) for each in value] if isinstance(value, list) else [str(value)]
+        items = value if isinstance(value, list) else [value]
+        words = [str(item) for item in items]
         if any("\0" in word for word in words):
             raise ShardctlError(
                 f"{self._file}: [tool.shardctl] has a NUL character in {quote(value)}",
@@ -78,7 +84,7 @@ class CommandSettings:
         origin = f"{self._file}: [tool.shardctl] {key}"
         return Setting(words if multiple else ",".join(words), origin)
 
-    # For the plugin and the API. The commands have click convert their settings.
+    # The methods below are for the plugin and the API. For commands, click converts the settings.
 
     def text(self, key: str) -> str | None:
         setting = self.find(key)
@@ -90,7 +96,9 @@ class CommandSettings:
 
     def path(self, key: str) -> Path | None:
         setting = self.find(key, is_path=True)
-        return self._here / str(setting.value) if setting and setting.value else None
+        if setting is None or not setting.value:
+            return None
+        return self._here / str(setting.value)
 
     def store(self) -> StoreLocation:
         setting = self.find("store", is_path=True)
@@ -121,6 +129,7 @@ class CommandSettings:
         return self._converted(key, parse_bytes, f"is no size: {SIZE_HINT}") or 0
 
     def _converted(self, key: str, convert: Callable[[str], T | None], complaint: str) -> T | None:
+        """The setting's value, or None if it is not set. `convert` gives None for a bad value."""
         setting = self.find(key)
         if setting is None:
             return None
@@ -132,15 +141,16 @@ class CommandSettings:
     def _check_names(
         self, given: Iterable[str], known: Collection[str], kind: str = "setting"
     ) -> None:
-        for key in sorted(set(given).difference(known)):
-            import difflib
+        unknown = set(given).difference(known)
+        if not unknown:
+            return
+        import difflib  # Every command comes here, and only a mistake needs it.
 
-            hint = "settings are named like the flags, and tables like the commands"
-            if close := difflib.get_close_matches(key, list(known), n=1):
-                hint = f"did you mean {close[0]}?"
-            raise ShardctlError(
-                f"{self._file}: [tool.shardctl] has no {kind} {quote(key)}", hint=hint
-            )
+        key = min(unknown)
+        hint = "settings are named like the flags, and tables like the commands"
+        if close := difflib.get_close_matches(key, list(known), n=1):
+            hint = f"did you mean {close[0]}?"
+        raise ShardctlError(f"{self._file}: [tool.shardctl] has no {kind} {quote(key)}", hint=hint)
 
 
 def bad_setting(setting: Setting, complaint: str) -> ShardctlError:
@@ -150,25 +160,36 @@ def bad_setting(setting: Setting, complaint: str) -> ShardctlError:
 
 
 def read_table(path: Path) -> dict[str, Any]:
+    """The ``[tool.shardctl]`` table of a file, with hyphens for the underscores in its keys."""
     data = read_utf8(path) if exists(path) else b""
     if b"shardctl" not in data:
         return {}
-    # tomllib needs memory by the square of a dotted key's length.
-    if any(line.partition(b"=")[0].count(b".") > _MOST_KEY_PARTS for line in data.split(b"\n")):
-        raise ShardctlError(f"{path}: has a key of over {_MOST_KEY_PARTS} parts", hint="correct it")
+    _check_key_lengths(data, path)
     try:
-        table = tomllib.loads(data.decode()).get("tool", {}).get("shardctl", {})
-        return {
-            key.replace("_", "-"): (
-                {k.replace("_", "-"): v for k, v in value.items()}
-                if isinstance(value, dict) and key != "runners"  # Those keys are the user's names.
-                else value
-            )
-            for key, value in table.items()
-        }
+        document = tomllib.loads(data.decode())
     except (ValueError, RecursionError) as error:
         raise ShardctlError(f"{path}: invalid TOML: {error}", hint="correct it") from error
-    except AttributeError as error:
+    tools = document.get("tool", {})
+    table = tools.get("shardctl", {}) if isinstance(tools, dict) else None
+    if not isinstance(table, dict):
         raise ShardctlError(
             f"{path}: tool.shardctl is not a table", hint="put the settings under [tool.shardctl]"
-        ) from error
+        )
+    settings = _with_hyphens(table)
+    for key, value in settings.items():
+        if isinstance(value, dict) and key != "runners":  # The user names the runners.
+            settings[key] = _with_hyphens(value)
+    return settings
+
+
+def _check_key_lengths(data: bytes, path: Path) -> None:
+    for line in data.split(b"\n"):
+        key, _, _ = line.partition(b"=")
+        if key.count(b".") > _MOST_KEY_PARTS:
+            raise ShardctlError(
+                f"{path}: has a key of over {_MOST_KEY_PARTS} parts", hint="correct it"
+            )
+
+
+def _with_hyphens(table: dict[str, Any]) -> dict[str, Any]:
+    return {key.replace("_", "-"): value for key, value in table.items()}

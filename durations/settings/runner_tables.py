@@ -32,7 +32,9 @@ def _gpu_memory(value: object) -> int | None:
 
 
 def _profile(value: object) -> str | None:
-    return value.strip() or None if isinstance(value, str) and value.isprintable() else None
+    if not isinstance(value, str) or not value.isprintable():
+        return None
+    return value.strip() or None
 
 
 def _price(value: object) -> float | None:
@@ -53,6 +55,7 @@ _KEYS: dict[str, tuple[Callable[[object], Any], str]] = {
     "price": (_price, "give the price of one hour as a number, such as 0.48"),
     "trust-skips": (_switch, "give true or false"),
 }
+"""For each key of a table: a converter that gives None for a bad value, and the hint for that."""
 
 
 def read_runners(root: Path) -> dict[str, Runner]:
@@ -78,7 +81,9 @@ def _read_runner(file: Path, name: str, table: object) -> Runner:
     for written, value in table.items():
         key = written.replace("_", "-")
         if key not in _KEYS:
-            raise ShardctlError(f"{place} has no setting {quote(written)}", hint=_near(key, _KEYS))
+            raise ShardctlError(
+                f"{place} has no setting {quote(written)}", hint=_spelling_hint(key, _KEYS)
+            )
         field = key.replace("-", "_")
         if field in fields:
             raise ShardctlError(f"{place} sets {key} twice", hint="keep one spelling")
@@ -97,15 +102,16 @@ def parse_counts(text: str, runners: Mapping[str, Runner]) -> dict[Runner, int |
     counts: dict[Runner, int | None] = {}
     for entry in text.split(","):
         name, has_count, count = (part.strip() for part in entry.partition("="))
-        if not name or (has_count and not (count.isdecimal() and len(count) < 10)):
+        is_number = count.isdecimal() and len(count) < 10
+        if not name or (has_count and not is_number):
             raise ShardctlError(
                 f"--runners has the entry {quote(entry)}", hint="write it as gpu=1,cpu=3"
             )
         if name not in runners:
-            table = "describe each in pyproject.toml, under [tool.shardctl.runners.NAME]"
+            how_to_describe = "describe each in pyproject.toml, under [tool.shardctl.runners.NAME]"
             raise ShardctlError(
                 f"--runners: there is no runner {quote(name)}",
-                hint=_near(name, runners) if runners else table,
+                hint=_spelling_hint(name, runners) if runners else how_to_describe,
             )
         if runners[name] in counts:
             raise ShardctlError(f"--runners names {name} twice", hint="give each runner once")
@@ -116,7 +122,7 @@ def parse_counts(text: str, runners: Mapping[str, Runner]) -> dict[Runner, int |
     return wanted
 
 
-def _near(word: str, known: Collection[str]) -> str:
+def _spelling_hint(word: str, known: Collection[str]) -> str:
     if close := difflib.get_close_matches(word, list(known), n=1):
         return f"did you mean {close[0]}?"
     return f"choose from {', '.join(known)}"

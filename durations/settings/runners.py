@@ -14,15 +14,17 @@ MOST_WORKERS = 1024
 
 
 class Runner(Struct, omit_defaults=True, frozen=True):
+    """One ``[tool.shardctl.runners.NAME]`` table."""
+
     name: str
     gpus: Count = 0
     gpu_memory: Count = 0
-    """Of each GPU; 0 if it is not given, and then any test is taken to fit."""
+    """The bytes of each GPU; 0 if that is not given, and then any test is taken to fit."""
     profile: str = ""
-    """Whose timings weigh its tests, and where its shards record. A plan always names one."""
+    """The profile that estimates its tests and takes its samples. A plan always names one."""
     workers: Annotated[int, Meta(ge=1, le=MOST_WORKERS)] = 1
     price: float | None = None
-    """Of one hour."""
+    """The price of one hour."""
     trust_skips: bool = False
     """A test that skips itself here counts as skipped, though a larger runner might run it."""
 
@@ -32,11 +34,12 @@ class Runner(Struct, omit_defaults=True, frozen=True):
         return self.gpus, self.gpu_memory
 
     def holds(self, gpu_memory: int) -> bool:
+        """Whether a test that needs this much GPU memory fits."""
         return gpu_memory <= self.gpu_memory or not self.gpu_memory
 
 
 def largest(runners: Iterable[Runner]) -> list[Runner]:
-    """Those with the most GPUs and then the most memory, in the order given."""
+    """The runners with the most GPUs and then the most memory, in the order given."""
     given = list(runners)
     size = max(runner.size for runner in given)
     return [runner for runner in given if runner.size == size]

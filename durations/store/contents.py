@@ -12,17 +12,21 @@ from ..units import MAX_SECONDS
 FORMAT: Final = "shardctl-durations"
 VERSION: Final = 1
 
+# These three keep the store from growing with the number of runs.
 MAX_SAMPLES = 10
 MAX_RUNS = 200
 MAX_SELECTIONS = 12
+
 MAX_COUNT = 2**62
+"""It leaves room to count on within a 64-bit integer."""
 
 PASSED: Final = "p"
 FLAKY: Final = "k"
 FAILED: Final = "f"
 SKIPPED: Final = "s"
-_USUAL = (PASSED, FLAKY)
-_USUAL_KEPT = 3
+_PASSES = (PASSED, FLAKY)
+_PASSES_KEPT = 3
+"""As many as `Timing.estimate` uses."""
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
@@ -40,41 +44,44 @@ class Timing(Struct, omit_defaults=True, gc=False):
     uses: tuple[str, ...] = ()
     """Keys of `Profile.shared`: a test's fixtures, or a file's heavy libraries."""
     group: str | None = None
+    """Tests of one group run on one worker."""
     gpu_memory: Count = 0
     memory: Count = 0
-    """The peak of its worker's processes on the host."""
+    """The peak host memory of the worker's processes while the test ran."""
     missed: Count = 0
     """How many complete runs in a row have looked for it in vain."""
     compile_seconds: Seconds = 0.0
-    """What ``torch.compile`` took in its last pass, whether or not the sample counts all of it."""
+    """What ``torch.compile`` took when the test last passed. The sample may count only a part."""
 
     def __post_init__(self) -> None:
         if not len(self.seconds) == len(self.runs) == len(self.outcomes):
             raise ValueError("seconds, runs and outcomes differ in length")
 
     def add(self, seconds: float, run: int, outcome: str = PASSED) -> None:
-        at = bisect_right(self.runs, run)
+        """Insert a sample in the order of the runs, and drop the oldest beyond `MAX_SAMPLES`."""
+        index = bisect_right(self.runs, run)
         if seconds > MAX_SECONDS:  # A sum of two durations can be, and could not be read back.
             seconds = MAX_SECONDS
-        self.seconds.insert(at, round(seconds, 6 if seconds < 0.1 else 4))
-        self.runs.insert(at, run)
-        self.outcomes = self.outcomes[:at] + outcome + self.outcomes[at:]
+        self.seconds.insert(index, round(seconds, 6 if seconds < 0.1 else 4))
+        self.runs.insert(index, run)
+        self.outcomes = self.outcomes[:index] + outcome + self.outcomes[index:]
         self.missed = 0
         while len(self.seconds) > MAX_SAMPLES:
             self._drop_oldest()
 
     def passes(self) -> list[tuple[int, float]]:
-        """Each with its run. A failure or a skip stops early or late, and says nothing of speed."""
+        """The run and the seconds of each pass. A failure or a skip says nothing of speed."""
         samples = zip(self.runs, self.seconds, self.outcomes, strict=True)
-        return [(run, seconds) for run, seconds, outcome in samples if outcome in _USUAL]
+        return [(run, seconds) for run, seconds, outcome in samples if outcome in _PASSES]
 
     def usual(self) -> list[float]:
         """The samples that say how long it takes: the passes, else the failures, else the skips."""
-        if not self.outcomes.strip(PASSED):
+        if not self.outcomes.strip(PASSED):  # All have passed, as for nearly every test.
             return self.seconds
-        for kinds in (_USUAL, (FAILED,)):
+        for kinds in (_PASSES, (FAILED,)):
             pairs = zip(self.seconds, self.outcomes, strict=True)
-            if found := [seconds for seconds, outcome in pairs if outcome in kinds]:
+            found = [seconds for seconds, outcome in pairs if outcome in kinds]
+            if found:
                 return found
         return self.seconds
 
@@ -87,11 +94,13 @@ class Timing(Struct, omit_defaults=True, gc=False):
 
     def _drop_oldest(self) -> None:
         # A long streak of failures or skips must not push out the time of a full pass.
-        at = 0
-        if sum(map(self.outcomes.count, _USUAL)) <= _USUAL_KEPT:
-            at = next(i for i, outcome in enumerate(self.outcomes) if outcome not in _USUAL)
-        del self.seconds[at], self.runs[at]
-        self.outcomes = self.outcomes[:at] + self.outcomes[at + 1 :]
+        index = 0
+        passes = self.outcomes.count(PASSED) + self.outcomes.count(FLAKY)
+        if passes <= _PASSES_KEPT:
+            index = next(i for i, outcome in enumerate(self.outcomes) if outcome not in _PASSES)
+        del self.seconds[index]
+        del self.runs[index]
+        self.outcomes = self.outcomes[:index] + self.outcomes[index + 1 :]
 
 
 class FileSelection(Struct, omit_defaults=True):
@@ -102,7 +111,9 @@ class FileSelection(Struct, omit_defaults=True):
     skipped: frozenset[str] = frozenset()
 
     def selects(self, name: str) -> bool:
-        return name not in self.without if self.only is None else name in self.only
+        if self.only is None:
+            return name not in self.without
+        return name in self.only
 
 
 class Selection(Struct, omit_defaults=True):
@@ -135,7 +146,7 @@ class Profile(Struct, omit_defaults=True):
 
     def selection_for(self, arguments: list[str]) -> str | None:
         """The key of the latest selection that pytest made from these arguments."""
-        matching = [key for key, each in self.selections.items() if each.arguments == arguments]
+        matching = [key for key in self.selections if self.selections[key].arguments == arguments]
         return max(matching, key=lambda key: self.selections[key].run, default=None)
 
 
@@ -155,13 +166,14 @@ class MachineSpeed(Struct, frozen=True):
     """The median over the shards."""
     slowest: Seconds
     workers: Count
-    """On one machine. Their tests slow each other down, which the fixed work does not show."""
+    """The workers on one machine. They slow each other down, which the fixed work does not show."""
 
 
 class RunRecord(Struct, omit_defaults=True):
     """One merge or import that added samples."""
 
     serial: Count
+    """The run's number in this store. A later run has a higher one."""
     id: str
     time: Time = 0.0
     commit: str | None = None
@@ -177,12 +189,14 @@ class Unserved(Struct, omit_defaults=True):
     """The tests that one runner of a mixed plan has shown that it cannot answer for."""
 
     lacks: list[str] = []
-    """It does not collect them, or a marker excuses them, while another runner would run them."""
+    """Tests that another runner would run, and that this one does not collect or is not fit for."""
     skips: list[str] = []
-    """They have skipped themselves on it, and a larger runner might run them."""
+    """Tests that have skipped themselves on this runner, and that a larger one might run."""
 
 
 class StoreContents(Struct):
+    """A whole store: the runs that it has samples of, and those samples by profile."""
+
     format: str = FORMAT
     version: int = VERSION
     default_profile: str = "cpu"
@@ -204,12 +218,18 @@ class StoreContents(Struct):
         return self.profiles.setdefault(name, Profile())
 
     def tests(self) -> set[str]:
-        """Those of all profiles."""
-        return {test for profile in self.profiles.values() for test in profile.tests}
+        """The tests of all profiles."""
+        tests: set[str] = set()
+        for profile in self.profiles.values():
+            tests.update(profile.tests)
+        return tests
 
     def folded(self) -> dict[str, int]:
         """How many events of each writer the store already holds."""
-        return {writer: count for run in self.runs for writer, count in run.writers.items()}
+        counts: dict[str, int] = {}
+        for run in self.runs:
+            counts.update(run.writers)
+        return counts
 
     def add_run(
         self,
@@ -236,11 +256,16 @@ class StoreContents(Struct):
         return record
 
     def _make_room(self, serial: int) -> None:
+        """Free a serial, by moving it and all higher ones up by one wherever they are used."""
         for run in self.runs:
-            run.serial += run.serial >= serial
+            if run.serial >= serial:
+                run.serial += 1
         for profile in self.profiles.values():
             for selection in profile.selections.values():
-                selection.run += selection.run >= serial
+                if selection.run >= serial:
+                    selection.run += 1
             timings = [*profile.tests.values(), *profile.files.values(), *profile.shared.values()]
-            for timing in filter(None, [*timings, profile.startup]):
-                timing.runs = [run + (run >= serial) for run in timing.runs]
+            if profile.startup is not None:
+                timings.append(profile.startup)
+            for timing in timings:
+                timing.runs = [run + 1 if run >= serial else run for run in timing.runs]

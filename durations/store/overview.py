@@ -11,6 +11,8 @@ from .matching import match_tests
 
 @dataclass
 class Coverage:
+    """How much of today's suite a profile has timings for."""
+
     tests: int
     """How many tests the suite has today."""
     known: int
@@ -21,6 +23,8 @@ class Coverage:
 
 @dataclass
 class ProfileOverview:
+    """The figures that describe one profile of a store."""
+
     name: str
     default: bool
     tests: int
@@ -32,24 +36,28 @@ class ProfileOverview:
 
 
 def overview(store: StoreContents, tests: Collection[str] | None) -> list[ProfileOverview]:
-    """`tests` is today's suite, if that is known."""
+    """Describe each profile. `tests` is today's suite, if that is known."""
     return [_profile(store, name, tests) for name in sorted(store.profiles)]
 
 
 def _profile(store: StoreContents, name: str, tests: Collection[str] | None) -> ProfileOverview:
     timings = store.profiles[name].tests.values()
     seconds = store.profiles[name].estimates()
-    serials = {serial for timing in timings for serial in timing.runs}
+    serials: set[int] = set()
+    for timing in timings:
+        serials.update(timing.runs)
+    updated = max((run.time for run in store.runs if run.serial in serials), default=0)
     coverage = None
     if tests is not None:
         matches = match_tests(seconds, tests)
-        coverage = Coverage(len(tests), len(matches), len(seconds) - len(set(matches.values())))
+        unmatched = len(seconds) - len(set(matches.values()))
+        coverage = Coverage(tests=len(tests), known=len(matches), unmatched=unmatched)
     return ProfileOverview(
         name=name,
         default=name == store.default_profile,
         tests=len(seconds),
         samples=sum(len(timing.seconds) for timing in timings),
         seconds=round(sum(seconds.values()), 6),
-        updated=max((run.time for run in store.runs if run.serial in serials), default=0) or None,
+        updated=updated or None,  # Plain durations have the time 0.
         coverage=coverage,
     )

@@ -19,20 +19,26 @@ _NUMBERS = msgspec.json.Decoder(dict[str, Seconds])
 
 def read_plain(data: bytes, path: Path | str) -> dict[str, float]:
     seconds = read_numbers(data)
-    return convert(jsonio.decode(data, path), path) if seconds is None else seconds
+    if seconds is not None:
+        return seconds
+    return convert(jsonio.decode(data, path), path)
 
 
 def read_numbers(data: bytes) -> dict[str, float] | None:
-    """The usual case, decoded and checked in one pass. None for anything else."""
+    """Decode and check the usual file, a number for each name, in one pass. None for any other."""
     try:
         seconds = _NUMBERS.decode(data)
     except (ValueError, RecursionError):
         return None
     if "" in seconds:
         return None
-    if b"@" in data:
-        return {without_group(name) if "@" in name else name: s for name, s in seconds.items()}
-    return seconds
+    if b"@" not in data:
+        return seconds
+    ungrouped = {}
+    for name, value in seconds.items():
+        test = without_group(name) if "@" in name else name
+        ungrouped[test] = value
+    return ungrouped
 
 
 def convert(content: object, path: Path | str) -> dict[str, float]:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import msgspec
 
 from .. import jsonio
 from ..errors import ShardctlError
@@ -23,13 +21,13 @@ from ..files import (
 from ..secrets import Secrets
 from .cleaning import mask_secrets
 from .contents import FORMAT, MAX_COUNT, PASSED, VERSION, StoreContents, Timing
+from .dumping import dump_store
 from .plain import read_plain
 
 FOLDER = ".shardctl"
 STORE_NAME = "durations.json"
 LOCK_SECONDS = 300
 
-_encode = msgspec.json.Encoder(order="deterministic").encode
 
 _PYTEST_FILES = {
     "pytest.toml": "",
@@ -40,6 +38,7 @@ _PYTEST_FILES = {
     "tox.ini": "[pytest]",
     "setup.cfg": "[tool:pytest]",
 }
+"""The files that make a folder pytest's rootdir, each with the text that it must hold for that."""
 
 
 def project_root(here: Path | None = None) -> Path:
@@ -74,6 +73,7 @@ def load_store(path: Path) -> StoreContents:
 
 
 def load_durations(path: Path) -> StoreContents | dict[str, float]:
+    """Like `load_store`, but plain durations are left as they are."""
     return parse_durations(read_utf8(path), path) if exists(path) else StoreContents()
 
 
@@ -88,7 +88,7 @@ def parse_durations(data: bytes, path: Path | str) -> StoreContents | dict[str, 
 
 
 def as_store(content: StoreContents | dict[str, float], path: object) -> StoreContents:
-    """Plain durations become one run, named after their file."""
+    """A store as it is, or plain durations as a store with one run that is named after `path`."""
     if isinstance(content, StoreContents):
         return content
     store = StoreContents()
@@ -125,7 +125,7 @@ def editing(path: Path, afterwards: Callable[[], None] = lambda: None) -> Iterat
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """Keep other writers of a store waiting. The system frees the lock of a killed process."""
-    from filelock import FileLock, Timeout
+    from filelock import FileLock, Timeout  # A command that only reads does not pay for this.
 
     target = Path(os.path.realpath(path))  # A link and its target must share one lock.
     lock = FileLock(target.with_name(f".{target.name}.lock"), timeout=LOCK_SECONDS)
@@ -159,53 +159,3 @@ def make_folder(folder: Path) -> None:
             if not exists(parent / ".gitignore"):
                 write_atomic(parent / ".gitignore", f"*\n!{STORE_NAME}\n".encode())
             return
-
-
-def dump_store(store: StoreContents) -> bytes:
-    """Sorted JSON with one test, file, fixture or run a line, so that it diffs well."""
-    profiles = {
-        name: _block(
-            {
-                "startup": _encode(profile.startup),
-                "files": _lines(profile.files, 3),
-                "shared": _lines(profile.shared, 3),
-                "selections": _block(
-                    {
-                        key: _block({**_fields(chosen), "files": _lines(chosen.files, 5)}, 4)
-                        for key, chosen in sorted(profile.selections.items())
-                    },
-                    3,
-                ),
-                "tests": _lines(profile.tests, 3),
-            },
-            2,
-        )
-        for name, profile in sorted(store.profiles.items())
-    }
-    runs = b"[%s\n ]" % b",".join(b"\n  " + _encode(run) for run in store.runs)
-    parts = {**_fields(store), "runs": runs, "whole": _lines(store.whole, 1)}
-    if not store.entangled:
-        del parts["entangled"]
-    if store.suites:
-        parts["suites"] = _lines(store.suites, 1)
-    if store.unserved:
-        by_selection = {key: _lines(store.unserved[key], 2) for key in sorted(store.unserved)}
-        parts["unserved"] = _block(by_selection, 1)
-    return _block({**parts, "profiles": _block(profiles, 1)}, 0) + b"\n"
-
-
-def _fields(struct: msgspec.Struct) -> dict[str, bytes]:
-    values = msgspec.structs.asdict(struct)
-    return {name: _encode(value) for name, value in values.items() if not isinstance(value, dict)}
-
-
-def _lines(entries: Mapping[str, object], depth: int) -> bytes:
-    return _block({key: _encode(entries[key]) for key in sorted(entries)}, depth)
-
-
-def _block(entries: Mapping[str, bytes], depth: int) -> bytes:
-    if not entries:
-        return b"{}"
-    indent = b"\n" + b" " * depth
-    lines = (b"%s %s: %s" % (indent, _encode(key), value) for key, value in entries.items())
-    return b"{%s%s}" % (b",".join(lines), indent)

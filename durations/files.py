@@ -185,7 +185,7 @@ def _unpack(path: Path, data: bytes, module_name: str, limit: int) -> bytes:
     packed = io.BytesIO(data)
 
     def allowed_size() -> int:
-        """The limit grows with the part read so far, so a large bomb ends as soon as a small one."""
+        """It grows with the part read so far, so a large bomb ends as soon as a small one."""
         return min(limit, max(_ALWAYS_UNPACKED, packed.tell() * MAX_EXPANSION))
 
     try:

@@ -11,7 +11,7 @@ from .file import FileStore
 
 
 def open_store(location: StoreLocation) -> Backend:
-    """It reads nothing yet."""
+    """The backend for a location. Nothing is read yet."""
     if isinstance(location, Path):
         return FileStore(location)
     return _open_url(location)
@@ -19,7 +19,7 @@ def open_store(location: StoreLocation) -> Backend:
 
 @functools.cache
 def _open_url(url: StoreUrl) -> Backend:
-    """One for the process, so that it downloads a store once and waits for a dead bucket once."""
+    """A process has one backend for a URL, so it downloads once and waits for an outage once."""
     from .bucket import BucketStore  # A run on a file does not pay for these imports.
 
     return BucketStore(url)

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 
 class Readable(Protocol):
+    """Anything that timings can be read from."""
+
     def read(self) -> StoreContents | dict[str, float]:
-        """Plain durations are left as they are. No store yet is an empty one."""
+        """The store. Plain durations are left as they are, and a missing store is an empty one."""
 
 
 class NoTimings:
-    """In place of a store that cannot be reached."""
+    """An empty store, which stands in for one that cannot be reached."""
 
     def read(self) -> StoreContents:
         return StoreContents()
@@ -37,7 +39,8 @@ class CheckedStore:
 
     def read(self) -> StoreContents | dict[str, float]:
         """Readers change what they get, so only the first is spared the parsing."""
-        content, self._unclaimed = self._unclaimed, None
+        content = self._unclaimed
+        self._unclaimed = None
         return self._source.read() if content is None else content
 
     def __getstate__(self) -> dict[str, object]:
@@ -56,12 +59,14 @@ class SharedRun:
     may_write: bool
     """False with ``--no-update``, which all jobs of a run have or lack alike."""
     is_retry: bool = False
-    """The CI system says so. The run's other jobs may then have planned long ago."""
+    """The CI system has started this job again, so the other jobs may have planned long ago."""
 
 
 class Backend(ABC):
+    """A place where a store lies, with its trend and its attachments."""
+
     location: object
-    """For messages."""
+    """The store's path or URL, for messages."""
 
     @abstractmethod
     def read(self) -> StoreContents | dict[str, float]:
@@ -71,7 +76,7 @@ class Backend(ABC):
     def read_with_trend(self) -> tuple[StoreContents, Trend]: ...
 
     def read_trend(self) -> Trend:
-        """For a caller that has the store already."""
+        """The trend alone, for a caller that has the store already."""
         return self.read_with_trend()[1]
 
     def read_suites(self) -> dict[str, float]:
@@ -89,36 +94,36 @@ class Backend(ABC):
 
     @abstractmethod
     def editing(self, warn: Warn) -> AbstractContextManager[Edit]:
-        """The changes are saved when the block ends. An error saves nothing."""
+        """Begin an edit, whose changes are saved when the block ends. An error saves nothing."""
 
     @abstractmethod
     def exists(self) -> bool: ...
 
     @abstractmethod
     def size(self) -> int:
-        """In bytes."""
+        """The size of the store in bytes."""
 
     @abstractmethod
     def stamp(self) -> str:
-        """It differs once the store has changed."""
+        """A text that differs once the store has changed."""
 
     def local_files(self) -> list[Path]:
-        """Those that saving a run writes, which are no part of the project's code."""
+        """The files that saving a run writes. They are no part of the project's code."""
         return []
 
     def warn_of(self, error: ShardctlError, consequence: str, warn: Warn) -> None:
-        """For a caller that goes on without the store."""
+        """Warn of an error in the store, for a caller that goes on without it."""
         warn(f"{consequence}: {error}")
 
     # Attachments are files that are kept with the store, and that no plan reads.
 
     @abstractmethod
     def attachments(self, folder: str) -> list[str]:
-        """Their names, sorted. Each begins with the folder's."""
+        """The sorted names of the attachments in a folder. Each begins with the folder's name."""
 
     @abstractmethod
     def read_attachment(self, name: str) -> bytes | None:
-        """None if it has gone."""
+        """The content of an attachment; None if it has gone."""
 
     @abstractmethod
     def write_attachment(self, name: str, data: bytes) -> None: ...
@@ -128,4 +133,4 @@ class Backend(ABC):
 
     @abstractmethod
     def place_of(self, attachment: str) -> str:
-        """For messages."""
+        """An attachment's path or URL, for messages."""

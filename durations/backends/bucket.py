@@ -38,13 +38,17 @@ SETTLING_SECONDS = 60
 """A snapshot is taken this long before its commit. An object shows a while after the time that it
 bears, and the committer's clock may be ahead of the server's."""
 
-_READS = 5
-_COMPACTIONS = 3
+# Each further try is needed only if another writer has compacted the store meanwhile.
+_READ_TRIES = 5
+_COMPACTION_TRIES = 3
+
 _STAMP_SECONDS = 15
 """A dashboard's server asks every other second, and each request to a cloud is paid for."""
 
 
 class BucketStore(Backend):
+    """A store in S3, in Google Cloud Storage or in a folder. `snapshots` describes its layout."""
+
     location: StoreUrl
 
     def __init__(self, url: StoreUrl) -> None:
@@ -53,7 +57,8 @@ class BucketStore(Backend):
         self._last_download: Download | None = None
         self._last_suites: tuple[BucketSnapshot, dict[str, float]] | None = None
         self._has_warned = False
-        self._stamp, self._stamp_time = "", -math.inf
+        self._stamp = ""
+        self._stamp_time = -math.inf
 
     def read(self) -> StoreContents:
         _, downloaded = self._newest()
@@ -75,7 +80,7 @@ class BucketStore(Backend):
         if run is None:
             _, downloaded = self._newest()
             return self._checked(downloaded)
-        self._objects.renew_patience()
+        self._objects.restart_timeout()
         try:
             if run.id is not None and run.may_write:
                 snapshot = self._pinned(run)
@@ -97,7 +102,7 @@ class BucketStore(Backend):
             return
         name = next_change_name(listing.changes)
         changes = masked_copy(Changes(changes=edit.changes), Secrets.of_process())
-        self._objects.renew_patience()
+        self._objects.restart_timeout()
         self._objects.put(name, compress(encode(changes)))
         try:
             self._compact(name)
@@ -105,20 +110,23 @@ class BucketStore(Backend):
             self.warn_of(error, "the change is saved, but the store was not compacted", warn)
 
     def exists(self) -> bool:
-        self._objects.renew_patience()
+        self._objects.restart_timeout()
         return bool(numbered(self._objects, "changes") or numbered(self._objects, "heads"))
 
     def size(self) -> int:
-        self._objects.renew_patience()
+        self._objects.restart_timeout()
         folders = ("heads", "changes", "bases", "trends", "pins")
-        return sum(each.size for folder in folders for each in self._objects.list(folder))
+        size = 0
+        for folder in folders:
+            size += sum(listed.size for listed in self._objects.list(folder))
+        return size
 
     def stamp(self) -> str:
         if time.monotonic() > self._stamp_time + _STAMP_SECONDS:
-            self._objects.renew_patience()
+            self._objects.restart_timeout()
             # Whoever reads the store says what is wrong with it.
             with contextlib.suppress(StoreUnavailable):
-                self._stamp = repr([each.name for each in self._objects.list("changes")])
+                self._stamp = repr([listed.name for listed in self._objects.list("changes")])
             self._stamp_time = time.monotonic()
         return self._stamp
 
@@ -128,18 +136,19 @@ class BucketStore(Backend):
         self._has_warned = True
 
     def attachments(self, folder: str) -> list[str]:
-        self._objects.renew_patience()
-        return [each.name for each in self._objects.list(folder) if each.name.endswith(".json")]
+        self._objects.restart_timeout()
+        names = [listed.name for listed in self._objects.list(folder)]
+        return [name for name in names if name.endswith(".json")]
 
     def read_attachment(self, name: str) -> bytes | None:
-        self._objects.renew_patience()
+        self._objects.restart_timeout()
         try:
             return self._objects.get(name)
         except Missing:
             return None
 
     def write_attachment(self, name: str, data: bytes) -> None:
-        self._objects.renew_patience()
+        self._objects.restart_timeout()
         self._objects.put(name, data)
 
     def delete_attachment(self, name: str) -> None:
@@ -149,7 +158,7 @@ class BucketStore(Backend):
         return f"{self.location}/{attachment}"
 
     def _checked(self, downloaded: Download) -> CheckedStore:
-        """Damage must show now. Once pytest has started, a shard's share is fixed."""
+        """Parse a download now, so that damage shows before a shard's share is fixed."""
         content = downloaded.read()
         self._last_suites = downloaded.snapshot, dict(content.suites)
         return CheckedStore(downloaded, content)
@@ -159,9 +168,9 @@ class BucketStore(Backend):
         return self._last_download
 
     def _newest(self) -> tuple[Listing, Download]:
-        """A compaction may delete an object between the listing and its download."""
-        self._objects.renew_patience()
-        for _ in range(_READS - 1):
+        """Download the newest snapshot. Start again if a compaction deletes one of its objects."""
+        self._objects.restart_timeout()
+        for _ in range(_READ_TRIES - 1):
             with contextlib.suppress(Missing):
                 return self._try_newest()
         return self._try_newest()
@@ -171,15 +180,15 @@ class BucketStore(Backend):
         return listing, self._download(listing.snapshot())
 
     def _newest_with_trend(self) -> tuple[Listing, StoreContents, Trend]:
-        lacking = ""
+        stem_without_trend = ""
         while True:
             listing, downloaded = self._newest()
             stem = listing.head.stem
             # The highest head's trend is never deleted, except by a user who wants a new one.
-            trend = Trend() if stem in ("", lacking) else self._trend(stem)
+            trend = Trend() if stem in ("", stem_without_trend) else self._trend(stem)
             if trend is not None:
                 return listing, downloaded.read(trend), trend
-            lacking = stem
+            stem_without_trend = stem
 
     def _trend(self, stem: str) -> Trend | None:
         name = trend_name(stem)
@@ -191,21 +200,23 @@ class BucketStore(Backend):
             raise StoreUnavailable(error.message, hint=error.hint) from None
 
     def _compact(self, change: str) -> None:
-        """Until a base holds this change: every reader would otherwise spend time on it."""
-        for _ in range(_COMPACTIONS):
-            self._objects.renew_patience()
-            if change not in list_store(self._objects, self.location).snapshot().changes:
+        """Compact until a base holds this change, which every reader would otherwise apply."""
+        for _ in range(_COMPACTION_TRIES):
+            self._objects.restart_timeout()
+            pending = list_store(self._objects, self.location).snapshot().changes
+            if change not in pending:
                 return
             listing, store, trend = self._newest_with_trend()
-            self._objects.renew_patience()
+            self._objects.restart_timeout()
             with contextlib.suppress(Missing):  # Others have gone far ahead meanwhile.
                 if compaction.publish(self._objects, self.location, listing, store, trend):
                     return
 
     def _pinned(self, run: SharedRun) -> BucketSnapshot:
-        """The first job of a run chooses the snapshot for all."""
-        name = f"pins/{hashlib.sha256(encode([run.id, run.commit])).hexdigest()[:32]}.json"
-        # By a listing, since S3 may deny that an object is missing rather than say so.
+        """The snapshot that the first job of a run, which may be this one, has chosen for all."""
+        digest = hashlib.sha256(encode([run.id, run.commit])).hexdigest()
+        name = f"pins/{digest[:32]}.json"
+        # A listing and not a read, since S3 may answer "access denied" for a missing object.
         pins = [pin.name for pin in self._objects.list("pins")]
         if name not in pins:
             if run.is_retry and len(pins) >= compaction.MAX_PINS:
@@ -221,7 +232,7 @@ class BucketStore(Backend):
         return decode(self._objects.get(name), self.location, name, BucketSnapshot)
 
     def _at_commit(self, run: SharedRun, warn: Warn) -> BucketSnapshot:
-        """Jobs that cannot tell each other anything still know when their commit was made."""
+        """The snapshot at the time of the commit, which jobs agree on without any writing."""
         snapshot = BucketSnapshot(stem="", changes=[])
         reason = "there is no commit to choose a snapshot by"
         if run.committed is not None:

@@ -31,18 +31,19 @@ from .snapshots import (
     trend_name,
 )
 
-# Older generations are kept for the runs that plan from them. The bounds count, and tell no time.
+# Older generations are kept for the runs that plan from them. No bound is an age,
+# so a wrong clock deletes nothing.
 MAX_GENERATIONS = 200
 MAX_KEPT_BYTES = 120_000_000
 LEAST_GENERATIONS = 3
 MAX_PINS = 900
-"""One page of a listing."""
+"""The pins fit into one page of a listing, which takes one request."""
 
 
 def publish(
     objects: Objects, url: StoreUrl, listing: Listing, store: StoreContents, trend: Trend
 ) -> bool:
-    """Make what was read by a listing the next generation, unless somebody else is first."""
+    """Save the store that `listing` describes as the next generation. False if another is first."""
     number = listing.head.number + 1
     holds = {change.name: listing.head.holds.get(change.name, number) for change in listing.changes}
     head = Head(number=number, stem=new_stem(number), holds=holds)
@@ -55,7 +56,7 @@ def publish(
             f"{url}: would outgrow what shardctl can read back",
             hint="make room with `shardctl store prune` or `store drop`, or start a new store",
         )
-    if _highest(objects) >= number:  # Only to spare the upload.
+    if _highest_head(objects) >= number:  # Only to spare the upload.
         return False
     objects.put(base_name(head.stem), compress(base))
     objects.put(trend_name(head.stem), dump_trend(trend))
@@ -65,14 +66,14 @@ def publish(
         objects.delete(trend_name(head.stem))
         return False
     # A very slow compaction can create a head whose number was used and deleted long ago.
-    # No reader takes that one, and nothing may be deleted on its word.
-    if _highest(objects) != number:
+    # No reader takes that head, so it must not decide what is deleted.
+    if _highest_head(objects) != number:
         return False
     _delete_unneeded(objects, head, listing)
     return True
 
 
-def _highest(objects: Objects) -> int:
+def _highest_head(objects: Objects) -> int:
     return max((number_of(head.name) for head in numbered(objects, "heads")), default=0)
 
 
@@ -80,14 +81,20 @@ def _delete_unneeded(objects: Objects, head: Head, listing: Listing) -> None:
     bases = numbered(objects, "bases")
     oldest = _oldest_to_keep(head, bases, listing.changes)
     # The heads go first, and the oldest of them first: `list_store` relies on that.
-    unneeded = [each.name for each in numbered(objects, "heads") if number_of(each.name) < oldest]
+    heads = numbered(objects, "heads")
+    unneeded = [listed.name for listed in heads if number_of(listed.name) < oldest]
     unneeded += [name for name, generation in head.holds.items() if generation < oldest]
     parent = listing.head
-    named = {name(each.stem) for each in (parent, head) for name in (base_name, trend_name)}
+    named = {
+        base_name(parent.stem),
+        trend_name(parent.stem),
+        base_name(head.stem),
+        trend_name(head.stem),
+    }
     for base in bases:
         number = number_of(base.name)
-        has_lost = number in (parent.number, head.number) and base.name not in named
-        if number < oldest or has_lost:
+        has_lost_race = number in (parent.number, head.number) and base.name not in named
+        if number < oldest or has_lost_race:
             unneeded.append(base.name)
     for trend in numbered(objects, "trends"):
         if number_of(trend.name) <= head.number and trend.name not in named:
@@ -99,12 +106,14 @@ def _delete_unneeded(objects: Objects, head: Head, listing: Listing) -> None:
 
 
 def _oldest_to_keep(head: Head, bases: list[ListedObject], changes: list[ListedObject]) -> int:
+    """The number of the oldest generation that fits within the bounds."""
     sizes: Counter[int] = Counter()
     for base in bases:  # Of several with one number, only one stays.
         sizes[number_of(base.name)] = base.size
     for change in changes:
         sizes[head.holds[change.name]] += change.size
-    oldest, total = head.number, sizes[head.number]
+    oldest = head.number
+    total = sizes[head.number]
     for kept in range(1, MAX_GENERATIONS):
         total += sizes[oldest - 1]
         if kept >= LEAST_GENERATIONS and total > MAX_KEPT_BYTES:

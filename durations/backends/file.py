@@ -25,7 +25,7 @@ class FileStore(Backend):
 
     @property
     def _trend_path(self) -> Path:
-        """Its name does not end in ``.json``, so that ``*.json`` still finds only stores."""
+        """The name does not end in ``.json``, so that ``*.json`` still finds only stores."""
         return self.location.parent / f"{self.location.name.removesuffix('.json')}.trend"
 
     def read(self) -> StoreContents | dict[str, float]:
@@ -35,7 +35,7 @@ class FileStore(Backend):
         return store_file.load_store(self.location), self.read_trend()
 
     def fetch(self, run: SharedRun | None, warn: Warn) -> Readable:
-        """Each job has a copy of its own, which only ``merge`` changes."""
+        """Each job has its own copy of the file, which only ``merge`` changes."""
         return self
 
     @contextlib.contextmanager
@@ -112,7 +112,9 @@ class FileStore(Backend):
 
         path = self._trend_path
         remove_leftovers(path)
-        if edit.trend is None or not edit.changes or (edit.trend.is_empty and not exists(path)):
+        if edit.trend is None or not edit.changes:
+            return
+        if edit.trend.is_empty and not exists(path):
             return
         mask_trend(edit.trend, Secrets.of_process())
         write_atomic(path, dump_trend(edit.trend))

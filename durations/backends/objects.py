@@ -51,13 +51,15 @@ class Missing(StoreUnavailable):
 @dataclass(frozen=True)
 class ListedObject:
     name: str
-    """From the store's folder."""
+    """The name within the store's folder."""
     size: int
     modified: float
-    """By the server's clock."""
+    """When it was written, by the server's clock."""
 
 
 class Objects:
+    """Lists, reads, writes and deletes the objects of one store."""
+
     def __init__(self, url: StoreUrl) -> None:
         try:
             import obstore  # noqa: F401
@@ -68,22 +70,22 @@ class Objects:
             ) from error
         self._url = url
         self._timeout = _timeout()
-        self._waited = 0.0
+        self._seconds_waited = 0.0
         self._outage: StoreUnavailable | None = None
         self._try_again_at = -math.inf
 
-    def renew_patience(self) -> None:
-        """The requests from here on share one timeout."""
-        self._waited = 0.0
+    def restart_timeout(self) -> None:
+        """Begin an operation. The requests from here on share one timeout."""
+        self._seconds_waited = 0.0
 
     def list(self, folder: str) -> list[ListedObject]:
-        """Sorted by name. It is no snapshot: an object that comes or goes meanwhile may show."""
+        """A folder's objects by name. One that comes or goes meanwhile may or may not show."""
         found = self._ask("read", lambda: self._client.list(self._path(folder)).collect())
         listed = []
         for entry in found:
             name = f"{folder}/{entry['path'].rpartition('/')[2]}"
             listed.append(ListedObject(name, entry["size"], entry["last_modified"].timestamp()))
-        return sorted(listed, key=lambda each: each.name)
+        return sorted(listed, key=lambda entry: entry.name)
 
     def get(self, name: str) -> bytes:
         return self._ask("read", lambda: bytes(self._client.get(self._path(name)).bytes()), name)
@@ -93,8 +95,11 @@ class Objects:
         self._ask("written", lambda: self._client.put(self._path(name), data, use_multipart=False))
 
     def create(self, name: str, data: bytes) -> None:
-        """Does nothing if the name is taken. To learn whose it is, read it: a request that was
-        sent twice finds the name taken by itself."""
+        """Write an object unless its name is taken.
+
+        To learn whose object it is, read it: a request that was sent twice finds the name taken by
+        itself.
+        """
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
         def request() -> None:
@@ -115,14 +120,17 @@ class Objects:
         return f"{self._url.folder}/{name}".removeprefix("/")
 
     def _ask(self, action: str, request: Callable[[], T], name: str | None = None) -> T:
-        """`name` is that of an object which the request needs."""
+        """Make a request, and turn any failure into `StoreUnavailable`.
+
+        `action` completes "cannot be ...". `name` is that of an object which the request needs.
+        """
         from obstore.exceptions import BaseError
 
         begin = time.monotonic()
         if self._outage is not None and begin < self._try_again_at:
             raise self._outage
         try:
-            if self._waited >= self._timeout:
+            if self._seconds_waited >= self._timeout:
                 raise TimeoutError("timed out")
             return request()
         except (BaseError, OSError, ValueError) as error:
@@ -135,39 +143,44 @@ class Objects:
                 hint="look for a line break or a space in the credentials and the endpoint",
             )
         finally:
-            self._waited += time.monotonic() - begin
+            self._seconds_waited += time.monotonic() - begin
         if not isinstance(failure, Forbidden | Missing):
             # A command asks at several points, and should wait for a dead bucket at only one.
-            self._outage, self._try_again_at = failure, time.monotonic() + 3 * self._timeout
+            self._outage = failure
+            self._try_again_at = time.monotonic() + 3 * self._timeout
         raise failure
 
     def _explain(self, error: Exception, action: str, name: str | None) -> StoreUnavailable:
         from obstore.exceptions import NotFoundError, PermissionDeniedError, UnauthenticatedError
 
-        text, start = str(error), f"{self._url}: cannot be {action}"
-        status, code = _STATUS.search(text), _SERVER_CODE.search(text)
+        prefix = f"{self._url}: cannot be {action}"
+        text = str(error)
+        status = _STATUS.search(text)
+        code = _SERVER_CODE.search(text)
         detail = f" ({code[1]})" if code else ""
         if name is not None and isinstance(error, FileNotFoundError | NotFoundError):
             return Missing(f"{self._url}/{name}: is missing", hint="restore it, or try again")
-        is_denied = isinstance(error, PermissionDeniedError | UnauthenticatedError)
-        is_denied |= bool(re.search("Permission denied|Read-only file system", text))
-        if is_denied or (status and status[1] in ("401", "403")):
+        if (
+            isinstance(error, PermissionDeniedError | UnauthenticatedError)
+            or re.search("Permission denied|Read-only file system", text)
+            or (status and status[1] in ("401", "403"))
+        ):
             hint = "check the credentials, and what they may do there"
-            return Forbidden(f"{start}: access is denied{detail}", hint=hint)
+            return Forbidden(f"{prefix}: access is denied{detail}", hint=hint)
         if status:
             hint = "check the bucket's name and region, or try again later"
-            return StoreUnavailable(f"{start}: the server answers {status[1]}{detail}", hint=hint)
+            return StoreUnavailable(f"{prefix}: the server answers {status[1]}{detail}", hint=hint)
         if self._url.scheme == "file":
             number = re.search(r"os error (\d+)", text)
             reason = os.strerror(int(number[1])) if number else "the file system refuses"
-            return StoreUnavailable(f"{start}: {reason}", hint="check the folder and the disk")
+            return StoreUnavailable(f"{prefix}: {reason}", hint="check the folder and the disk")
         if re.search("timed out|TimedOut", text):
             return StoreUnavailable(
-                f"{start}: no answer within {show_seconds(self._timeout)}",
+                f"{prefix}: no answer within {show_seconds(self._timeout)}",
                 hint=f"check the network and the credentials, or raise {TIMEOUT_VARIABLE}",
             )
         return StoreUnavailable(
-            f"{start}: there is no connection, or there are no usable credentials",
+            f"{prefix}: there is no connection, or there are no usable credentials",
             hint="check the network, the endpoint and the credentials",
         )
 
@@ -175,7 +188,8 @@ class Objects:
     def _client(self) -> S3Store | GCSStore | LocalStore:
         from obstore.store import GCSStore, LocalStore, S3Store
 
-        scheme, bucket = self._url.scheme, self._url.bucket
+        scheme = self._url.scheme
+        bucket = self._url.bucket
         if scheme == "file":
             return LocalStore()
         check_variables(self._url)
@@ -183,8 +197,8 @@ class Objects:
         if allows_http(self._url):
             options["allow_http"] = True
         # A request that has timed out is not repeated, or the wait would be several timeouts.
-        patience = timedelta(seconds=min(_RETRY_SECONDS, self._timeout / 2))
-        retries: RetryConfig = {"max_retries": _RETRIES, "retry_timeout": patience}
+        retry_timeout = timedelta(seconds=min(_RETRY_SECONDS, self._timeout / 2))
+        retries: RetryConfig = {"max_retries": _RETRIES, "retry_timeout": retry_timeout}
         if scheme == "gs":
             return GCSStore(bucket, client_options=options, retry_config=retries)
         provider = self._aws_profile()
@@ -193,10 +207,11 @@ class Objects:
         )
 
     def _aws_profile(self) -> Any:
-        """obstore finds keys in variables and the roles of machines, but reads no ``~/.aws``."""
+        """A provider of the keys in ``~/.aws``, which obstore does not read; None if not needed."""
         files = (os.environ.get(name, usual) for name, usual in _AWS_FILES.items())
         has_files = any(os.path.isfile(os.path.expanduser(file)) for file in files)
-        if not has_files or os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}:
+        variables_decide = "AWS_ACCESS_KEY_ID" in os.environ or "AWS_SKIP_SIGNATURE" in os.environ
+        if variables_decide or not has_files:
             return None
         try:
             from obstore.auth.boto3 import Boto3CredentialProvider

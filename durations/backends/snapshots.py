@@ -39,44 +39,53 @@ FORMAT: Final = "shardctl-bucket"
 VERSION: Final = 1
 
 _NAME = re.compile(r"[a-z]+/(\d{12})(?:-[0-9a-f]{32})?\.json(?:\.gz)?")
-_TRIES = 5
+_LISTING_TRIES = 5
 
 Stem = Annotated[str, Meta(pattern=r"^(\d{12}-[0-9a-f]{32})?$")]
 
 
-class _Object(Struct, kw_only=True):
+class _BucketObject(Struct, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
 
 
-class Changes(_Object, kw_only=True):
+class Changes(_BucketObject, kw_only=True):
+    """The content of an object in ``changes/``."""
+
     changes: list[Change]
 
 
-class Head(_Object, kw_only=True):
+class Head(_BucketObject, kw_only=True):
+    """The content of an object in ``heads/``: one generation of the store."""
+
     number: Count = 0
     """Generation 0 is the empty store, and has no object."""
     stem: Stem = ""
-    """Of the names of its base and its trend."""
+    """The ``NUMBER-TOKEN`` in the names of its base and its trend."""
     holds: dict[str, Count] = {}
     """The changes that are in its base and were not yet deleted, each with the generation that
     first had it."""
 
 
-class BucketSnapshot(_Object, kw_only=True):
+class BucketSnapshot(_BucketObject, kw_only=True):
+    """One state of the store: a base, and the names of the changes to apply to it."""
+
     stem: Stem
     changes: list[str]
 
 
 @dataclass(frozen=True)
 class Listing:
+    """What a reader has found in the bucket."""
+
     head: Head
     changes: list[ListedObject]
-    """With those that the head holds."""
+    """All changes in the bucket, including those that the head holds."""
 
     def snapshot(self, moment: float = math.inf) -> BucketSnapshot:
-        held = self.head.holds
-        pending = [c.name for c in self.changes if c.name not in held and c.modified <= moment]
+        """The head's base, and the other changes that were written up to `moment`."""
+        written = [change.name for change in self.changes if change.modified <= moment]
+        pending = [name for name in written if name not in self.head.holds]
         return BucketSnapshot(stem=self.head.stem, changes=pending)
 
 
@@ -93,7 +102,7 @@ class Download:
     objects: dict[str, bytes]
 
     def read(self, trend: Trend | None = None) -> StoreContents:
-        """`trend` is the base's, and takes the changes too."""
+        """Apply the changes to the base. `trend`, if given, is the base's and takes them too."""
         store = StoreContents()
         try:
             if self.snapshot.stem:
@@ -115,12 +124,12 @@ class Download:
 
 
 def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> Listing:
-    """With the head that was the highest at a moment of the server's clock.
+    """List the changes, and read the head that was the highest at a moment of the server's clock.
 
     The order of the requests matters. A head is deleted before the changes that come after it,
     so a head that is still there after the changes were listed shows that none of them was missed.
     """
-    for _ in range(_TRIES):
+    for _ in range(_LISTING_TRIES):
         heads = [head for head in numbered(objects, "heads") if head.modified <= moment]
         changes = numbered(objects, "changes")
         if heads:
@@ -128,6 +137,7 @@ def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> Lis
                 return Listing(read_head(objects, url, heads[-1].name), changes)
             except Missing:
                 continue
+        # No head is that old. Unless the first has been deleted, the store had no base then.
         heads = numbered(objects, "heads")
         if not heads or number_of(heads[0].name) == 1:
             return Listing(Head(), changes)
@@ -143,6 +153,7 @@ def read_head(objects: Objects, url: StoreUrl, name: str) -> Head:
 def download(
     objects: Objects, url: StoreUrl, snapshot: BucketSnapshot, earlier: Download | None = None
 ) -> Download:
+    """Fetch the objects of a snapshot, except those that an `earlier` download has."""
     known = earlier.objects if earlier else {}
     names = [base_name(snapshot.stem)] if snapshot.stem else []
     names += snapshot.changes
@@ -150,8 +161,8 @@ def download(
 
 
 def numbered(objects: Objects, folder: str) -> list[ListedObject]:
-    """Lowest first. Objects with other names are not shardctl's."""
-    return [each for each in objects.list(folder) if _NAME.fullmatch(each.name)]
+    """A folder's objects, the lowest number first. Those with other names are not shardctl's."""
+    return [listed for listed in objects.list(folder) if _NAME.fullmatch(listed.name)]
 
 
 def number_of(name: str) -> int:
@@ -163,7 +174,7 @@ def new_stem(number: int) -> str:
 
 
 def next_change_name(changes: Iterable[ListedObject]) -> str:
-    """It sorts after all that its writer has seen, whatever any clock says."""
+    """A name that sorts after all changes that its writer has seen, whatever any clock says."""
     highest = max((number_of(change.name) for change in changes), default=0)
     return f"changes/{new_stem(highest + 1)}.json.gz"
 

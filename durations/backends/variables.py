@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from ..store.location import StoreUnavailable, StoreUrl
 
-_ENDPOINTS = {
+_ENDPOINT_VARIABLES = {
     "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
     "gs": ("GOOGLE_BASE_URL",),
 }
-_WORDS = {
+_HEADER_VARIABLES = {
     "s3": (
         "AWS_ACCESS_KEY_ID",
         "AWS_SECRET_ACCESS_KEY",
@@ -26,18 +26,18 @@ _WORDS = {
     "gs": ("GOOGLE_BEARER_TOKEN",),
 }
 """These end up in a request's headers or its signature."""
-_STRAY = re.compile(r"[\x00-\x1f\x7f]|^ | $")
+_STRAY_CHARACTER = re.compile(r"[\x00-\x1f\x7f]|^ | $")
 _ENDPOINT = re.compile(r"https?://[\w.:@%~\[\]-]+(/[\w.:@%~+=/-]*)?", re.ASCII | re.IGNORECASE)
 
 
 def check_variables(url: StoreUrl) -> None:
-    for name in (*_WORDS[url.scheme], *_ENDPOINTS[url.scheme]):
-        if _STRAY.search(os.environ.get(name, "")):
+    for name in (*_HEADER_VARIABLES[url.scheme], *_ENDPOINT_VARIABLES[url.scheme]):
+        if _STRAY_CHARACTER.search(os.environ.get(name, "")):
             raise StoreUnavailable(
                 f"{url}: cannot be reached: {name} has a line break or a stray space",
                 hint="set it again without that",
             )
-    for name in _ENDPOINTS[url.scheme]:
+    for name in _ENDPOINT_VARIABLES[url.scheme]:
         if name in os.environ and not _is_endpoint(os.environ[name]):
             raise StoreUnavailable(
                 f"{url}: cannot be reached: {name} is no URL",
@@ -46,7 +46,7 @@ def check_variables(url: StoreUrl) -> None:
 
 
 def allows_http(url: StoreUrl) -> bool:
-    endpoints = (os.environ.get(name, "") for name in _ENDPOINTS[url.scheme])
+    endpoints = (os.environ.get(name, "") for name in _ENDPOINT_VARIABLES[url.scheme])
     return any(endpoint.lower().startswith("http://") for endpoint in endpoints)
 
 

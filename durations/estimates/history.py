@@ -11,6 +11,8 @@ from ..store.contents import Profile, StoreContents
 
 @dataclass
 class History:
+    """One profile of a store, and what the other profiles add to it."""
+
     seconds: dict[str, float] = field(default_factory=dict)
     """The current estimate of each test, under the name that it was recorded by."""
     profile_name: str = "cpu"
@@ -18,6 +20,7 @@ class History:
     borrowed: dict[str, float] = field(default_factory=dict)
     """Tests that only other profiles have run, scaled to this one's speed."""
     whole: frozenset[str] = frozenset()
+    """Functions and files that a plan must not cut."""
     speeds: dict[str, float] = field(default_factory=dict)
     """For each other profile, how many times faster than this one it runs the same tests."""
     borrowed_memory: dict[str, int] = field(default_factory=dict)
@@ -28,7 +31,7 @@ class History:
     measured_runs: frozenset[int] = frozenset()
     """The serials of the runs that shardctl has measured itself, and not imported."""
     last_commit: str | None = None
-    """Of the latest run that has one."""
+    """The commit of the latest run that has one."""
 
     @property
     def is_empty(self) -> bool:
@@ -41,6 +44,7 @@ class History:
         profile: str | None = None,
         names: OperatorNames | None = None,
     ) -> History:
+        """The history of a profile; by default, of the store's default profile."""
         names = names or OperatorNames()
         if not isinstance(source, StoreContents):
             return cls(source, profile or "cpu", names=names)
@@ -52,21 +56,28 @@ class History:
         commits = [run.commit for run in source.runs if run.commit]
         history.last_commit = commits[-1] if commits else None
         others = sorted(source.profiles.keys() - {name})
-        for other in sorted(others, key=lambda other: other != source.default_profile):
+        # The first profile that has a test lends it, so the default one goes first.
+        others.sort(key=lambda other: other != source.default_profile)
+        for other in others:
             history._borrow(other, source.profiles[other].estimates())
-            for test, timing in source.profiles[other].tests.items():
-                if timing.gpu_memory > history.borrowed_memory.get(test, 0):
-                    history.borrowed_memory[test] = timing.gpu_memory
+            history._borrow_memory(source.profiles[other])
         return history
 
+    def _borrow_memory(self, other: Profile) -> None:
+        for test, timing in other.tests.items():
+            if timing.gpu_memory > self.borrowed_memory.get(test, 0):
+                self.borrowed_memory[test] = timing.gpu_memory
+
     def _borrow(self, name: str, theirs: dict[str, float]) -> None:
+        """Take over the estimates of tests that only profile `name` has, at this one's speed."""
         # Tests under 10 ms time pytest, not the hardware.
         ratios = [
             ours / theirs[test]
             for test, ours in self.seconds.items()
             if min(ours, theirs.get(test, 0)) > 0.01
         ]
-        scale = self.speeds[name] = statistics.median(ratios) if ratios else 1.0
+        scale = statistics.median(ratios) if ratios else 1.0
+        self.speeds[name] = scale
         for test, seconds in theirs.items():
             if test not in self.seconds:
                 self.borrowed.setdefault(test, seconds * scale)

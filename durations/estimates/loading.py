@@ -13,7 +13,7 @@ from ..store.contents import StoreContents
 def load_timings(
     store: Readable, durations: Path | None, *, select: str | None, root: Path, warn: Warn
 ) -> tuple[StoreContents | dict[str, float], Renames]:
-    """From `durations`, which may be any timing file, or else from the store."""
+    """Read the timings from `durations`, which may be any timing file, or else from the store."""
     if durations is None:
         content = store.read()
     else:

@@ -49,13 +49,13 @@ def is_own_file(data: bytes) -> bool:
 
 def read_timings(source: InputFile) -> Reading:
     """Read a timing file that another tool, or a person, has written."""
-    reading = _recognise(source)
+    reading = _recognise_and_read(source)
     if source.select is not None and reading.selected is None:
         source.warn(f"{source.path}: has no jobs for --select to choose from; read all of it")
     return reading
 
 
-def _recognise(source: InputFile) -> Reading:
+def _recognise_and_read(source: InputFile) -> Reading:
     # The usual file, a number for each name, is parsed straight from its bytes.
     seconds = read_numbers(source.data)
     if seconds is not None:

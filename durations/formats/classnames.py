@@ -12,84 +12,108 @@ from functools import lru_cache
 from .reading import InputFile
 
 _MAX_PARTS = 40
+"""A class name with more dots is no path. The search of the checkout tries each dot two ways."""
 
 
-class Namer:
+class IdBuilder:
+    """Makes test ids for the rows of one report, and looks each class name up only once."""
+
     def __init__(self, source: InputFile) -> None:
         self._source = source
-        self._holders: dict[tuple[str, str, bool], str] = {}
+        self._prefixes: dict[tuple[str, str, bool], str] = {}
 
-    def name(self, classname: str, name: str, file: str = "", *, pytest: bool = False) -> str:
+    def test_id(
+        self, classname: str, name: str, file: str = "", *, from_pytest: bool = False
+    ) -> str:
         """A pytest id where there is one, else ``[file::]classname::name``."""
-        key = ("" if classname == name and not pytest else classname, file, pytest)
-        if key not in self._holders:
-            self._holders[key] = self._holder(key[0], file.replace("\\", "/"), pytest)
-        return f"{self._holders[key]}::{name}" if self._holders[key] else name
+        if classname == name and not from_pytest:  # Some runners repeat the name as the class.
+            classname = ""
+        key = (classname, file, from_pytest)
+        if key not in self._prefixes:
+            self._prefixes[key] = self._prefix(classname, file, from_pytest)
+        prefix = self._prefixes[key]
+        return f"{prefix}::{name}" if prefix else name
 
-    def _holder(self, classname: str, file: str, pytest: bool) -> str:
-        file = file.removeprefix("./")
+    def _prefix(self, classname: str, file: str, from_pytest: bool) -> str:
+        """The part of an id before the test's own name."""
+        file = file.replace("\\", "/").removeprefix("./")
         parts = classname.split(".")
         if classname and len(parts) <= _MAX_PARTS:
-            python = pytest or file.endswith(".py")
-            found = (
-                (python and _split_at(parts, file))
-                or self._in_store(parts)
-                or self._in_checkout(parts, python)
-                or (python and _by_convention(parts))
-            )
-            if found:
-                return "::".join(found)
-        return "::".join(dict.fromkeys(filter(None, (file, classname))))
+            is_python = from_pytest or file.endswith(".py")
+            file_and_classes = self._file_and_classes(parts, file, is_python)
+            if file_and_classes:
+                return "::".join(file_and_classes)
+        if file and classname and file != classname:
+            return f"{file}::{classname}"
+        return file or classname
+
+    def _file_and_classes(self, parts: list[str], file: str, is_python: bool) -> list[str] | None:
+        """Ask the report, the store, the checkout and naming habits, the surest first."""
+        found = _split_at_file(parts, file) if is_python else None
+        if found is None:
+            found = self._in_store(parts)
+        if found is None:
+            found = self._in_checkout(parts, is_python)
+        if found is None and is_python:
+            found = _by_convention(parts)
+        return found
 
     def _in_store(self, parts: list[str]) -> list[str] | None:
-        known = _by_dotted(self._source.known_files())
+        known = _by_dotted_name(self._source.known_files())
         for end in range(len(parts), 0, -1):
             if file := known.get(".".join(parts[:end])):
                 return [file, *parts[end:]]
         return None
 
-    def _in_checkout(self, parts: list[str], python: bool, folder: str = "") -> list[str] | None:
+    def _in_checkout(self, parts: list[str], is_python: bool, folder: str = "") -> list[str] | None:
         """Try each dot as a slash and as a dot, since folders and files may hold dots too."""
-        for end in range(1, len(parts) + 1):
-            path = folder + ".".join(parts[:end])
-            if not parts[end - 1] or "/" in parts[end - 1]:
+        for end, last_part in enumerate(parts, 1):
+            if not last_part or "/" in last_part:
                 return None
-            full = os.path.join(self._source.root, path)
-            if os.path.isdir(full) and (
-                found := self._in_checkout(parts[end:], python, f"{path}/")
-            ):
-                return found
-            if os.path.isfile(f"{full}.py"):
+            path = folder + ".".join(parts[:end])
+            full_path = os.path.join(self._source.root, path)
+            if os.path.isdir(full_path):
+                found = self._in_checkout(parts[end:], is_python, f"{path}/")
+                if found:
+                    return found
+            if os.path.isfile(f"{full_path}.py"):
                 return [f"{path}.py", *parts[end:]]
-            if python and os.path.isfile(full):  # A doctest, or a plugin's own kind of file.
+            if is_python and os.path.isfile(full_path):  # A doctest, or a plugin's kind of file.
                 return [path, *parts[end:]]
         return None
 
 
 @lru_cache(maxsize=1)  # All files of an import ask about the same store.
-def _by_dotted(files: frozenset[str]) -> dict[str, str]:
-    return {_dotted(file): file for file in sorted(files)}
+def _by_dotted_name(files: frozenset[str]) -> dict[str, str]:
+    return {_dotted_name(file): file for file in sorted(files)}
 
 
-def _dotted(file: str) -> str:
+def _dotted_name(file: str) -> str:
     return file.removesuffix(".py").replace("/", ".")
 
 
-def _split_at(parts: list[str], file: str) -> list[str] | None:
+def _split_at_file(parts: list[str], file: str) -> list[str] | None:
     """Believe `file` only where the class name agrees: an inherited test names its base's file."""
-    module = _dotted(file).split(".")
+    if not file:
+        return None
+    module = _dotted_name(file).split(".")
     # --junit-prefix puts parts of its own in front.
-    for start in range(len(parts) if file else 0):
-        if parts[start : start + len(module)] == module:
-            return [file, *parts[start + len(module) :]]
+    for start in range(len(parts)):
+        end = start + len(module)
+        if parts[start:end] == module:
+            return [file, *parts[end:]]
     return None
 
 
 def _by_convention(parts: list[str]) -> list[str] | None:
-    """Modules are called ``test_*`` or ``*_test``, or at least not capitalised like classes."""
-    modules = [i for i, part in enumerate(parts) if part.lstrip("_")[:1].islower()]
-    named = [i for i, p in enumerate(parts) if p.startswith("test_") or p.endswith("_test")]
-    if not modules and not named:
-        return None
-    end = max(modules + named) + 1
-    return ["/".join(parts[:end]) + ".py", *parts[end:]]
+    """End the path at the last part that is named like a module."""
+    for end in range(len(parts), 0, -1):
+        if _looks_like_module(parts[end - 1]):
+            return ["/".join(parts[:end]) + ".py", *parts[end:]]
+    return None
+
+
+def _looks_like_module(part: str) -> bool:
+    """Modules are called ``test_*`` or ``*_test``, or at least are not capitalised like classes."""
+    first_letter = part.lstrip("_")[:1]
+    return first_letter.islower() or part.startswith("test_") or part.endswith("_test")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import quote
 from ..units import parse_seconds
@@ -15,13 +16,17 @@ _TIMES = ("duration", "elapsed", "runtime", "time", "", "median", "avg", "averag
 _CLASSES = ("classname", "class")
 _FILES = ("file", "path", "filename", "testfile")
 _OUTCOMES = ("outcome", "status", "result")
+
 _FILLERS = ("in", "test", "total", "wall", "execution", "taken")
+"""Words that may stand in the heading of the durations without changing its meaning."""
 _WORD = re.compile(r"[A-Z]?[a-z\u00b5\u03bc]+|[A-Z]+(?![a-z])|\d+|%")
-_SPELLED = {"milliseconds": "ms", "millis": "ms", "microseconds": "us", "nanoseconds": "ns"}
+_UNIT_SYMBOLS = {"milliseconds": "ms", "millis": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The index of each column that is read, and how many columns the table has."""
+
     name: int
     time: int
     width: int
@@ -32,43 +37,97 @@ class Columns:
     outcome: int | None = None
 
 
+class _TimeColumn(NamedTuple):
+    """A column that may hold the durations. The most likely one sorts first."""
+
+    rank: int
+    scale: float
+    position: int
+
+
 def columns_of(source: InputFile, header: list[str], below: list[str]) -> Columns | None:
     """The columns that a row names, if it is a header. `below` is the row after it."""
-    words = [[word.lower() for word in _WORD.findall(cell[:100])] for cell in header]
-    keys = ["".join(each) for each in words]
-    names = [keys.index(key) for key in (*_NAMES, *_FILES) if key in keys]
-    times = sorted((found, at) for at, each in enumerate(words) if (found := _time_heading(each)))
-    if not names or not times:
+    headings = [_words(cell) for cell in header]
+    keys = ["".join(words) for words in headings]
+    name_columns = [keys.index(key) for key in (*_NAMES, *_FILES) if key in keys]
+    time_columns = _time_columns(headings)
+    if not name_columns or not time_columns:
         return None
-    (rank, scale), time = times[0]
-    if rivals := [header[at] for (other, _), at in times[1:] if other == rank]:
+    time, *other_times = time_columns
+    if other_times and other_times[0].rank == time.rank:
+        first = quote(header[time.position])
+        second = quote(header[other_times[0].position])
         raise source.error(
-            f"is ambiguous: both {quote(header[time])} and {quote(rivals[0])} may be the duration",
+            f"is ambiguous: both {first} and {second} may be the duration",
             hint="delete or rename one of these columns",
         )
-    # Whatever it is called, a column of pytest ids needs no piecing together.
-    name = next((at for at in names if "::" in "".join(below[at : at + 1])), None)
-    if name is None:
-        name = next((at for at in names if not "".join(below[at : at + 1]).isdigit()), names[0])
-    others = (
-        next((at for at, key in enumerate(keys) if key in wanted and at != name), None)
-        for wanted in (_CLASSES, _FILES, _OUTCOMES)
+    name = _choose_name_column(name_columns, below)
+
+    def find(wanted: tuple[str, ...]) -> int | None:
+        for position, key in enumerate(keys):
+            if key in wanted and position != name:
+                return position
+        return None
+
+    return Columns(
+        name=name,
+        time=time.position,
+        width=len(header),
+        scale=time.scale,
+        classname=find(_CLASSES),
+        file=find(_FILES),
+        outcome=find(_OUTCOMES),
     )
-    return Columns(name, time, len(header), scale, *others)
 
 
-def _time_heading(words: list[str]) -> tuple[int, float] | None:
-    """How well a heading such as ``Duration (ms)`` names the duration, and its unit."""
-    units = {
-        word: parse_seconds(f"1{_SPELLED.get(word, word)}") for word in words if word.isalpha()
-    }
-    if words[:1] in (["min"], ["m"], ["h"]):  # "Min time" is a minimum.
+def _words(heading: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(heading[:100])]
+
+
+def _choose_name_column(candidates: list[int], first_row: list[str]) -> int:
+    cells = dict(enumerate(first_row))
+    # Whatever it is called, a column of pytest ids needs no piecing together.
+    for position in candidates:
+        if "::" in cells.get(position, ""):
+            return position
+    # A column that is headed "id" or "test" may only number the rows.
+    for position in candidates:
+        if not cells.get(position, "").isdigit():
+            return position
+    return candidates[0]
+
+
+def _time_columns(headings: list[list[str]]) -> list[_TimeColumn]:
+    columns = []
+    for position, words in enumerate(headings):
+        column = _time_column(words, position)
+        if column is not None:
+            columns.append(column)
+    return sorted(columns)
+
+
+def _time_column(words: list[str], position: int) -> _TimeColumn | None:
+    """Read a heading such as ``Duration (ms)``. None if it does not name a duration."""
+    if words and words[0] in ("min", "m", "h"):  # "Min time" is a minimum, and not in minutes.
         return None
-    scale = next((seconds for seconds in units.values() if seconds), None)
-    rest = [
-        word.removesuffix("s") for word in words if not units.get(word) and word not in _FILLERS
-    ]
-    rest = ["runtime"] if rest == ["run", "time"] else rest
-    if not (rest or scale) or any(word not in _TIMES for word in rest):
+    scales = []
+    nouns = []
+    for word in words:
+        if scale := _seconds_in_unit(word):
+            scales.append(scale)
+        elif word not in _FILLERS:
+            nouns.append(word.removesuffix("s"))
+    if nouns == ["run", "time"]:
+        nouns = ["runtime"]
+    if not nouns and scales:
+        nouns = [""]  # A unit alone, such as "seconds", has a rank of its own in `_TIMES`.
+    if not nouns or any(noun not in _TIMES for noun in nouns):
         return None
-    return max(map(_TIMES.index, rest or [""])), scale or 1.0
+    rank = max(_TIMES.index(noun) for noun in nouns)
+    return _TimeColumn(rank, scales[0] if scales else 1.0, position)
+
+
+def _seconds_in_unit(word: str) -> float | None:
+    if not word.isalpha():
+        return None
+    return parse_seconds(f"1{_UNIT_SYMBOLS.get(word, word)}")

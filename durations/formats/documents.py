@@ -12,7 +12,7 @@ from .reading import PLAIN, InputFile, Reading
 
 
 def read(source: InputFile, text: str) -> Reading:
-    """`text` is the JSON in the source, which may have text around it."""
+    """Read `text`, which is the JSON in the source without any other text around it."""
     content = jsonio.decode(text.encode(), source.path)
     if isinstance(content, list):
         return Reading("pytest-split list", convert(_pairs(source, content), source.path))

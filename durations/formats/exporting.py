@@ -25,14 +25,13 @@ def export(
     threshold: float | None = None,
     warn: Warn,
 ) -> str:
-    """The tests over `threshold` in one of `FORMATS`."""
+    """Write the tests that take over `threshold` in the format `output`, one of `FORMATS`."""
     if threshold is None and output == "pytorch-slow":
         threshold = SLOW_SECONDS
-    chosen = {
-        name: seconds[name]
-        for name in sorted(seconds)
-        if threshold is None or seconds[name] > threshold
-    }
+    names = sorted(seconds)
+    if threshold is not None:
+        names = [name for name in names if seconds[name] > threshold]
+    chosen = {name: seconds[name] for name in names}
     return _WRITERS[output](chosen, warn)
 
 
@@ -41,7 +40,8 @@ def _flat(seconds: dict[str, float], warn: Warn) -> str:
 
 
 def _pytest_split(seconds: dict[str, float], warn: Warn) -> str:
-    if bare := sum("::" not in name for name in seconds):
+    bare = sum("::" not in name for name in seconds)
+    if bare:
         warn(f"pytest-split knows only pytest ids, and will ignore {show_count(bare, 'name')}")
     return json.dumps(seconds, indent=4) + "\n"
 

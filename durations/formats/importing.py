@@ -44,7 +44,7 @@ class TimingsImporter:
         self.store = store
         self.profile = profile or store.default_profile
         self.files: list[ImportedFile] = []
-        """Those that were added."""
+        """The files that were added."""
         self._known = NameIndex(store.tests())
         self._runs = ImportedRuns(store, self.profile, time)
 
@@ -74,6 +74,7 @@ class TimingsImporter:
         return sum(file_of(name) in paths for name in reading.seconds)
 
     def _digest(self, source: InputFile, reading: Reading) -> str:
+        """What the store recognises a file by that is imported a second time."""
         digest = hashlib.sha256(repr((self.profile, reading.selected)).encode())
         # The text and not the bytes, since git may check the same file out with other line ends.
         digest.update(source.text.encode(errors="backslashreplace"))
@@ -87,9 +88,11 @@ class TimingsImporter:
 
 
 def known_files(store: StoreContents) -> frozenset[str]:
-    """The files of pytest's that the store has tests of."""
+    """The Python test files that the store has tests or import times of."""
     files = {file for file in map(file_of, store.tests()) if file.endswith(".py")}
-    return frozenset(files.union(*(profile.files for profile in store.profiles.values())))
+    for profile in store.profiles.values():
+        files.update(profile.files)
+    return frozenset(files)
 
 
 def _count_present(root: Path, names: Collection[str]) -> int:

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from ..store.contents import FAILED, PASSED
 from .reading import InputFile, Reading
-from .rows import Row, tally
+from .rows import Row, reading_of
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _PHASE = re.compile(r"(?<![\w.])(-?\d+\.\d+)s[^\S\n]+(setup|call|teardown)[^\S\n]+(\S.*)")
@@ -18,14 +18,14 @@ def read(source: InputFile, text: str) -> Reading | None:
     text = _COLOURS.sub("", text)
     phases: dict[str, dict[str, float]] = defaultdict(dict)
     for seconds, phase, test in _PHASE.findall(text):
-        # Subtests and reruns are listed under the same id; the longest covers a whole attempt.
-        found = phases[test.rstrip()]
-        found[phase] = max(float(seconds), found.get(phase, float(seconds)))
+        # Subtests and reruns are listed under the same id; the longest covers a whole try.
+        by_phase = phases[test.rstrip()]
+        by_phase[phase] = max(float(seconds), by_phase.get(phase, float(seconds)))
     if not phases:
         return None
     failed = {line.partition(" - ")[0].rstrip() for line in _FAILURE.findall(text)}
-    rows = [
-        Row(test, f"{sum(found.values()):.6f}", FAILED if test in failed else PASSED)
-        for test, found in phases.items()
-    ]
-    return tally(source, "pytest --durations output", rows)
+    rows = []
+    for test, by_phase in phases.items():
+        outcome = FAILED if test in failed else PASSED
+        rows.append(Row(test, f"{sum(by_phase.values()):.6f}", outcome))
+    return reading_of(source, "pytest --durations output", rows)

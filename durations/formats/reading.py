@@ -23,6 +23,7 @@ class InputFile:
     """The content as it was saved, from `files.read_bytes`."""
     warn: Warn
     select: str | None = None
+    """The job to read, from a file that holds several."""
     root: Path = Path()
     """The checkout, whose files tell where a dotted class name comes from."""
     known_files: Callable[[], frozenset[str]] = frozenset
@@ -47,6 +48,7 @@ class Reading:
     """One sample for each name in a file."""
 
     kind: str
+    """The name of the file's format, as the user is told it."""
     seconds: dict[str, float]
     outcomes: dict[str, str] = field(default_factory=dict)
     unit: str = "test"
@@ -54,6 +56,7 @@ class Reading:
     selected: str | None = None
     """The job that was read, from a file that holds several."""
     left_out: int = 0
+    """How many entries gave no sample."""
 
     def outcome(self, name: str) -> str:
         return self.outcomes.get(name, PASSED)

@@ -10,7 +10,7 @@ import msgspec
 
 from ..store.contents import FAILED, PASSED, SKIPPED
 from .reading import InputFile, Reading
-from .rows import Row, tally
+from .rows import Row, reading_of
 
 _OUTCOMES = {"failed": FAILED, "rerun": FAILED, "skipped": SKIPPED}
 
@@ -24,16 +24,20 @@ class _Report(msgspec.Struct):
 
 
 @dataclass
-class _Attempt:
+class _LoggedTry:
+    """The reports of one try of a test, from its setup to its teardown."""
+
     test: str
     seconds: float | None = 0.0
+    """The sum of the phases. A missing or negative duration replaces it, and then stays."""
     outcome: str = PASSED
-    ended: bool = False
+    has_ended: bool = False
 
     def add(self, report: _Report) -> None:
         if self.outcome != FAILED:
             self.outcome = _OUTCOMES.get(report.outcome or "", self.outcome)
-        self.ended |= report.when != "setup" or self.outcome != PASSED
+        if report.when != "setup" or self.outcome != PASSED:
+            self.has_ended = True
         if self.seconds is None or self.seconds < 0:
             return
         if report.duration is None or report.duration < 0:
@@ -42,24 +46,24 @@ class _Attempt:
             self.seconds += report.duration
 
     def row(self) -> Row:
-        known = self.ended and self.seconds is not None
+        known = self.has_ended and self.seconds is not None
         return Row(self.test, f"{self.seconds:.9f}" if known else "", self.outcome)
 
 
 def read(source: InputFile) -> Reading:
-    attempts = []
-    current: dict[str, _Attempt] = {}
+    tries = []
+    current: dict[str, _LoggedTry] = {}
     for report in _reports(source):
         test = report.nodeid
         if report.kind == "TestReport" and test:
             if report.when == "setup" or test not in current:
-                current[test] = _Attempt(test)
-                attempts.append(current[test])
+                current[test] = _LoggedTry(test)
+                tries.append(current[test])
             current[test].add(report)
         elif test in current and report.outcome == "failed":
             # A subtest: its parent counts its time, but may not own up to its failure.
             current[test].outcome = FAILED
-    return tally(source, "pytest report log", [attempt.row() for attempt in attempts])
+    return reading_of(source, "pytest report log", [logged_try.row() for logged_try in tries])
 
 
 def _reports(source: InputFile) -> Iterator[_Report]:
@@ -71,7 +75,8 @@ def _reports(source: InputFile) -> Iterator[_Report]:
             # Unlike msgspec, json takes the NaN and lone surrogates that a test's output may hold.
             yield msgspec.convert(json.loads(line), _Report, strict=False)
         except (ValueError, RecursionError) as error:
-            if number < len(lines) or number == 1 or source.text.endswith("\n"):
+            is_unfinished_last = number == len(lines) and not source.text.endswith("\n")
+            if number == 1 or not is_unfinished_last:
                 raise source.error(
                     f"line {number}: is not a pytest report",
                     hint="give the file as `pytest --report-log FILE` wrote it",

@@ -7,90 +7,109 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import NamedTuple
 
 from ..store.contents import FAILED, FLAKY, PASSED, SKIPPED
-from .classnames import Namer
+from .classnames import IdBuilder
 from .columns import Columns, columns_of
 from .reading import InputFile, Reading
-from .rows import Row, is_time, is_total, tally
+from .rows import Row, is_time, is_total, reading_of
 
 _DELIMITERS = "\t;,|"
+# The header, and the delimiter, are looked for only this far into a file.
 _HEAD_ROWS = 30
 _HEAD_CHARACTERS = 1 << 17
 _OUTCOMES = {"fail": FAILED, "erro": FAILED, "skip": SKIPPED, "xfai": SKIPPED, "flak": FLAKY}
-_RULE = re.compile(r"[-=:+ ]*")
-_AS_TEXT = re.compile(r"""'('*\s*[-+=@].*)|="(.*)\"""", re.DOTALL)
+"""By the first four letters of a status, since runners end those words in many ways."""
+_HORIZONTAL_RULE = re.compile(r"[-=:+ ]*")
+_FORMULA_GUARD = re.compile(r"""'('*\s*[-+=@].*)|="(.*)\"""", re.DOTALL)
 
-_Line = tuple[int, list[str]]
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
 
 
 def read_with_header(source: InputFile, text: str) -> Reading | None:
+    """Read a table whose headings name its columns. Titles may stand above the header."""
     for delimiter in _DELIMITERS:
         head = _head(text, delimiter)
-        for at, (_, cells) in enumerate(head):
-            below = head[at + 1][1] if head[at + 1 :] else []
-            if columns := columns_of(source, cells, below):
-                lines = islice(_lines(text, delimiter), at + 1, None)
-                return _read(source, (line for line in lines if line[1] != cells), columns)
+        for index, (_, header) in enumerate(head):
+            below = head[index + 1].cells if index + 1 < len(head) else []
+            columns = columns_of(source, header, below)
+            if columns is not None:
+                body = islice(_lines(text, delimiter), index + 1, None)
+                # Tables that were pasted together repeat their header.
+                return _read(source, (line for line in body if line.cells != header), columns)
     return None
 
 
 def read_without_header(source: InputFile, text: str) -> Reading | None:
-    """Two columns, of which one holds durations, under any titles or unknown headings."""
+    """Read two columns, of which one holds durations, under any titles or unknown headings."""
     for delimiter in _DELIMITERS:
         head = _head(text, delimiter)
-        shapes = [_shape(cells) for _, cells in head]
+        shapes = [_columns_by_content(line.cells) for line in head]
         columns = next(filter(None, shapes), None)
-        if columns and shapes.count(columns) * 2 >= len(head):
-            start = shapes.index(columns)
-            # A name that has lost its time is a row to warn about, not a title.
-            while start and re.search(r"::|^test_", "".join(head[start - 1][1])):
-                start -= 1
-            return _read(source, islice(_lines(text, delimiter), start, None), columns)
-    if any(sum(map(is_time, cells)) > 1 for d in _DELIMITERS for _, cells in _head(text, d)[-1:]):
-        raise source.error(
-            "is ambiguous: it has several columns of numbers, and no heading tells them apart",
-            hint='head one column "name" and one "duration"',
-        )
+        if columns is None or shapes.count(columns) * 2 < len(head):
+            continue
+        start = shapes.index(columns)
+        # A name that has lost its time is a row to warn about, not a title.
+        while start and re.search(r"::|^test_", "".join(head[start - 1].cells)):
+            start -= 1
+        return _read(source, islice(_lines(text, delimiter), start, None), columns)
+    for delimiter in _DELIMITERS:
+        head = _head(text, delimiter)
+        if head and sum(map(is_time, head[-1].cells)) > 1:
+            raise source.error(
+                "is ambiguous: it has several columns of numbers, and no heading tells them apart",
+                hint='head one column "name" and one "duration"',
+            )
     return None
 
 
-def _shape(cells: list[str]) -> Columns | None:
-    filled = [at for at, cell in enumerate(cells) if cell]
-    times = [at for at in filled if is_time(cells[at])]
+def _columns_by_content(cells: list[str]) -> Columns | None:
+    """The columns of a row that holds one name, one duration and nothing else."""
+    filled = [index for index, cell in enumerate(cells) if cell]
+    times = [index for index in filled if is_time(cells[index])]
     if len(filled) != 2 or len(times) != 1:
         return None
-    return Columns(sum(filled) - times[0], times[0], filled[-1] + 1)
+    first, last = filled
+    name = last if times[0] == first else first
+    return Columns(name=name, time=times[0], width=last + 1)
 
 
 def _read(source: InputFile, lines: Iterable[_Line], columns: Columns) -> Reading:
-    namer = Namer(source)
+    ids = IdBuilder(source)
     try:
-        rows = [_row(source, line, columns, namer) for line in lines]
+        rows = [_row(source, line, columns, ids) for line in lines]
     except csv.Error as error:
         raise source.error(f"is damaged: {error}", hint="close the open quotation mark") from error
-    return tally(source, "table", list(filter(None, rows)), scale=columns.scale)
+    return reading_of(source, "table", list(filter(None, rows)), scale=columns.scale)
 
 
-def _row(source: InputFile, line: _Line, columns: Columns, namer: Namer) -> Row | None:
+def _row(source: InputFile, line: _Line, columns: Columns, ids: IdBuilder) -> Row | None:
     number, cells = line
     if any(cells[columns.width :]):
         raise source.error(
             f"line {number}: has more cells than the table has columns",
             hint="put names and numbers that hold the separator in double quotes",
         )
-    name, time, classname, file, outcome = (
-        cells[at] if at is not None and at < len(cells) else ""
-        for at in (columns.name, columns.time, columns.classname, columns.file, columns.outcome)
-    )
-    if is_total(name) or (not name and (not time or any(map(is_total, cells)))):
+
+    def cell(index: int | None) -> str:
+        return cells[index] if index is not None and index < len(cells) else ""
+
+    name = cell(columns.name)
+    time = cell(columns.time)
+    if is_total(name):
         return None
     if not name:
-        source.warn(f"{source.path}: line {number}: left out a duration without a name")
+        if time and not any(map(is_total, cells)):
+            source.warn(f"{source.path}: line {number}: left out a duration without a name")
         return None
     if "::" not in name:
-        name = namer.name(classname, name, file)
-    return Row(name, time, _OUTCOMES.get(outcome[:4].lower(), PASSED), number)
+        name = ids.test_id(cell(columns.classname), name, cell(columns.file))
+    outcome = _OUTCOMES.get(cell(columns.outcome)[:4].lower(), PASSED)
+    return Row(name, time, outcome, number)
 
 
 def _head(text: str, delimiter: str) -> list[_Line]:
@@ -103,24 +122,28 @@ def _head(text: str, delimiter: str) -> list[_Line]:
 
 
 def _lines(text: str, delimiter: str) -> Iterator[_Line]:
-    # An open quote swallows the rest of the file, and with it this last line.
+    """The rows of a table, without comments and horizontal rules."""
+    # An open quote swallows the rest of the file. That shows when it swallows this last line too.
     end = "\0"
     stream = chain(io.StringIO(text), [end])
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
     start = 1
     for raw in reader:
-        cells = [_text(cell) for cell in raw]
+        cells = [_cell_text(cell) for cell in raw]
         if raw == [end]:
             return
         if raw and raw[-1].endswith(end):
             raise csv.Error(f"line {start}: a quoted cell never ends")
         comment = raw and raw[0].startswith("# ")
-        if not comment and not all(map(_RULE.fullmatch, cells)):
-            yield start, cells
+        if not comment and not all(map(_HORIZONTAL_RULE.fullmatch, cells)):
+            yield _Line(start, cells)
         start = reader.line_num + 1
 
 
-def _text(cell: str) -> str:
+def _cell_text(cell: str) -> str:
     """A cell without its padding, and without what kept it from becoming a formula."""
-    match = _AS_TEXT.fullmatch(cell := cell.strip())
-    return (match[1] or match[2]) if match else cell
+    cell = cell.strip()
+    match = _FORMULA_GUARD.fullmatch(cell)
+    if match is None:
+        return cell
+    return match[1] or match[2]

@@ -25,6 +25,7 @@ _JSON_START = re.compile(
 
 
 def read(source: InputFile) -> Reading:
+    """Try each reader of text, from the most distinctive format to the least."""
     text = source.plain_text()
     if not text.strip():
         raise source.error("is empty", hint=_KINDS_HINT)
@@ -45,6 +46,9 @@ def _pasted_json(source: InputFile, text: str) -> Reading | None:
     if match is None:
         return None
     start = match.end()
-    end = text.rfind("}" if text[start] == "{" else "]") + 1
+    closing = "}" if text[start] == "{" else "]"
+    end = text.rfind(closing) + 1
+    if end <= start:  # The JSON is cut off, which the decoder will say.
+        end = len(text)
     padding = "\n" * text.count("\n", 0, start)  # Keeps the line numbers in errors true.
-    return documents.read(source, padding + text[start : end if end > start else None])
+    return documents.read(source, padding + text[start:end])

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..ids import file_of
 from ..store.contents import StoreContents
 from ..store.matching import match_tests, move
-from ..updates.maintenance import move_tests
+from ..updates.maintenance import deleted_files, move_tests
 from ..updates.upkeep import Seen
 from .names import OperatorNames, load_names
 from .respelling import Respeller, words_of
@@ -27,7 +27,8 @@ def pair_renamed(gone: Iterable[str], new: Iterable[str], names: OperatorNames) 
     respell = Respeller(names).test
     recorded = {respell(test): test for test in sorted(gone)}
     wanted = {respell(test): test for test in sorted(new)}
-    return {recorded[old]: wanted[key] for key, old in match_tests(recorded, wanted).items()}
+    matches = match_tests(recorded, wanted)
+    return {recorded[old_key]: wanted[new_key] for new_key, old_key in matches.items()}
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,12 @@ class Renames:
         return cls(load_names(root), root)
 
     def follow_checkout(self, store: StoreContents) -> None:
+        """Give the store's tests the ids that they have in the checkout."""
         if self.names.renames:
             move_tests(store, self.moves_in_checkout(store.tests()))
 
     def moves_in_checkout(self, tests: Iterable[str]) -> Moves:
-        """What the files' names and text show, since a shard plans before it imports any."""
+        """The moves that the files' names and text show. A shard plans before it imports any."""
         if not self.names.renames:
             return {}
         respeller = Respeller(self.names)
@@ -56,31 +58,39 @@ class Renames:
             if respeller.test(test) != test:
                 candidates[file_of(test)].append(test)
         moves = {}
-        for old, held in candidates.items():
-            file = old if os.path.isfile(self.root / old) else respeller.file(old)
+        for old_file, tests_of_file in candidates.items():
+            file = old_file if os.path.isfile(self.root / old_file) else respeller.file(old_file)
             try:
-                source = words_of((self.root / file).read_text(encoding="utf-8", errors="replace"))
+                words = words_of((self.root / file).read_text(encoding="utf-8", errors="replace"))
             except (OSError, ValueError):
                 continue
-            for test in held:
-                if (new := respeller.test(move(test, {old: file}), source)) not in recorded:
+            for test in tests_of_file:
+                new = respeller.test(move(test, {old_file: file}), words)
+                if new not in recorded:
                     moves[test] = new
         return dict(sorted(moves.items()))
 
     def moves_in_run(self, recorded: Collection[str], seen: Mapping[str, Seen]) -> Moves:
-        """By what a run has shown, also of tests whose names are generated."""
+        """The moves that a run has shown, also of tests whose names are generated."""
         if not self.names.renames:
             return {}
-        new = [test for file in seen.values() for test in file.selected if test not in recorded]
+        new = []
+        for found in seen.values():
+            new += [test for test in found.selected if test not in recorded]
         if not new:
             return {}
-        unseen = set(map(file_of, recorded)) - seen.keys()
-        deleted = {f for f in unseen if f.endswith(".py") and not os.path.exists(self.root / f)}
-        gone = (
-            test
-            for test in recorded
-            if (file := file_of(test)) in deleted or (file in seen and not seen[file].holds(test))
-        )
+        pairs = pair_renamed(self._gone(recorded, seen), new, self.names)
+        # These moves are saved, so a match by a moved root or a bare name is not enough.
         respell = Respeller(self.names).test
-        pairs = pair_renamed(gone, new, self.names).items()
-        return {old: test for old, test in pairs if respell(old) == respell(test)}
+        return {old: test for old, test in pairs.items() if respell(old) == respell(test)}
+
+    def _gone(self, recorded: Collection[str], seen: Mapping[str, Seen]) -> list[str]:
+        """The recorded tests whose file is deleted, or was imported and no longer holds them."""
+        unseen = set(map(file_of, recorded)) - seen.keys()
+        deleted = deleted_files(unseen, self.root)
+        gone = []
+        for test in recorded:
+            file = file_of(test)
+            if file in deleted or (file in seen and not seen[file].holds(test)):
+                gone.append(test)
+        return gone

@@ -25,10 +25,13 @@ _PAIR = re.compile(
 _NEARLY_A_PAIR = re.compile(r"^\w+:( +\S+)? *$", re.MULTILINE)
 _HINT = 'write "old_name: new_name" lines, or "- op : new_name (old_name)" entries'
 _LARGEST = 4 << 20
+"""A larger file is taken for timings without a look, since YAML is slow to parse."""
 
 
 @dataclass
 class NameMap:
+    """What one file of operator names holds."""
+
     names: OperatorNames = field(default_factory=OperatorNames)
     operators: int = 0
     kept: list[str] = field(default_factory=list)
@@ -36,33 +39,47 @@ class NameMap:
 
 
 def read_name_map(source: InputFile) -> NameMap | None:
-    """None for another kind of file."""
+    """Read a map of operator names. None if the source is another kind of file."""
     if len(source.data) > _LARGEST or source.text.lstrip().startswith("<"):
         return None
-    text = source.plain_text().replace("\xa0", " ").expandtabs(2)
-    text = re.sub(r"(?m)^```\w*$", "", text)
-    first = _PADDLE.search(text) or _first_pair(text)
-    if first is None:
+    text = _yaml_text(source)
+    if text is None:
         return None
-    # What stands above the first entry is a title. Blank lines in its place keep the numbering.
-    start = 0 if text.lstrip().startswith("{") else text.rfind("\n", 0, first.start() + 1) + 1
-    if odd := _NEARLY_A_PAIR.search(text, 0, start):
-        source.warn(f"{source.path}: took {quote(odd[0].strip(), 80)} for a title, not a rename")
-    root = _compose(source, "\n" * text.count("\n", 0, start) + textwrap.dedent(text[start:]))
+    root = _compose(source, text)
     found = NameMap()
     names = found.names
-    entries = _paddle if isinstance(root, yaml.SequenceNode) else _plain
-    for node, new, old in entries(source, root, found):
+    read_entries = _paddle_entries if isinstance(root, yaml.SequenceNode) else _plain_entries
+    for node, new, old in read_entries(source, root, found):
         names.current.add(new)
-        if old and old != new and names.renames.setdefault(old, new) != new:
-            raise _bad(source, node, f"{old} becomes both {names.renames[old]} and {new}")
+        if not old or old == new:
+            continue
+        earlier = names.renames.setdefault(old, new)
+        if earlier != new:
+            raise _error_at(source, node, f"{old} becomes both {earlier} and {new}")
     found.kept = sorted(names.current & names.renames.keys())
     names.renames = {old: new for old, new in names.renames.items() if old not in names.current}
     return found
 
 
+def _yaml_text(source: InputFile) -> str | None:
+    """The entries, without what was copied with them from a web page. None if there are none."""
+    text = source.plain_text().replace("\xa0", " ").expandtabs(2)
+    text = re.sub(r"(?m)^```\w*$", "", text)
+    first_entry = _PADDLE.search(text) or _first_pair(text)
+    if first_entry is None:
+        return None
+    # What stands above the first entry is a title.
+    start = 0
+    if not text.lstrip().startswith("{"):
+        start = text.rfind("\n", 0, first_entry.start() + 1) + 1
+    if odd := _NEARLY_A_PAIR.search(text, 0, start):
+        source.warn(f"{source.path}: took {quote(odd[0].strip(), 80)} for a title, not a rename")
+    padding = "\n" * text.count("\n", 0, start)  # Keeps the line numbers in errors true.
+    return padding + textwrap.dedent(text[start:])
+
+
 def _first_pair(text: str) -> re.Match[str] | None:
-    """Only where most entries are pairs of names: a log has the odd line like one."""
+    """The first ``old: new``, if most entries are such pairs. A log has the odd line like one."""
     content = re.sub(r"#.*", "", text)
     pairs = sum(len(_PAIR.findall(part.strip() + "\n")) for part in re.split("[,\n]", content))
     return _PAIR.search(text) if 2 * pairs > content.count(":") else None
@@ -82,49 +99,59 @@ def _compose(source: InputFile, text: str) -> yaml.Node:
 
 
 _Entries = Iterator[tuple[yaml.Node, str, str | None]]
+"""For each entry: its node, the current name, and the old name if there is one."""
 
 
-def _paddle(source: InputFile, root: yaml.Node, found: NameMap) -> _Entries:
+def _paddle_entries(source: InputFile, root: yaml.Node, found: NameMap) -> _Entries:
     for item in root.value:
         pairs = item.value if isinstance(item, yaml.MappingNode) else []
         fields = {key.value: value for key, value in pairs if isinstance(key, yaml.ScalarNode)}
         if "op" not in fields:
-            raise _bad(source, item, 'the entry has no "op"')
-        operator, old = _entry(source, fields["op"], _text(source, fields["op"]))
+            raise _error_at(source, item, 'the entry has no "op"')
+        operator, old = _new_and_old(source, fields["op"], _scalar(source, fields["op"]))
         found.operators += 1
         yield item, operator, old
-        if node := fields.get("backward"):
-            parts = node.value if isinstance(node, yaml.SequenceNode) else [node]
-            for text in ",".join(_text(source, part) for part in parts).split(","):
-                if text.strip():
-                    gradient, old = _entry(source, node, text)
-                    found.names.gradients[gradient] = operator
-                    yield node, gradient, old
+        backward = fields.get("backward")
+        if backward is None:
+            continue
+        for text in _listed(source, backward):
+            gradient, old = _new_and_old(source, backward, text)
+            found.names.gradients[gradient] = operator
+            yield backward, gradient, old
 
 
-def _plain(source: InputFile, root: yaml.Node, found: NameMap) -> _Entries:
+def _listed(source: InputFile, node: yaml.Node) -> list[str]:
+    """The items of a YAML list, or of a text with commas between them."""
+    parts = node.value if isinstance(node, yaml.SequenceNode) else [node]
+    joined = ",".join(_scalar(source, part) for part in parts)
+    return [text for text in joined.split(",") if text.strip()]
+
+
+def _plain_entries(source: InputFile, root: yaml.Node, found: NameMap) -> _Entries:
     if not isinstance(root, yaml.MappingNode):
         raise source.error("is no map of names", hint=_HINT)
-    for pair in root.value:
-        old, new = (_text(source, node) for node in pair)
+    for old_node, new_node in root.value:
+        old = _scalar(source, old_node)
+        new = _scalar(source, new_node)
         for name in (old, new):
             if not re.fullmatch(_NAME, name):
-                raise _bad(source, pair[0], f"{quote(name, 80)} is no operator's name")
+                raise _error_at(source, old_node, f"{quote(name, 80)} is no operator's name")
         found.operators += 1
-        yield pair[0], new, old
+        yield old_node, new, old
 
 
-def _text(source: InputFile, node: yaml.Node) -> str:
+def _scalar(source: InputFile, node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
-        raise _bad(source, node, "a list or a map stands where a name should")
+        raise _error_at(source, node, "a list or a map stands where a name should")
     return str(node.value)
 
 
-def _entry(source: InputFile, node: yaml.Node, text: str) -> tuple[str, str | None]:
+def _new_and_old(source: InputFile, node: yaml.Node, text: str) -> tuple[str, str | None]:
+    """Read ``new_name (old_name)``, or a name alone."""
     if match := _ENTRY.fullmatch(text.strip()):
         return match[1], match[2]
-    raise _bad(source, node, f"{quote(text.strip(), 80)} is no operator's name")
+    raise _error_at(source, node, f"{quote(text.strip(), 80)} is no operator's name")
 
 
-def _bad(source: InputFile, node: yaml.Node, problem: str) -> ShardctlError:
+def _error_at(source: InputFile, node: yaml.Node, problem: str) -> ShardctlError:
     return source.error(f"line {node.start_mark.line + 1}: {problem}", hint=_HINT)

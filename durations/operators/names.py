@@ -19,6 +19,8 @@ _GRADIENT = re.compile(r"(.+?)(?:_double|_triple|_grad)?_grad")
 
 
 class OperatorNames(msgspec.Struct):
+    """What the imported name maps say, as it is saved in the project."""
+
     format: str = FORMAT
     version: int = 1
     current: set[str] = set()
@@ -28,23 +30,35 @@ class OperatorNames(msgspec.Struct):
     """From a gradient's current name to its operator's."""
 
     def knows(self, name: str) -> bool:
-        return self._base(name) in self.current or name in self.current or name in self.renames
+        return (
+            self._without_gradient_suffix(name) in self.current
+            or name in self.current
+            or name in self.renames
+        )
 
     def renamed(self, name: str) -> str:
+        """The current name of an operator or a gradient."""
         if name in self.renames or name in self.current:
             return self.renames.get(name, name)
         # A plain map names the operators, and their gradients follow.
         match = _GRADIENT.fullmatch(name)
-        return self._base(name) + name[match.end(1) :] if match else name
+        if match is None:
+            return name
+        suffix = name[match.end(1) :]
+        return self._without_gradient_suffix(name) + suffix
 
     def forward_of(self, name: str) -> str | None:
         """The operator whose gradient this is, if it is one."""
         name = self.renamed(name)
-        base = self._base(name)
-        return self.gradients.get(name) or (base if base != name and base in self.current else None)
+        if forward := self.gradients.get(name):
+            return forward
+        base = self._without_gradient_suffix(name)
+        if base != name and base in self.current:
+            return base
+        return None
 
     def updated(self, newer: OperatorNames) -> OperatorNames:
-        """Where the two disagree, the newer counts."""
+        """These names joined with newer ones. Where the two disagree, the newer count."""
 
         def followed(names: dict[str, str]) -> dict[str, str]:
             return {key: newer.renames.get(name, name) for key, name in names.items()}
@@ -56,7 +70,8 @@ class OperatorNames(msgspec.Struct):
             gradients=followed(self.gradients) | newer.gradients,
         )
 
-    def _base(self, name: str) -> str:
+    def _without_gradient_suffix(self, name: str) -> str:
+        """For ``x_grad``, the current name of ``x``. Any other name stays as it is."""
         match = _GRADIENT.fullmatch(name)
         return self.renames.get(match[1], match[1]) if match else name
 
@@ -75,11 +90,13 @@ def load_names(root: Path) -> OperatorNames:
 
 
 def save_names(root: Path, names: OperatorNames) -> None:
-    """Lets git see the file: it belongs with the commit that renames the tests."""
+    """Save the names, and let git see them: they belong with the commit that renames the tests."""
     path = names_path(root)
-    ignore, exception = path.with_name(".gitignore"), f"!{FILE_NAME}".encode()
+    gitignore = path.with_name(".gitignore")
+    exception = f"!{FILE_NAME}".encode()
     make_folder(path.parent)
-    if exception not in (lines := read_utf8(ignore).splitlines()):
-        write_atomic(ignore, b"\n".join([*lines, exception, b""]))
+    lines = read_utf8(gitignore).splitlines()
+    if exception not in lines:
+        write_atomic(gitignore, b"\n".join([*lines, exception, b""]))
     data = msgspec.json.encode(names, order="deterministic")
     write_atomic(path, msgspec.json.format(data, indent=1) + b"\n")

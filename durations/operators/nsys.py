@@ -5,11 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 from ..errors import ShardctlError, quote
 from ..files import as_unicode, as_utf8
 from ..formats.reading import InputFile
-from .cells import DELIMITERS, lines_of, nanoseconds_in, number, shows_decimal_comma, split
+from .cells import (
+    DELIMITERS,
+    LARGEST_FIGURE,
+    lines_of,
+    nanoseconds_in,
+    number,
+    shows_decimal_comma,
+    split,
+)
 from .records import Kernel, KernelProfile
 
 HINT = "make one with `nsys stats --report cuda_gpu_kern_sum REPORT` (gpukernsum before 2023)"
@@ -22,6 +32,7 @@ _FIELDS = {
     "max": ("max", "maximum"),
     "name": ("name", "kernelname"),
 }
+"""The columns that are read, each with the keys that releases of Nsight Systems give it."""
 _OTHER_REPORTS = {
     "nvtxrange": "kernels by NVTX range (nvtx_kern_sum), in which nested ranges repeat a kernel",
     "range": "NVTX ranges",
@@ -29,6 +40,7 @@ _OTHER_REPORTS = {
     "category": "kernels mixed with other operations",
     "operation": "memory operations",
 }
+"""A column that only another report has, and what that report lists."""
 _TITLE = re.compile(
     r"(?:total time|num calls|nvtx range|kernel name|\w+)(?: ?\([^()]{1,9}\))?", re.I
 )
@@ -38,131 +50,179 @@ _TOTAL_TIME = re.compile("total[ _]?time", re.IGNORECASE)
 
 
 @dataclass
-class _Header:
+class _TableHeader:
     line: int
     titles: list[str]
     keys: list[str]
+    """Each title in lower case, without its unit, spaces and punctuation."""
     delimiter: str | None
+    """None for a table that is aligned with spaces."""
 
-    def place(self, field: str) -> int | None:
-        return next((at for at, key in enumerate(self.keys) if key in _FIELDS[field]), None)
+    def column_of(self, field: str) -> int | None:
+        for column, key in enumerate(self.keys):
+            if key in _FIELDS[field]:
+                return column
+        return None
 
     @property
     def other_report(self) -> str | None:
-        if found := next((what for key, what in _OTHER_REPORTS.items() if key in self.keys), None):
-            return found
-        lacking = [field for field in ("calls", "name") if self.place(field) is None]
-        return f"times without the kernels' {lacking[0]}" if lacking else None
+        """What the table lists, if it is not the kernel summary."""
+        for key, listed in _OTHER_REPORTS.items():
+            if key in self.keys:
+                return listed
+        for field in ("calls", "name"):
+            if self.column_of(field) is None:
+                return f"times without the kernels' {field}"
+        return None
 
     def cells(self, line: str) -> list[str]:
         if self.delimiter:
             return split(line, self.delimiter)
         # Only the name, which is last, has spaces in it; a grid or block is three numbers.
-        keys = self.keys[: (self.place("name") or len(self.keys)) + 1]
-        widths = [3 if key in _DIMENSIONS else 1 for key in keys]
-        words = iter(line.split(None, sum(widths) - 1))
-        return [" ".join(next(words, "") for _ in range(width)).strip() for width in widths]
+        last_column = self.column_of("name") or len(self.keys)
+        widths = [3 if key in _DIMENSIONS else 1 for key in self.keys[: last_column + 1]]
+        words = iter(line.split(maxsplit=sum(widths) - 1))
+        return [" ".join(islice(words, width)).strip() for width in widths]
+
+
+class _TableRow(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 def is_nsys(data: bytes) -> bool:
+    """Whether a file looks like a report of Nsight Systems, which other commands turn away."""
     data = as_utf8(data)
     return b"Total Time (ns)" in data and re.search(rb"\b(Instances|Kern Inst)\b", data) is not None
 
 
 def read_nsys(source: InputFile) -> KernelProfile:
+    """Read the last kernel summary in a file."""
     if source.data.startswith((b"SQLite format", b"NVIDIA Tegra Profiler")):
         raise source.error("is a recording, not its kernel summary", hint=HINT)
     lines = lines_of(source.plain_text())
-    headers = [found for at, line in enumerate(lines, 1) if (found := _header(at, line))]
-    ours = [header for header in headers if header.other_report is None]
-    if not ours:
-        raise _refusal(source, lines, headers)
-    if len(ours) > 1:
-        source.warn(
-            f"{source.path}: has {len(ours)} kernel summaries; read the last, "
-            f"at line {ours[-1].line}"
-        )
-    header = ours[-1]
+    header = _summary_header(source, lines)
     rows = list(_rows(source, header, lines))
     if not rows:
         raise source.error(f"line {header.line}: the kernel summary has no rows", hint=HINT)
-    figures = (c for _, cells in rows for at, c in enumerate(cells) if at != header.place("name"))
-    comma = any(map(shows_decimal_comma, figures))
-    kernels = [_kernel(source, header, at, cells, comma) for at, cells in rows]
-    _check_shares(source, header, [cells for _, cells in rows], comma)
+    decimal_comma = _has_decimal_comma(header, rows)
+    kernels = [_kernel(source, header, row, decimal_comma) for row in rows]
+    _check_shares(source, header, rows, decimal_comma)
     kernels.sort(key=lambda kernel: -kernel.total_ns)
     return KernelProfile("nsys", kernels, as_unicode(source.path.name))
 
 
-def _header(at: int, line: str) -> _Header | None:
+def _summary_header(source: InputFile, lines: list[str]) -> _TableHeader:
+    headers = []
+    for line_number, line in enumerate(lines, 1):
+        if header := _parse_header(line_number, line):
+            headers.append(header)
+    summaries = [header for header in headers if header.other_report is None]
+    if not summaries:
+        raise _refusal(source, lines, headers)
+    if len(summaries) > 1:
+        source.warn(
+            f"{source.path}: has {len(summaries)} kernel summaries; read the last, "
+            f"at line {summaries[-1].line}"
+        )
+    return summaries[-1]
+
+
+def _has_decimal_comma(header: _TableHeader, rows: list[_TableRow]) -> bool:
+    name_column = header.column_of("name")
+    for row in rows:
+        for column, cell in enumerate(row.cells):
+            if column != name_column and shows_decimal_comma(cell):
+                return True
+    return False
+
+
+def _parse_header(line_number: int, line: str) -> _TableHeader | None:
     if len(line) > 2000 or not _TOTAL_TIME.search(line):
         return None
-    delimiter = max(DELIMITERS, key=line.count) if any(d in line for d in DELIMITERS) else None
-    titles = split(line, delimiter) if delimiter else _TITLE.findall(line)
+    if any(delimiter in line for delimiter in DELIMITERS):
+        delimiter = max(DELIMITERS, key=line.count)
+        titles = split(line, delimiter)
+    else:
+        delimiter = None
+        titles = _TITLE.findall(line)
     keys = [re.sub(r"\(.*|_[nmu]?s$|[^a-z]", "", title.lower()) for title in titles]
     is_table = "totaltime" in keys and any(key.startswith(("av", "inst", "min")) for key in keys)
-    return _Header(at, titles, keys, delimiter) if is_table else None
+    return _TableHeader(line_number, titles, keys, delimiter) if is_table else None
 
 
-def _rows(source: InputFile, header: _Header, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """The table ends at other text, unless that stands between two of its rows."""
-    stray: list[int] = []
-    for at, line in enumerate(lines[header.line :], header.line + 1):
+def _rows(source: InputFile, header: _TableHeader, lines: list[str]) -> Iterator[_TableRow]:
+    """The table ends at other text, unless that is one line between two of its rows."""
+    columns = len([key for key in header.keys if key])
+    least_figures = max(columns - 4, 2)  # A name, a grid and a block are no single numbers.
+    stray_lines: list[int] = []
+    for line_number, line in enumerate(lines[header.line :], header.line + 1):
         cells = header.cells(line)
         if not any(cells) or _RULE.fullmatch(line) or line.startswith("# "):
             continue
-        if _header(at, line) or len(stray) > 1:
+        if _parse_header(line_number, line) or len(stray_lines) > 1:
             return
         figures = sum(number(cell) is not None or shows_decimal_comma(cell) for cell in cells)
-        if figures < max(len(list(filter(None, header.keys))) - 4, 2):
-            stray.append(at)
+        if figures < least_figures:
+            stray_lines.append(line_number)
             continue
-        if stray:
-            source.warn(f"{source.path}: line {stray.pop()} is no row of the table; passed over")
-        yield at, cells
+        if stray_lines:
+            stray = stray_lines.pop()
+            source.warn(f"{source.path}: line {stray} is no row of the table; passed over")
+        yield _TableRow(line_number, cells)
 
 
-def _kernel(source: InputFile, header: _Header, at: int, cells: list[str], comma: bool) -> Kernel:
+def _kernel(source: InputFile, header: _TableHeader, row: _TableRow, decimal_comma: bool) -> Kernel:
     def text(field: str) -> str:
-        place = header.place(field) or 0
-        if place >= len(cells) or not cells[place]:
-            raise source.error(f"line {at}: the row lacks its {header.titles[place]}", hint=HINT)
-        return cells[place]
+        column = header.column_of(field) or 0
+        if column >= len(row.cells) or not row.cells[column]:
+            title = header.titles[column]
+            raise source.error(f"line {row.line}: the row lacks its {title}", hint=HINT)
+        return row.cells[column]
 
     def figure(field: str) -> int:
-        title = header.titles[header.place(field) or 0]
-        value = number(text(field), decimal_comma=comma)
-        if value is None or (value := value * nanoseconds_in(title, 1)) > 1e18:
+        title = header.titles[header.column_of(field) or 0]
+        value = number(text(field), decimal_comma=decimal_comma)
+        scale = nanoseconds_in(title, default=1)
+        if value is None or value * scale > LARGEST_FIGURE:
             raise source.error(
-                f"line {at}: {title} is {quote(text(field), 80)}", hint="give a number there"
+                f"line {row.line}: {title} is {quote(text(field), 80)}", hint="give a number there"
             )
-        return round(value)
+        return round(value * scale)
 
-    least, most = (None if header.place(f) is None else figure(f) for f in ("min", "max"))
-    return Kernel(text("name"), figure("calls"), figure("total"), least, most)
+    def optional_figure(field: str) -> int | None:
+        return None if header.column_of(field) is None else figure(field)
+
+    min_ns = optional_figure("min")
+    max_ns = optional_figure("max")
+    return Kernel(text("name"), figure("calls"), figure("total"), min_ns, max_ns)
 
 
-def _check_shares(source: InputFile, header: _Header, rows: list[list[str]], comma: bool) -> None:
-    place = header.place("share")
-    if place is None:
+def _check_shares(
+    source: InputFile, header: _TableHeader, rows: list[_TableRow], decimal_comma: bool
+) -> None:
+    """Warn if the rows' percentages show that the table was cut short."""
+    column = header.column_of("share")
+    if column is None:
         return
-    cells = (row[place].rstrip("% ") for row in rows if place < len(row))
-    shown = sum(number(cell, decimal_comma=comma) or 0 for cell in cells)
-    if shown < 99 - 0.1 * len(rows):
+    cells = (row.cells[column].rstrip("% ") for row in rows if column < len(row.cells))
+    shown = sum(number(cell, decimal_comma=decimal_comma) or 0 for cell in cells)
+    if shown < 99 - 0.1 * len(rows):  # Each percentage is rounded to a tenth.
         source.warn(
             f"{source.path}: its rows make up {shown:.1f}% of the kernel time, so some are "
             "missing; the shares shown are among those present"
         )
 
 
-def _refusal(source: InputFile, lines: list[str], headers: list[_Header]) -> ShardctlError:
+def _refusal(source: InputFile, lines: list[str], headers: list[_TableHeader]) -> ShardctlError:
     if headers:
         return source.error(
             f"line {headers[0].line}: is another report, not the kernel summary: "
             f"it lists {headers[0].other_report}",
             hint=HINT,
         )
-    for at, line in enumerate(lines, 1):
+    for line_number, line in enumerate(lines, 1):
         if line.startswith(("ERROR:", "SKIPPED:")):
-            return source.error(f"holds no kernel table; line {at} says {quote(line)}", hint=HINT)
+            problem = f"holds no kernel table; line {line_number} says {quote(line)}"
+            return source.error(problem, hint=HINT)
     return source.error("holds no kernel table of Nsight Systems", hint=HINT)

@@ -39,15 +39,15 @@ _PLAIN_FAMILIES = {
 }
 
 _DTYPE = r"(?:b?float|u?int|complex|qu?int)\d+(?:_e\dm\d[a-z]*)?|bool"
-_NAME = re.compile(rf"test_(.+)_({DEVICES})(?:_({_DTYPE})(?:_(?:{_DTYPE}))*)?")
+_PYTORCH = re.compile(rf"test_(.+)_({DEVICES})(?:_({_DTYPE})(?:_(?:{_DTYPE}))*)?")
 _NAMESPACE = re.compile(r"(?:^|_)((?:_refs|nn_functional|linalg|fft|special)_.+)")
 _PADDLE = re.compile(r"test_(\w+)_op")
-_LOOSE = re.compile(r"test_(\w+?)(?:_op_\w+)?")
+_WITHOUT_DEVICE = re.compile(r"test_(\w+?)(?:_op_\w+)?")
 _LONGEST_NAME = 300
 
 
 class OpName(NamedTuple):
-    """A part that the name does not give is `OTHER`."""
+    """The parts of an operator test's name. One that the name does not give is `OTHER`."""
 
     family: str = OTHER
     operator: str = OTHER
@@ -57,18 +57,19 @@ class OpName(NamedTuple):
     """The test is of the operator's gradient, as a name map has told."""
 
 
-Known = Callable[[str], bool]
+IsKnown = Callable[[str], bool]
 """Whether a name map lists this operator, which then needs no family or suffix to be found."""
 
 
-def _unknown(name: str) -> bool:
+def _never_known(name: str) -> bool:
     return False
 
 
-def read_op_name(test: str, known: Known = _unknown) -> OpName:
+def read_op_name(test: str, is_known: IsKnown = _never_known) -> OpName:
     """The parts of a pytest id, of a bare name, or of unittest's ``name (module.Class)``."""
     name, owner = name_and_class(test)
-    found = _read(name.partition("[")[0], owner, known)[0]
+    function = name.partition("[")[0]
+    found, _ = _read(function, owner, is_known)
     if found.operator == OTHER and "::" in test:
         # PaddlePaddle names the file after the operator, and the tests in it after their checks.
         stem = file_of(test).rpartition("/")[2].removesuffix(".py")
@@ -77,45 +78,54 @@ def read_op_name(test: str, known: Known = _unknown) -> OpName:
     return found
 
 
-def operator_span(name: str, known: Known) -> tuple[int, int] | None:
+def operator_span(name: str, is_known: IsKnown) -> tuple[int, int] | None:
     """Where the operator stands in the name of a function or a file."""
-    found, end = _read(name, None, known)
+    found, end = _read(name, None, is_known)
     return None if found.operator == OTHER else (end - len(found.operator), end)
 
 
-def _read(name: str, owner: str | None, known: Known) -> tuple[OpName, int]:
+def _read(name: str, owner: str | None, is_known: IsKnown) -> tuple[OpName, int]:
     """The parts, and where the operator ends. An `owner` of None stands for any class."""
     if len(name) > _LONGEST_NAME:
         return OpName(), 0
-    if match := _NAME.fullmatch(name):
+    if match := _PYTORCH.fullmatch(name):
         stem, device, dtype = match.groups()
-        owner = owner and owner.removesuffix(device.upper())
-        if known(bare := stem.removesuffix("_op")):
+        if owner:
+            owner = owner.removesuffix(device.upper())
+        bare = stem.removesuffix("_op")
+        if is_known(bare):
             return OpName(OTHER, bare, device, dtype or OTHER), match.start(1) + len(bare)
-        family, operator = _split(stem, owner, typed=bool(dtype))
+        family, operator = _family_and_operator(stem, owner, has_dtype=bool(dtype))
         return OpName(family, operator, device, dtype or OTHER), match.end(1)
-    match = _PADDLE.fullmatch(name)
-    if match or ((match := _LOOSE.fullmatch(name)) and known(match[1])):
+    if match := _PADDLE.fullmatch(name):
+        return OpName(operator=match[1]), match.end(1)
+    match = _WITHOUT_DEVICE.fullmatch(name)
+    if match and is_known(match[1]):
         return OpName(operator=match[1]), match.end(1)
     return OpName(), 0
 
 
-def _any_of(words: str) -> re.Pattern[str]:
-    return re.compile(f"({'|'.join(sorted(words.split(), key=len, reverse=True))})_(.+)")
+def _family_pattern(words: str) -> re.Pattern[str]:
+    """A pattern for ``<family>_<operator>`` that takes the longest of these families."""
+    longest_first = sorted(words.split(), key=len, reverse=True)
+    return re.compile(f"({'|'.join(longest_first)})_(.+)")
 
 
-_KNOWN = _any_of(_FAMILIES)
-_KNOWN_IN: dict[str | None, re.Pattern[str]] = {
-    owner: _any_of(f"{_FAMILIES} {words}") for owner, words in _PLAIN_FAMILIES.items()
+_FAMILY = _family_pattern(_FAMILIES)
+_FAMILY_BY_CLASS: dict[str | None, re.Pattern[str]] = {
+    owner: _family_pattern(f"{_FAMILIES} {words}") for owner, words in _PLAIN_FAMILIES.items()
 }
-_KNOWN_IN[""] = _any_of(f"{_FAMILIES} {_PLAIN_FAMILIES['TestOperators']}")
-_KNOWN_IN[None] = _any_of(" ".join([_FAMILIES, *_PLAIN_FAMILIES.values()]))
+# "" is for a name that came without its class, and None for a name in any class.
+_FAMILY_BY_CLASS[""] = _family_pattern(f"{_FAMILIES} {_PLAIN_FAMILIES['TestOperators']}")
+_FAMILY_BY_CLASS[None] = _family_pattern(" ".join([_FAMILIES, *_PLAIN_FAMILIES.values()]))
 
 
-def _split(stem: str, owner: str | None, *, typed: bool) -> tuple[str, str]:
-    if match := _KNOWN_IN.get(owner, _KNOWN).fullmatch(stem):
+def _family_and_operator(stem: str, owner: str | None, *, has_dtype: bool) -> tuple[str, str]:
+    if match := _FAMILY_BY_CLASS.get(owner, _FAMILY).fullmatch(stem):
         return match[1], match[2]
     if match := _NAMESPACE.search(stem):
         return stem[: match.start()] or OTHER, match[1]
     # One word before a dtype is an operator (test_addmm_cuda_float32); more are a description.
-    return OTHER, stem if typed and "_" not in stem else OTHER
+    if has_dtype and "_" not in stem:
+        return OTHER, stem
+    return OTHER, OTHER

@@ -6,7 +6,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from ..store.contents import Count
+from ..store.contents import Count, Time
 
 PROPERTY: Final = "op_measurement"
 """The property of a test's result that holds an `OpRow` as JSON."""
@@ -14,7 +14,6 @@ PROPERTY: Final = "op_measurement"
 _ELLIPSES = ("\u2026", "...")
 
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
-Time = Annotated[float, Meta(ge=0, le=1e11)]
 
 
 class OpRow(Struct, omit_defaults=True):
@@ -30,6 +29,8 @@ class OpRow(Struct, omit_defaults=True):
 
 
 class Benchmark(Struct):
+    """The operator measurements of one run, or of one imported file."""
+
     name: str
     """The run that measured it, or the file that it was imported from."""
     rows: list[OpRow]
@@ -41,6 +42,8 @@ class Benchmark(Struct):
 
 
 class Kernel(Struct):
+    """The calls of one kernel or operator in a profile, added up."""
+
     name: str
     calls: Count
     total_ns: Count
@@ -49,6 +52,8 @@ class Kernel(Struct):
 
 
 class KernelProfile(Struct):
+    """Where the time of one execution of a test went."""
+
     kind: Literal["cuda", "aten", "nsys"]
     kernels: list[Kernel]
     """The longest first."""
@@ -70,6 +75,8 @@ class KernelProfile(Struct):
 
 
 class OperatorChange(Struct):
+    """How one kernel differs between two profiles. None means that a profile lacks it."""
+
     name: str
     before_ns: int | None
     after_ns: int | None
@@ -90,32 +97,42 @@ class Profiled(Struct):
     def previous(self) -> KernelProfile | None:
         """The profile before the latest that was taken in the same way."""
         *earlier, last = self.profiles
-        alike = (p for p in reversed(earlier) if p.kind == last.kind)
-        return next((p for p in alike if p.kind == "nsys" or p.source == last.source), None)
+        for profile in reversed(earlier):
+            # The source of an "nsys" profile is a file's name, which says nothing of the hardware.
+            is_same_source = profile.kind == "nsys" or profile.source == last.source
+            if profile.kind == last.kind and is_same_source:
+                return profile
+        return None
 
     def changes(self) -> list[OperatorChange]:
         """What differs from `previous`, the largest difference first."""
-        if self.previous is None:
+        previous = self.previous
+        if previous is None:
             return []
-        both = self.previous, self.profiles[-1]
-        cut = sorted({k.name for side in both for k in side.kernels if k.name.endswith(_ELLIPSES)})
-        old, new = (_by_name(side, cut) for side in both)
+        latest = self.profiles[-1]
+        names = {kernel.name for kernel in (*previous.kernels, *latest.kernels)}
+        cut_names = sorted(name for name in names if name.endswith(_ELLIPSES))
+        old = _totals_by_name(previous, cut_names)
+        new = _totals_by_name(latest, cut_names)
         changes = []
         for name in old | new:
-            (before, calls_before), (after, calls_after) = (
-                side.get(name, (None, None)) for side in (old, new)
+            if old.get(name) == new.get(name):
+                continue
+            before_ns, calls_before = old.get(name, (None, None))
+            after_ns, calls_after = new.get(name, (None, None))
+            change_ns = (after_ns or 0) - (before_ns or 0)
+            changes.append(
+                OperatorChange(name, before_ns, after_ns, change_ns, calls_before, calls_after)
             )
-            if old.get(name) != new.get(name):
-                change = (after or 0) - (before or 0)
-                changes.append(
-                    OperatorChange(name, before, after, change, calls_before, calls_after)
-                )
         return sorted(changes, key=lambda change: -abs(change.change_ns))
 
 
-def _by_name(profile: KernelProfile, cut: list[str]) -> dict[str, tuple[int, int]]:
-    """Nsight Systems' text cuts long names short: a `cut` one stands for all that begin so."""
-    beginnings = {name.rstrip("".join(_ELLIPSES)): name for name in cut}
+def _totals_by_name(profile: KernelProfile, cut_names: list[str]) -> dict[str, tuple[int, int]]:
+    """The nanoseconds and the calls of each kernel.
+
+    Nsight Systems' text cuts long names short, so each of `cut_names` stands for all that begin so.
+    """
+    beginnings = {name.rstrip("".join(_ELLIPSES)): name for name in cut_names}
     totals: dict[str, tuple[int, int]] = {}
     for kernel in profile.kernels:
         names = (name for start, name in beginnings.items() if kernel.name.startswith(start))

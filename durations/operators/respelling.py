@@ -14,31 +14,42 @@ _PARAMETER = re.compile(r"[^\[\]-]+")
 
 
 class Respeller:
+    """Replaces the old names of operators in test ids, paths and single words."""
+
     def __init__(self, names: OperatorNames) -> None:
         self._names = names
         self.word = functools.cache(self._word)
-        kept = set(map(_squashed, names.current))
-        self._classes = {
-            _squashed(old): "".join(part[:1].upper() + part[1:] for part in new.split("_"))
-            for old, new in names.renames.items()
-            if _squashed(old) not in kept
-        }
+        current = set(map(_comparable, names.current))
+        self._class_renames: dict[str, str] = {}
+        for old, new in names.renames.items():
+            if _comparable(old) not in current:
+                self._class_renames[_comparable(old)] = _camel_case(new)
 
     def test(self, test: str, source: frozenset[str] | None = None) -> str:
-        """Given the words of the test's `source`, its path stays, and only what they show moves."""
+        """A test's id with the current names.
 
-        def spell(old: str, new: str) -> str:
-            return new if source is None or (new in source and old not in source) else old
+        `source` is the words in the test's file. With it, the path stays as it is, and a word is
+        replaced only if the file has the new one and no longer the old.
+        """
 
+        def choose(old: str, new: str) -> str:
+            if source is None or (new in source and old not in source):
+                return new
+            return old
+
+        if "::" not in test:
+            name, _ = name_and_class(test)
+            if name != test:  # unittest's "name (module.Class)"
+                return self.word(name) + test[len(name) :]
         function = function_of(test)
-        if "::" not in test and (name := name_and_class(test)[0]) != test:
-            return self.word(name) + test[len(name) :]  # unittest's "name (module.Class)"
         path, separator, inside = function.partition("::")
-        inside = _WORD.sub(lambda word: spell(word[0], self.word(word[0])), inside)
+        if source is None:
+            path = self.file(path)
+        inside = _WORD.sub(lambda word: choose(word[0], self.word(word[0])), inside)
         parameters = _PARAMETER.sub(
-            lambda word: spell(word[0], self._names.renamed(word[0])), test[len(function) :]
+            lambda word: choose(word[0], self._names.renamed(word[0])), test[len(function) :]
         )
-        return (self.file(path) if source is None else path) + separator + inside + parameters
+        return path + separator + inside + parameters
 
     def file(self, path: str) -> str:
         folder, slash, name = path.rpartition("/")
@@ -46,11 +57,12 @@ class Respeller:
         return folder + slash + self.word(stem) + dot + suffix
 
     def _word(self, word: str) -> str:
-        """The name of a file, a class or a function."""
+        """Respell the name of a file, a class or a function."""
         from .opnames import operator_span  # Slow to import, and most projects rename nothing.
 
         if match := _CLASS.fullmatch(word):
-            return f"Test{self._classes.get(_squashed(match[1]), match[1])}{match[2]}"
+            operator, suffix = match.groups()
+            return f"Test{self._class_renames.get(_comparable(operator), operator)}{suffix}"
         if span := operator_span(word, self._names.knows):
             start, end = span
             return word[:start] + self._names.renamed(word[start:end]) + word[end:]
@@ -61,5 +73,10 @@ def words_of(source: str) -> frozenset[str]:
     return frozenset(_WORD.findall(source))
 
 
-def _squashed(name: str) -> str:
+def _comparable(name: str) -> str:
+    """A form in which ``elementwise_add`` and ``ElementwiseAdd`` are the same."""
     return name.replace("_", "").lower()
+
+
+def _camel_case(name: str) -> str:
+    return "".join(part[:1].upper() + part[1:] for part in name.split("_"))

@@ -1,7 +1,8 @@
-"""Benchmarks and profiles: attached to the store, a file each, so that no plan reads them.
+"""Benchmarks and profiles. They are files beside the store, so that no plan has to read them.
 
-A writer never replaces a file. It adds one with all that it has read and its own, and then deletes
-those that it has read. Readers join the files of one subject, so two writers lose nothing.
+A subject is one benchmark, or the profiles of one test. A writer never replaces a file. It adds one
+that holds what it has read and what it has measured, and then deletes the files that it has read.
+Readers join the files of one subject, so two writers lose nothing.
 """
 
 from __future__ import annotations
@@ -23,16 +24,18 @@ from .records import Benchmark, KernelProfile, OpRow, Profiled
 T = TypeVar("T", Benchmark, Profiled)
 
 KEPT_PROFILES = 6
+"""For each test."""
 
-_BENCHMARKS, _PROFILES = "operators", "profiles"
+_BENCHMARK_FOLDER = "operators"
+_PROFILE_FOLDER = "profiles"
 _FORMATS = {Benchmark: "shardctl-benchmark", Profiled: "shardctl-kernels"}
 
 
 def save_benchmark(store: StoreLocation, benchmark: Benchmark) -> None:
-    """A run adds to what it has measured on the profile; an import stands alone."""
+    """A run's rows join those that it has saved for the same profile. An import stands alone."""
     backend = open_store(store)
     content = benchmark.rows if benchmark.profile is None else benchmark.profile
-    subject = _subject(_BENCHMARKS, benchmark.name, content)
+    subject = _subject(_BENCHMARK_FOLDER, benchmark.name, content)
     earlier = _load_subject(backend, subject, Benchmark)
     if benchmark.profile is not None:
         benchmark = _join_benchmarks([*earlier.values(), benchmark])
@@ -40,23 +43,26 @@ def save_benchmark(store: StoreLocation, benchmark: Benchmark) -> None:
 
 
 def load_benchmarks(store: StoreLocation, warn: Warn) -> list[Benchmark]:
-    """Oldest first."""
-    found = map(_join_benchmarks, _load_all(open_store(store), _BENCHMARKS, Benchmark, warn))
+    """All benchmarks of a store, oldest first."""
+    found = map(_join_benchmarks, _load_all(open_store(store), _BENCHMARK_FOLDER, Benchmark, warn))
     return sorted(found, key=lambda benchmark: (benchmark.time, benchmark.name))
 
 
 def newest_rows(benchmarks: Iterable[Benchmark]) -> list[OpRow]:
     """Each call's last measurement, with every model that is known to make it."""
     rows: dict[tuple[str, str], OpRow] = {}
-    for row in (row for benchmark in benchmarks for row in benchmark.rows):
-        key = row.operator, row.inputs
-        rows[key] = msgspec.structs.replace(row, models=rows.get(key, row).models | row.models)
+    for benchmark in benchmarks:
+        for row in benchmark.rows:
+            key = row.operator, row.inputs
+            earlier_models = rows[key].models if key in rows else {}
+            rows[key] = msgspec.structs.replace(row, models=earlier_models | row.models)
     return [rows[key] for key in sorted(rows)]
 
 
 def add_profile(store: StoreLocation, test: str, profile: KernelProfile) -> Profiled:
+    """Save a test's newest profile, and return it with the earlier ones."""
     backend = open_store(store)
-    subject = _subject(_PROFILES, test)
+    subject = _subject(_PROFILE_FOLDER, test)
     found = _load_subject(backend, subject, Profiled)
     earlier = _join_profiles(list(found.values())).profiles if found else []
     if earlier and (earlier[-1].kind, earlier[-1].kernels) == (profile.kind, profile.kernels):
@@ -67,18 +73,19 @@ def add_profile(store: StoreLocation, test: str, profile: KernelProfile) -> Prof
 
 
 def profile_files(store: StoreLocation) -> list[str]:
-    """Their names, which differ once a profile has changed."""
-    return open_store(store).attachments(_PROFILES)
+    """The names of the profiles' files, which differ once a profile has changed."""
+    return open_store(store).attachments(_PROFILE_FOLDER)
 
 
 def load_profiles(store: StoreLocation, warn: Warn) -> list[Profiled]:
-    return list(map(_join_profiles, _load_all(open_store(store), _PROFILES, Profiled, warn)))
+    return list(map(_join_profiles, _load_all(open_store(store), _PROFILE_FOLDER, Profiled, warn)))
 
 
 def copy_measurements(source: Backend, target: Backend) -> None:
-    for folder in (_BENCHMARKS, _PROFILES):
+    for folder in (_BENCHMARK_FOLDER, _PROFILE_FOLDER):
         for name in source.attachments(folder):
-            if (data := source.read_attachment(name)) is not None:
+            data = source.read_attachment(name)
+            if data is not None:
                 target.write_attachment(name, data)
 
 
@@ -91,7 +98,10 @@ def _join_benchmarks(parts: list[Benchmark]) -> Benchmark:
 def _join_profiles(parts: list[Profiled]) -> Profiled:
     if len(parts) == 1:
         return parts[0]
-    distinct = {msgspec.json.encode(each): each for part in parts for each in part.profiles}
+    distinct = {}
+    for part in parts:
+        for profile in part.profiles:
+            distinct[msgspec.json.encode(profile)] = profile
     oldest_first = sorted(distinct.values(), key=lambda profile: profile.time)
     return Profiled(parts[0].test, oldest_first[-KEPT_PROFILES:])
 
@@ -101,7 +111,7 @@ def _digest(data: bytes) -> str:
 
 
 def _subject(folder: str, *key: object) -> str:
-    """What the names of its files begin with."""
+    """What the names of a subject's files begin with."""
     return f"{folder}/{_digest(msgspec.json.encode(key))}"
 
 
@@ -128,10 +138,13 @@ def _load(backend: Backend, name: str, kind: type[T]) -> T | None:
 
 
 def _load_subject(backend: Backend, subject: str, kind: type[T]) -> dict[str, T]:
-    """By the files' names."""
+    """What each file of a subject holds, by the file's name."""
     found = {}
-    for name in backend.attachments(subject.partition("/")[0]):
-        if _subject_of(name) == subject and (content := _load(backend, name, kind)):
+    folder, _, _ = subject.partition("/")
+    for name in backend.attachments(folder):
+        if _subject_of(name) != subject:
+            continue
+        if content := _load(backend, name, kind):
             found[name] = content
     return found
 

@@ -77,7 +77,7 @@ def _candidates(old_files: set[str], new_files: set[str]) -> list[_Candidate]:
 def match_tests(recorded: Collection[str], tests: Collection[str]) -> dict[str, str]:
     """For each test that has history, the name that it was recorded by.
 
-    That is its short_name id, else its id under another root, else its name with or without its class.
+    That is its own id, else its id under another root, else its name with or without its class.
     """
     matches = {test: test for test in tests if test in recorded}
     if len(matches) in (len(tests), len(recorded)):

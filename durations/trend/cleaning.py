@@ -9,5 +9,5 @@ from .records import Trend
 
 
 def mask_trend(trend: Trend, secrets: Secrets) -> None:
-    """The weeks need nothing: they have only the tests of a store, which was masked when saved."""
+    """Mask the test ids of the rises. The weeks hold only ids from a store, which are masked."""
     trend.rises = [replace(rise, test=secrets.in_test_id(rise.test)) for rise in trend.rises]

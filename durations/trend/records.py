@@ -18,13 +18,14 @@ VERSION: Final = 1
 DAY = 86400
 WEEK = 7 * DAY
 _FIRST_MONDAY = 4 * DAY
+"""1970 began on a Thursday."""
 
 Total = Annotated[float, Meta(ge=0)]
 Monday = Annotated[int, Meta(ge=-WEEK, le=10**11)]
 
 
 def week_of(time: float) -> int:
-    """When its week began: on Monday at 00:00 UTC."""
+    """The start of the week that a time lies in: Monday at 00:00 UTC."""
     return int((time - _FIRST_MONDAY) // WEEK) * WEEK + _FIRST_MONDAY
 
 
@@ -50,7 +51,7 @@ class RunSummary(Struct, omit_defaults=True, frozen=True, kw_only=True):
 
     @property
     def key(self) -> tuple[float, str, str, str]:
-        """The same for a run that is merged again after some of its shards were re-run."""
+        """What identifies a run, also when it is merged again after some shards were re-run."""
         return self.time, self.id, self.suite, self.lane or ""
 
 
@@ -62,7 +63,7 @@ class Rise(Struct, omit_defaults=True, frozen=True, kw_only=True):
     before: Total
     after: Total
     time: Time
-    """Of the first slow run."""
+    """When the first slow run began."""
     last_fast_commit: str | None = None
     first_slow_commit: str | None = None
 
@@ -71,7 +72,7 @@ class Weeks(Struct, omit_defaults=True):
     """Each test's time by week. It stays packed until `weekly.unpack` is asked for it."""
 
     open_week: Monday
-    """That of the run which was added last. Its samples are only in the store so far."""
+    """The week of the run that was added last. Its samples are only in the store so far."""
     mondays: list[Monday] = []
     tests: bytes = b""
     seconds: bytes = b""
@@ -88,6 +89,8 @@ def checksum_of(mondays: list[int], tests: bytes, seconds: bytes) -> int:
 
 
 class Trend(Struct):
+    """The content of a trend's file."""
+
     format: str = FORMAT
     version: int = VERSION
     runs: list[RunSummary] = []

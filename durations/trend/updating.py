@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 from statistics import median
 
 from msgspec.structs import replace
@@ -25,8 +26,9 @@ MAX_RISES = 2000
 
 
 def begin_week(trend: Trend, store: StoreContents, profile: str, time: float) -> None:
-    """Call it before a run is added, whose samples may push out the last ones of the week before.
+    """Close the open week if `time` lies in another one.
 
+    Call this before a run is added, whose samples may push out the last ones of the week before.
     The table is unpacked only once a week, so that other runs do not pay for its size.
     """
     monday = week_of(time)
@@ -38,16 +40,18 @@ def begin_week(trend: Trend, store: StoreContents, profile: str, time: float) ->
 
 
 def add_summaries(trend: Trend, summaries: Iterable[RunSummary]) -> None:
+    """Add or replace summaries of runs, and drop those beyond the bounds."""
     by_key = {summary.key: summary for summary in (*trend.runs, *summaries)}
     by_day = defaultdict(list)
     for key in sorted(by_key):
         by_day[by_key[key].time // DAY].append(by_key[key])
     days = list(by_day.values())[-MAX_DAYS:]
-    for _ in range(sum(map(len, days)) - MAX_SUMMARIES):
+    excess = sum(map(len, days)) - MAX_SUMMARIES
+    for _ in range(excess):
         # The busiest day gives up its smallest run, so that runs of a few tests go first.
         busiest = max(days, key=len)
         busiest.remove(min(busiest, key=lambda summary: summary.tests))
-    trend.runs = [summary for day in days for summary in day]
+    trend.runs = list(chain.from_iterable(days))
 
 
 def note_rises(trend: Trend, store: StoreContents, profile: str, tests: Iterable[str]) -> None:
@@ -56,10 +60,12 @@ def note_rises(trend: Trend, store: StoreContents, profile: str, tests: Iterable
     records = {run.serial: run for run in store.runs}
     rises = []
     for rise in trend.rises:
-        if rise.profile != profile or _lasts(rise, timings.get(rise.test)):
+        if rise.profile != profile or _is_still_slow(rise, timings.get(rise.test)):
             rises.append(rise)
     for test in tests:
-        if test in timings and (found := _newest_rise(profile, test, timings[test], records)):
+        if test not in timings:
+            continue
+        if found := _newest_rise(profile, test, timings[test], records):
             rises.append(found)
     _set_rises(trend, rises)
 
@@ -82,7 +88,7 @@ def drop_profile(trend: Trend, profile: str) -> None:
 def join_trend(
     trend: Trend, store: StoreContents, other: Trend, other_store: StoreContents
 ) -> None:
-    """Call it before the stores are joined: each side's open week is in its own store."""
+    """Add `other` to `trend`. Call this before the stores are joined: each holds an open week."""
     add_summaries(trend, other.runs)
     _set_rises(trend, [*trend.rises, *other.rises])
     for profile, theirs in other.weeks.items():
@@ -98,21 +104,26 @@ def join_trend(
 
 def _set_rises(trend: Trend, rises: list[Rise]) -> None:
     distinct = {(rise.profile, rise.test, rise.time): rise for rise in rises}
-    largest_first = sorted(distinct.values(), key=lambda r: (r.before - r.after, r.test, r.time))
+    largest_first = sorted(
+        distinct.values(), key=lambda rise: (rise.before - rise.after, rise.test, rise.time)
+    )
     trend.rises = largest_first[:MAX_RISES]
 
 
 def _least_slow(usual: float) -> float:
+    """The shortest time that counts as a rise over the usual one."""
     return max(usual * LEAST_RATIO, usual + LEAST_SECONDS)
 
 
-def _lasts(rise: Rise, timing: Timing | None) -> bool:
+def _is_still_slow(rise: Rise, timing: Timing | None) -> bool:
+    """Whether any recent sample of the test is still slow."""
     return timing is not None and max(timing.usual(), default=0.0) >= _least_slow(rise.before)
 
 
 def _newest_rise(
     profile: str, test: str, timing: Timing, records: dict[int, RunRecord]
 ) -> Rise | None:
+    """The rise that a test's last two passes show, if the pass before them was still fast."""
     if max(timing.seconds) < _least_slow(min(timing.seconds)):  # As for nearly every test.
         return None
     passes = timing.passes()

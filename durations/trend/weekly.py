@@ -23,6 +23,8 @@ _CELL = np.dtype("<f2")
 
 @dataclass
 class WeeklyTable:
+    """The unpacked form of `Weeks`."""
+
     mondays: list[int]
     """Oldest first. A week without a run has no row."""
     tests: list[str]
@@ -30,7 +32,7 @@ class WeeklyTable:
     """A row for each week and a column for each test: the median pass, or NaN without one."""
 
     def joined(self, other: WeeklyTable) -> WeeklyTable:
-        """Where both have a time, the other's counts."""
+        """Both tables in one. Where both have a time, the other's counts."""
         mondays = sorted({*self.mondays, *other.mondays})
         tests = sorted({*self.tests, *other.tests})
         column_of = {test: column for column, test in enumerate(tests)}
@@ -43,12 +45,13 @@ class WeeklyTable:
         return WeeklyTable(mondays[-MAX_WEEKS:], tests, seconds[-MAX_WEEKS:])
 
     def only(self, tests: Container[str]) -> WeeklyTable:
+        """The table with the columns of these tests alone."""
         columns = [column for column, test in enumerate(self.tests) if test in tests]
         names = [self.tests[column] for column in columns]
         return WeeklyTable(self.mondays, names, self.seconds[:, columns])
 
     def renamed(self, moved: Callable[[str], str]) -> WeeklyTable:
-        """A test with times under both names keeps both."""
+        """The table with new test ids. A test with times under both ids keeps both."""
         movers = {test for test in self.tests if moved(test) != test}
         moving = self.only(movers)
         moving.tests = list(map(moved, moving.tests))
@@ -65,7 +68,8 @@ def weekly_table(store: StoreContents, profile: str, weeks: Weeks) -> WeeklyTabl
 
 
 def _week_from_samples(store: StoreContents, profile: str, monday: int) -> WeeklyTable:
-    serials = {r.serial for r in store.runs if r.source is None and week_of(r.time) == monday}
+    measured = [run for run in store.runs if run.source is None]
+    serials = {run.serial for run in measured if week_of(run.time) == monday}
     medians = {}
     for test, timing in store.profiles[profile].tests.items():
         passes = [seconds for run, seconds in timing.passes() if run in serials]

@@ -17,46 +17,57 @@ from ..trend.records import Trend
 from . import joining, maintenance
 from .adding import add_measured, logs_with_news
 from .imported import ImportedFile, ImportedRuns
-from .measured import MeasuredRun
+from .measured import MeasuredLog, MeasuredRun
 
 
 class _Change(Struct, tag=True, tag_field="change"):
-    pass
+    """The name of each subclass is its tag in a bucket's objects, and so must never change."""
 
 
 class AddRun(_Change):
+    """Add the samples of a run that shardctl has measured."""
+
     run: MeasuredRun
 
     def apply(self, store: StoreContents, trend: Trend | None) -> bool:
         logs = logs_with_news(store, self.run)
         if not logs:
             return False
-        slow_tests: dict[str, set[str]] = {log.profile: set() for log in logs if log.tests}
-        if trend is not None:
-            for profile in slow_tests:
-                updating.begin_week(trend, store, profile, self.run.time)
-        add_measured(store, self.run, logs)
-        if trend is None or not slow_tests:
+        if trend is None:
+            add_measured(store, self.run, logs)
             return True
-        updating.add_summaries(trend, [self.run.summary])
-        for log in logs:
-            for sample in log.tests:
-                if sample.seconds >= updating.LEAST_SECONDS:
-                    slow_tests[log.profile].add(sample.test)
+        slow_tests = _tests_that_may_have_risen(logs)
+        for profile in slow_tests:
+            updating.begin_week(trend, store, profile, self.run.time)
+        add_measured(store, self.run, logs)
+        if slow_tests:
+            updating.add_summaries(trend, [self.run.summary])
         for profile, tests in slow_tests.items():
             updating.note_rises(trend, store, profile, tests)
         return True
 
 
+def _tests_that_may_have_risen(logs: list[MeasuredLog]) -> dict[str, set[str]]:
+    """For each profile that has run any test, those tests that took long enough for a rise."""
+    slow_tests: dict[str, set[str]] = {log.profile: set() for log in logs if log.tests}
+    for log in logs:
+        for sample in log.tests:
+            if sample.seconds >= updating.LEAST_SECONDS:
+                slow_tests[log.profile].add(sample.test)
+    return slow_tests
+
+
 class ExpectSuites(_Change):
-    """A suite that is missing stays expected, until ``--expect-suite`` names the suites anew."""
+    """Note which suites a merge expects. A missing one stays until ``--expect-suite`` omits it."""
 
     present: dict[str, Time]
+    """The suites of this run, each with the time at which it began."""
     named: list[str]
+    """The suites that ``--expect-suite`` names."""
 
     def apply(self, store: StoreContents, trend: Trend | None) -> bool:
         before = store.suites
-        # A lone suite without a name is missed in any case.
+        # A lone suite without a name needs no record: a merge without any log fails anyway.
         store.suites = {} if list(self.present) == [""] else dict(self.present)
         for name, since in before.items():
             if name in self.present or name in self.named or not self.named:
@@ -65,6 +76,8 @@ class ExpectSuites(_Change):
 
 
 class Import(_Change):
+    """Add timings that another tool has measured."""
+
     profile: str
     time: Time
     files: list[ImportedFile]
@@ -78,6 +91,8 @@ class Import(_Change):
 
 
 class DropTests(_Change):
+    """Forget tests that no longer exist."""
+
     tests: dict[str, list[str]]
     """By profile."""
 
@@ -87,6 +102,8 @@ class DropTests(_Change):
 
 
 class DropProfile(_Change):
+    """Forget all that was measured on one kind of hardware."""
+
     profile: str
 
     def apply(self, store: StoreContents, trend: Trend | None) -> bool:
@@ -127,13 +144,15 @@ class MoveTests(_Change):
 
 
 class Join(_Change):
+    """Add another store and its trend."""
+
     store: StoreContents
     trend: Trend
 
     def apply(self, store: StoreContents, trend: Trend | None) -> bool:
         if trend is not None:
             updating.join_trend(trend, store, self.trend, self.store)
-        # A join numbers the runs anew, and a copy should be exact.
+        # A join numbers the runs anew, so an empty store takes the other as it is: an exact copy.
         joined = self.store if store == StoreContents() else joining.join(store, self.store)
         for name in store.__struct_fields__:
             setattr(store, name, getattr(joined, name))

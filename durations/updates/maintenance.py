@@ -1,10 +1,11 @@
-"""Changes to the store that a user asks for: pruning it, and following a move."""
+"""Changes to the store that a user asks for: dropping tests or a profile, and following a move."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 from ..errors import ShardctlError, quote
@@ -25,7 +26,9 @@ def check_profile(store: StoreContents, name: str | None) -> None:
 def drop_profile(store: StoreContents, name: str) -> None:
     del store.profiles[name]
     if name == store.default_profile and store.profiles:
-        store.default_profile = max(store.profiles, key=lambda p: len(store.profiles[p].tests))
+        store.default_profile = max(
+            store.profiles, key=lambda other: len(store.profiles[other].tests)
+        )
 
 
 def find_gone(
@@ -46,16 +49,15 @@ def find_gone(
     recognised = False
     for name, profile in store.profiles.items():
         paths = match_files(map(file_of, profile.tests), {*files, *map(file_of, tests)})
-        recognised |= bool(paths)
-        deleted = {
-            file
-            for file in set(map(file_of, profile.tests)) - paths.keys()
-            if file.endswith(".py") and not os.path.exists(root / file)
-        }
+        if paths:
+            recognised = True
+        unmatched = set(map(file_of, profile.tests)) - paths.keys()
+        deleted = deleted_files(unmatched, root)
         gone = {test for test in profile.tests if file_of(test) in deleted}
         if name == profile_name:
             gone |= _uncollected(profile, tests, paths)
-        if gone := {test for test in gone if not spare(test)}:
+        gone = {test for test in gone if not spare(test)}
+        if gone:
             dropped[name] = sorted(gone)
     if dropped and not recognised:
         raise ShardctlError(
@@ -65,27 +67,43 @@ def find_gone(
     return dropped
 
 
+def deleted_files(files: Iterable[str], root: Path) -> set[str]:
+    """The Python files among these that the checkout lacks. Other names may be no files at all."""
+    return {file for file in files if file.endswith(".py") and not os.path.exists(root / file)}
+
+
 def drop_tests(store: StoreContents, dropped: Mapping[str, list[str]]) -> None:
-    """`dropped` is by profile. What the store does not have is passed over."""
+    """Drop tests, given by profile. Those that the store does not have are passed over."""
     for name in dropped.keys() & store.profiles.keys():
         _drop(store.profiles[name], dropped[name])
-    held = {scope for test in store.tests() for scope in scopes_of(test)}
-    lost = {scope for names in dropped.values() for test in names for scope in scopes_of(test)}
-    store.whole = {key: why for key, why in store.whole.items() if key in held or key not in lost}
+    touched = _all_scopes(chain.from_iterable(dropped.values()))
+    emptied = touched - _all_scopes(store.tests())
+    store.whole = {key: reason for key, reason in store.whole.items() if key not in emptied}
+
+
+def _all_scopes(tests: Iterable[str]) -> set[str]:
+    return set(chain.from_iterable(map(scopes_of, tests)))
 
 
 def _uncollected(profile: Profile, tests: Collection[str], paths: dict[str, str]) -> set[str]:
-    """A file that yields no test here may be skipped here, and says nothing about its tests."""
+    """The recorded tests that their file no longer holds, given the collected `tests`."""
     matched = set(match_tests(profile.tests, tests).values())
-    scopes = {scope for test in tests for scope in scopes_of(test)[1:]}
-    variants = {(file_of(test), variant) for test in tests if (variant := variant_of(test))}
-    return {
-        name
-        for name in profile.tests.keys() - matched
-        if (file := paths.get(file_of(name))) in scopes
-        and move(name, paths) not in scopes
-        and (file, variant_of(name)) not in variants
-    }
+    classes_and_files: set[str] = set()
+    variants = set()
+    for test in tests:
+        classes_and_files.update(scopes_of(test)[1:])
+        if variant := variant_of(test):
+            variants.add((file_of(test), variant))
+    uncollected = set()
+    for name in profile.tests.keys() - matched:
+        file = paths.get(file_of(name))
+        if file not in classes_and_files:
+            continue  # A file that yields no test may only be skipped on this machine.
+        is_total = move(name, paths) in classes_and_files
+        is_for_other_hardware = (file, variant_of(name)) in variants
+        if not is_total and not is_for_other_hardware:
+            uncollected.add(name)
+    return uncollected
 
 
 def _drop(profile: Profile, tests: list[str]) -> None:
@@ -94,7 +112,9 @@ def _drop(profile: Profile, tests: list[str]) -> None:
         profile.tests.pop(test, None)
     emptied -= set(map(file_of, profile.tests))
     for selection in profile.selections.values():
-        selection.files = {f: entry for f, entry in selection.files.items() if f not in emptied}
+        selection.files = {
+            file: entry for file, entry in selection.files.items() if file not in emptied
+        }
     drop_unused(profile, keep=profile.files.keys() - emptied)
 
 
@@ -103,32 +123,38 @@ def count_renamed(store: StoreContents, old: str, new: str) -> int:
     moved = mover(old, new)
     renamed = {test for test in store.tests() if moved(test) != test}
     if not renamed:
-        tops = Counter(file_of(t).split("/")[0] for p in store.profiles.values() for t in p.tests)
+        top_folders: Counter[str] = Counter()
+        for profile in store.profiles.values():
+            top_folders.update(file_of(test).split("/")[0] for test in profile.tests)
+        commonest = ", ".join(quote(folder, 60) for folder, _ in top_folders.most_common(3))
         raise ShardctlError(
             f"no test in the store would move from {quote(old)} to {quote(new)}",
             hint="give whole folder or file names; the store's paths begin with "
-            + (", ".join(quote(top, 60) for top, _ in tops.most_common(3)) or "nothing yet"),
+            + (commonest or "nothing yet"),
         )
     return len(renamed)
 
 
 def rename(store: StoreContents, moved: Callable[[str], str]) -> None:
-    store.whole = {moved(key): why for key, why in store.whole.items()}
+    """Give every name in the store the form that `moved` gives it."""
+    store.whole = {moved(key): reason for key, reason in store.whole.items()}
     store.entangled = sorted(set(map(moved, store.entangled)))
     for profile in store.profiles.values():
         _rename_in(profile, moved)
 
 
-def _prefix(text: str) -> str:
+def _normalised(text: str) -> str:
+    """A path or id that a user has typed, as pytest writes it. The root becomes ""."""
     path, separator, rest = text.partition("::")
     parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
-    lead = "/" if path.startswith("/") else ""
-    return (lead + "/".join(parts) + separator + rest).removesuffix("::")
+    leading_slash = "/" if path.startswith("/") else ""
+    return (leading_slash + "/".join(parts) + separator + rest).removesuffix("::")
 
 
 def mover(old: str, new: str) -> Callable[[str], str]:
     """What becomes of a name when a folder, file or class moves; ``.`` is the root."""
-    old, new = _prefix(old), _prefix(new)
+    old = _normalised(old)
+    new = _normalised(new)
 
     def moved(name: str) -> str:
         if not old:
@@ -136,8 +162,8 @@ def mover(old: str, new: str) -> Callable[[str], str]:
             return f"{new}/{name}" if new and is_path else name
         if not new:
             return name.removeprefix(f"{old}/")
-        inside = name == old or name.startswith((f"{old}/", f"{old}::", f"{old}["))
-        return new + name[len(old) :] if inside else name
+        is_inside = name == old or name.startswith((f"{old}/", f"{old}::", f"{old}["))
+        return new + name[len(old) :] if is_inside else name
 
     return moved
 
@@ -158,11 +184,12 @@ def move_tests(store: StoreContents, moves: Mapping[str, str]) -> None:
     def moved_in(file: str, listed: frozenset[str]) -> frozenset[str]:
         return frozenset(moved(f"{file}::{name}").partition("::")[2] for name in listed)
 
-    store.whole = {functions.get(key) or moved(key): why for key, why in store.whole.items()}
+    store.whole = {functions.get(key) or moved(key): reason for key, reason in store.whole.items()}
     for profile in store.profiles.values():
         for selection in profile.selections.values():
             for file, entry in selection.files.items():
-                entry.only = entry.only and moved_in(file, entry.only)
+                if entry.only:
+                    entry.only = moved_in(file, entry.only)
                 entry.without = moved_in(file, entry.without)
                 entry.skipped = moved_in(file, entry.skipped)
         _rename_in(profile, moved)
@@ -172,7 +199,9 @@ def _rename_in(profile: Profile, moved: Callable[[str], str]) -> None:
     def moved_key(key: str) -> str:
         scope, _, place = key.partition(":")
         # Libraries and the fixtures of plugins have no place in the checkout.
-        return key if scope == "library" or place.startswith("::") else f"{scope}:{moved(place)}"
+        if scope == "library" or place.startswith("::"):
+            return key
+        return f"{scope}:{moved(place)}"
 
     profile.tests = _rekeyed(profile.tests, moved)
     profile.files = _rekeyed(profile.files, moved)
@@ -186,12 +215,17 @@ def _rename_in(profile: Profile, moved: Callable[[str], str]) -> None:
 
 
 def _rekeyed(timings: dict[str, Timing], moved: Callable[[str], str]) -> dict[str, Timing]:
+    """Timings under their new keys. Where a new key has samples already, they are joined."""
     result = {key: timing for key, timing in timings.items() if moved(key) == key}
     for key, timing in timings.items():
-        if (new := moved(key)) == key:
+        new_key = moved(key)
+        if new_key == key:
             continue
         timing.missed = 0
-        if (present := result.setdefault(new, timing)) is not timing:
-            for sample in zip(timing.seconds, timing.runs, timing.outcomes, strict=True):
-                present.add(*sample)
+        present = result.setdefault(new_key, timing)
+        if present is not timing:
+            for seconds, run, outcome in zip(
+                timing.seconds, timing.runs, timing.outcomes, strict=True
+            ):
+                present.add(seconds, run, outcome)
     return result

@@ -10,8 +10,10 @@ from .upkeep import Seen
 
 
 class TestSample(Struct, array_like=True, gc=False):
+    """One try of a test. A bucket keeps samples as arrays, so the fields' order is fixed."""
+
     index: Count
-    """Of its event in the log."""
+    """The position of its event in the log."""
     test: str
     seconds: Seconds
     outcome: str
@@ -22,16 +24,20 @@ class TestSample(Struct, array_like=True, gc=False):
 
 
 class ImportSample(Struct, array_like=True):
+    """One process's import of a test file."""
+
     index: Count
     file: str
     seconds: Seconds
     libraries: list[str]
     tests: list[str]
     groups: dict[str, str]
-    """Of those of `tests` that have one."""
+    """The group of each of `tests` that has one."""
 
 
 class SharedSample(Struct, array_like=True):
+    """One set-up or teardown of a shared fixture, or one import of a heavy library."""
+
     index: Count
     key: str
     seconds: Seconds
@@ -39,13 +45,16 @@ class SharedSample(Struct, array_like=True):
 
 
 class MeasuredLog(Struct):
+    """The samples in one run log."""
+
     writer: str
     time: Time
     profile: str
     startup: Seconds
     events: Count
+    """How many events the log has."""
     events_with_news: Count
-    """Those after it only say how the process ended."""
+    """The events up to the last one with news. Later ones only say how the process ended."""
     tests: list[TestSample] = []
     imports: list[ImportSample] = []
     shared: list[SharedSample] = []
@@ -62,6 +71,8 @@ class Completion(Struct):
 
 
 class MeasuredRun(Struct, kw_only=True):
+    """The samples of a run's logs, and what the run has shown about the suite."""
+
     id: str
     time: Time
     commit: str | None
@@ -76,6 +87,8 @@ class MeasuredRun(Struct, kw_only=True):
     judged_whole: list[str]
     """Files that a plugin judges as a whole."""
     disputed: list[str]
+    """Functions and files in which processes have seen different tests."""
     entangled: list[str]
+    """See `StoreContents.entangled`."""
     unserved: dict[str, Unserved]
     completion: Completion | None

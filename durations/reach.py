@@ -12,8 +12,9 @@ import msgspec
 from msgspec import Struct
 
 from .errors import ShardctlError
-from .files import read_utf8, write_atomic
-from .store.store_file import FOLDER, make_folder
+from .files import read_utf8
+from .project import FOLDER, make_folder
+from .writing import write_atomic
 
 OUTSIDE_FUNCTIONS: Final = ""
 """The name of a file's code that is in no function: imports, constants and class bodies."""

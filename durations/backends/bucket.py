@@ -19,11 +19,11 @@ from . import compaction
 from .base import Backend, CheckedStore, Readable, SharedRun
 from .objects import Forbidden, Missing, Objects
 from .snapshots import (
+    BucketListing,
     BucketSnapshot,
     Changes,
     Download,
     Expired,
-    Listing,
     compress,
     decode,
     download,
@@ -167,7 +167,7 @@ class BucketStore(Backend):
         self._last_download = download(self._objects, self.location, snapshot, self._last_download)
         return self._last_download
 
-    def _newest(self) -> tuple[Listing, Download]:
+    def _newest(self) -> tuple[BucketListing, Download]:
         """Download the newest snapshot. Start again if a compaction deletes one of its objects."""
         self._objects.restart_timeout()
         for _ in range(_READ_TRIES - 1):
@@ -175,11 +175,11 @@ class BucketStore(Backend):
                 return self._try_newest()
         return self._try_newest()
 
-    def _try_newest(self) -> tuple[Listing, Download]:
+    def _try_newest(self) -> tuple[BucketListing, Download]:
         listing = list_store(self._objects, self.location)
         return listing, self._download(listing.snapshot())
 
-    def _newest_with_trend(self) -> tuple[Listing, StoreContents, Trend]:
+    def _newest_with_trend(self) -> tuple[BucketListing, StoreContents, Trend]:
         stem_without_trend = ""
         while True:
             listing, downloaded = self._newest()

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..files import MAX_BYTES
 from ..secrets import Secrets
+from ..size_limit import MAX_BYTES
 from ..store.cleaning import mask_secrets
 from ..store.contents import StoreContents
 from ..store.location import StoreUnavailable, StoreUrl
@@ -18,8 +18,8 @@ from ..trend.cleaning import mask_trend
 from ..trend.records import Trend, dump_trend
 from .objects import ListedObject, Objects
 from .snapshots import (
+    BucketListing,
     Head,
-    Listing,
     base_name,
     compress,
     encode,
@@ -41,7 +41,7 @@ MAX_PINS = 900
 
 
 def publish(
-    objects: Objects, url: StoreUrl, listing: Listing, store: StoreContents, trend: Trend
+    objects: Objects, url: StoreUrl, listing: BucketListing, store: StoreContents, trend: Trend
 ) -> bool:
     """Save the store that `listing` describes as the next generation. False if another is first."""
     number = listing.head.number + 1
@@ -77,7 +77,7 @@ def _highest_head(objects: Objects) -> int:
     return max((number_of(head.name) for head in numbered(objects, "heads")), default=0)
 
 
-def _delete_unneeded(objects: Objects, head: Head, listing: Listing) -> None:
+def _delete_unneeded(objects: Objects, head: Head, listing: BucketListing) -> None:
     bases = numbered(objects, "bases")
     oldest = _oldest_to_keep(head, bases, listing.changes)
     # The heads go first, and the oldest of them first: `list_store` relies on that.

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import ShardctlError, Warn
-from ..files import cannot_write, exists, read_utf8, remove_leftovers, write_atomic
+from ..files import exists, read_utf8
+from ..project import make_folder
 from ..store import store_file
 from ..store.contents import StoreContents
+from ..writing import cannot_write, remove_leftovers, write_atomic
 from .base import Backend, Readable, SharedRun
 
 if TYPE_CHECKING:
@@ -86,7 +88,7 @@ class FileStore(Backend):
 
     def write_attachment(self, name: str, data: bytes) -> None:
         path = self.location.parent / name
-        store_file.make_folder(path.parent)
+        make_folder(path.parent)
         write_atomic(path, data)
 
     def delete_attachment(self, name: str) -> None:

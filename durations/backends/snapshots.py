@@ -23,8 +23,8 @@ from typing import Annotated, Final, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from ..archives import inflate
 from ..errors import ShardctlError
-from ..files import inflate
 from ..jsonio import decode_versioned
 from ..store.contents import Count, StoreContents
 from ..store.location import StoreUnavailable, StoreUrl
@@ -75,7 +75,7 @@ class BucketSnapshot(_BucketObject, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Listing:
+class BucketListing:
     """What a reader has found in the bucket."""
 
     head: Head
@@ -123,7 +123,7 @@ class Download:
             raise StoreUnavailable(f"{self.url}/{name}: {error}", hint=_remedy(name)) from None
 
 
-def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> Listing:
+def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> BucketListing:
     """List the changes, and read the head that was the highest at a moment of the server's clock.
 
     The order of the requests matters. A head is deleted before the changes that come after it,
@@ -134,13 +134,13 @@ def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> Lis
         changes = numbered(objects, "changes")
         if heads:
             try:
-                return Listing(read_head(objects, url, heads[-1].name), changes)
+                return BucketListing(read_head(objects, url, heads[-1].name), changes)
             except Missing:
                 continue
         # No head is that old. Unless the first has been deleted, the store had no base then.
         heads = numbered(objects, "heads")
         if not heads or number_of(heads[0].name) == 1:
-            return Listing(Head(), changes)
+            return BucketListing(Head(), changes)
         if moment < math.inf:
             break
     raise Expired(f"{url}: no longer has the store as it was then", hint="try again")

@@ -13,7 +13,7 @@ from ..jsonio import MAX_DEPTH
 from ..store.contents import FAILED, FLAKY, PASSED, SKIPPED
 from .classnames import IdBuilder
 from .reading import InputFile, Reading
-from .rows import Row, leave_out, reading_of
+from .rows import TimedRow, leave_out, reading_of
 
 _HINT = "give a JUnit report, as `pytest --junitxml FILE` writes it"
 _PYTEST_SUITES = ("pytest", "pytest tests", "shardctl")
@@ -115,11 +115,11 @@ def read(source: InputFile) -> Reading:
     return reading
 
 
-def _row(case: _Case, ids: IdBuilder) -> Row:
+def _row(case: _Case, ids: IdBuilder) -> TimedRow:
     classname = case.attributes.get("classname", "")
     name = case.attributes.get("name", "")
     test = ids.test_id(classname, name, case.file, from_pytest=case.from_pytest)
-    return Row(test, case.attributes.get("time", ""), case.outcome)
+    return TimedRow(test, case.attributes.get("time", ""), case.outcome)
 
 
 def _parse(source: InputFile) -> list[_Case]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .reading import InputFile, Reading
-from .rows import Row, is_time, is_total, leave_out, reading_of
+from .rows import TimedRow, is_time, is_total, leave_out, reading_of
 
 # The last separator counts, since a parameter may hold one too.
 _LINE = re.compile(r"(?:[-*\u2022] )?(.*[^:])(?::\s|:$|\s=\s|:(?=[\d.]+[a-z]+$))(.*)")
@@ -36,7 +36,7 @@ def read(source: InputFile, text: str) -> Reading | None:
     return reading
 
 
-def _row(line: str, number: int) -> Row | None:
+def _row(line: str, number: int) -> TimedRow | None:
     if len(line) >= _MAX_LINE:
         return None
     match = _LINE.fullmatch(_COMMENT.sub("", line))
@@ -49,7 +49,7 @@ def _row(line: str, number: int) -> Row | None:
     # A test with a bad or missing time is a row too, so that the user hears of it. But a "]" shows
     # that the separator stood within the test's parameters.
     if is_time(time) or (_is_test(name) and "]" not in time):
-        return Row(name, time, line=number)
+        return TimedRow(name, time, line=number)
     return None
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from ..store.contents import FAILED, PASSED
 from .reading import InputFile, Reading
-from .rows import Row, reading_of
+from .rows import TimedRow, reading_of
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _PHASE = re.compile(r"(?<![\w.])(-?\d+\.\d+)s[^\S\n]+(setup|call|teardown)[^\S\n]+(\S.*)")
@@ -27,5 +27,5 @@ def read(source: InputFile, text: str) -> Reading | None:
     rows = []
     for test, by_phase in phases.items():
         outcome = FAILED if test in failed else PASSED
-        rows.append(Row(test, f"{sum(by_phase.values()):.6f}", outcome))
+        rows.append(TimedRow(test, f"{sum(by_phase.values()):.6f}", outcome))
     return reading_of(source, "pytest --durations output", rows)

@@ -10,12 +10,12 @@ import msgspec
 
 from ..store.contents import FAILED, PASSED, SKIPPED
 from .reading import InputFile, Reading
-from .rows import Row, reading_of
+from .rows import TimedRow, reading_of
 
 _OUTCOMES = {"failed": FAILED, "rerun": FAILED, "skipped": SKIPPED}
 
 
-class _Report(msgspec.Struct):
+class _PytestReport(msgspec.Struct):
     kind: str = msgspec.field(name="$report_type", default="")
     nodeid: str | None = None
     when: str | None = None
@@ -33,7 +33,7 @@ class _LoggedTry:
     outcome: str = PASSED
     has_ended: bool = False
 
-    def add(self, report: _Report) -> None:
+    def add(self, report: _PytestReport) -> None:
         if self.outcome != FAILED:
             self.outcome = _OUTCOMES.get(report.outcome or "", self.outcome)
         if report.when != "setup" or self.outcome != PASSED:
@@ -45,9 +45,9 @@ class _LoggedTry:
         else:
             self.seconds += report.duration
 
-    def row(self) -> Row:
+    def row(self) -> TimedRow:
         known = self.has_ended and self.seconds is not None
-        return Row(self.test, f"{self.seconds:.9f}" if known else "", self.outcome)
+        return TimedRow(self.test, f"{self.seconds:.9f}" if known else "", self.outcome)
 
 
 def read(source: InputFile) -> Reading:
@@ -66,14 +66,14 @@ def read(source: InputFile) -> Reading:
     return reading_of(source, "pytest report log", [logged_try.row() for logged_try in tries])
 
 
-def _reports(source: InputFile) -> Iterator[_Report]:
+def _reports(source: InputFile) -> Iterator[_PytestReport]:
     lines = source.text.rstrip().split("\n")
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
             # Unlike msgspec, json takes the NaN and lone surrogates that a test's output may hold.
-            yield msgspec.convert(json.loads(line), _Report, strict=False)
+            yield msgspec.convert(json.loads(line), _PytestReport, strict=False)
         except (ValueError, RecursionError) as error:
             is_unfinished_last = number == len(lines) and not source.text.endswith("\n")
             if number == 1 or not is_unfinished_last:

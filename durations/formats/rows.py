@@ -28,7 +28,7 @@ _NEGATIVE = re.compile("[-\u2212]\\s*[\\d.]|\\([\\d.,]+\\)$")
 _TOTAL = re.compile(r"(?:grand |sub-?)?(?:totals?|sum)(?: time| duration)?:?", re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class TimedRow(NamedTuple):
     """One entry of a report, a table or a list."""
 
     name: str
@@ -54,7 +54,7 @@ def is_total(name: str) -> bool:
 
 
 def reading_of(
-    source: InputFile, kind: str, rows: list[Row], *, scale: float = 1.0, reruns: bool = False
+    source: InputFile, kind: str, rows: list[TimedRow], *, scale: float = 1.0, reruns: bool = False
 ) -> Reading:
     """Make one sample for each name in `rows`, and warn of the rows that give none.
 
@@ -114,7 +114,7 @@ def _add_sample(reading: Reading, name: str, seconds: float, outcome: str, rerun
     reading.outcomes[name] = outcome
 
 
-def _seconds(source: InputFile, row: Row, time: str, mark: str | None, scale: float) -> float:
+def _seconds(source: InputFile, row: TimedRow, time: str, mark: str | None, scale: float) -> float:
     place = f"line {row.line}: " if row.line else ""
     problem = f"{place}{quote(row.name)} has the duration {quote(row.time, 60)}"
     number = leading_number(time)

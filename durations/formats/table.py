@@ -13,7 +13,7 @@ from ..store.contents import FAILED, FLAKY, PASSED, SKIPPED
 from .classnames import IdBuilder
 from .columns import Columns, columns_of
 from .reading import InputFile, Reading
-from .rows import Row, is_time, is_total, reading_of
+from .rows import TimedRow, is_time, is_total, reading_of
 
 _DELIMITERS = "\t;,|"
 # The header, and the delimiter, are looked for only this far into a file.
@@ -87,7 +87,7 @@ def _read(source: InputFile, lines: Iterable[_Line], columns: Columns) -> Readin
     return reading_of(source, "table", list(filter(None, rows)), scale=columns.scale)
 
 
-def _row(source: InputFile, line: _Line, columns: Columns, ids: IdBuilder) -> Row | None:
+def _row(source: InputFile, line: _Line, columns: Columns, ids: IdBuilder) -> TimedRow | None:
     number, cells = line
     if any(cells[columns.width :]):
         raise source.error(
@@ -109,7 +109,7 @@ def _row(source: InputFile, line: _Line, columns: Columns, ids: IdBuilder) -> Ro
     if "::" not in name:
         name = ids.test_id(cell(columns.classname), name, cell(columns.file))
     outcome = _OUTCOMES.get(cell(columns.outcome)[:4].lower(), PASSED)
-    return Row(name, time, outcome, number)
+    return TimedRow(name, time, outcome, number)
 
 
 def _head(text: str, delimiter: str) -> list[_Line]:

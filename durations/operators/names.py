@@ -8,9 +8,10 @@ from typing import Final
 
 import msgspec
 
-from ..files import exists, read_utf8, write_atomic
+from ..files import exists, read_utf8
 from ..jsonio import decode_versioned
-from ..store.store_file import FOLDER, make_folder
+from ..project import FOLDER, make_folder
+from ..writing import write_atomic
 
 FORMAT: Final = "shardctl-operator-names"
 FILE_NAME: Final = "operator-names.json"

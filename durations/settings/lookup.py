@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from ..errors import ShardctlError, quote
 from ..files import exists, read_utf8
+from ..project import store_path
 from ..store.location import StoreLocation, is_url, parse_location
-from ..store.store_file import store_path
 from ..units import DURATION_HINT, SIZE_HINT, parse_bytes, parse_seconds
 from .keys import KEYS_BY_COMMAND
 

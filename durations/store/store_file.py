@@ -9,62 +9,31 @@ from pathlib import Path
 
 from .. import jsonio
 from ..errors import ShardctlError
-from ..files import (
-    MAX_BYTES,
-    as_unicode,
-    cannot_write,
-    exists,
-    read_utf8,
-    remove_leftovers,
-    write_atomic,
-)
+from ..files import as_unicode, exists, read_utf8
+from ..project import FOLDER, make_folder, project_root, store_path
 from ..secrets import Secrets
+from ..size_limit import MAX_BYTES
+from ..writing import cannot_write, remove_leftovers, write_atomic
 from .cleaning import mask_secrets
 from .contents import FORMAT, MAX_COUNT, PASSED, VERSION, StoreContents, Timing
 from .dumping import dump_store
 from .plain import read_plain
 
-FOLDER = ".shardctl"
-STORE_NAME = "durations.json"
+# Other packages still import some names from here that have moved to `project` and `dumping`.
+__all__ = [
+    "FOLDER",
+    "as_store",
+    "dump_store",
+    "editing",
+    "load_durations",
+    "load_store",
+    "make_folder",
+    "parse_durations",
+    "project_root",
+    "store_path",
+]
+
 LOCK_SECONDS = 300
-
-
-_PYTEST_FILES = {
-    "pytest.toml": "",
-    ".pytest.toml": "",
-    "pytest.ini": "",
-    ".pytest.ini": "",
-    "pyproject.toml": "[tool.pytest",
-    "tox.ini": "[pytest]",
-    "setup.cfg": "[tool:pytest]",
-}
-"""The files that make a folder pytest's rootdir, each with the text that it must hold for that."""
-
-
-def project_root(here: Path | None = None) -> Path:
-    """The folder that holds ``.shardctl``: pytest's rootdir, found without starting pytest."""
-    try:
-        here = here or Path.cwd()
-    except OSError as error:
-        raise ShardctlError(
-            f"the current folder cannot be found: {error.strerror}", hint="change to the project"
-        ) from error
-    if os.path.isdir(here / FOLDER):
-        return here
-    folders = (here, *here.parents)
-    for folder in folders:
-        for name, section in _PYTEST_FILES.items():
-            if os.path.isfile(folder / name) and section.encode() in read_utf8(folder / name):
-                return folder
-    for name in ("pyproject.toml", "setup.py"):
-        for folder in folders:
-            if os.path.isfile(folder / name):
-                return folder
-    return here
-
-
-def store_path(root: Path) -> Path:
-    return root / FOLDER / STORE_NAME
 
 
 def load_store(path: Path) -> StoreContents:
@@ -146,16 +115,3 @@ def _locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def make_folder(folder: Path) -> None:
-    """Create a folder, and have git see nothing but the store in the ``.shardctl`` above it."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise cannot_write(folder, error) from error
-    for parent in (folder, *folder.parents):
-        if parent.name == FOLDER:
-            if not exists(parent / ".gitignore"):
-                write_atomic(parent / ".gitignore", f"*\n!{STORE_NAME}\n".encode())
-            return

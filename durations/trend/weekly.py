@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..files import inflate
+from ..archives import inflate
 from ..store.contents import StoreContents
 from .records import Weeks, checksum_of, week_of
 

@@ -9,8 +9,9 @@ import zipfile
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.durations.files import read_text, read_utf8, write_atomic
+from shardctl.durations.files import read_text, read_utf8
 from shardctl.durations.store.store_file import load_store
+from shardctl.durations.writing import write_atomic
 
 TEXT = "test_café: 1s\r\ntest_b: 2s\r"
 

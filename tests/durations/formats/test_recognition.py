@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from shardctl.durations.errors import ShardctlError
 from shardctl.durations.formats import InputFile, read_durations, read_timings
-from shardctl.durations.store.store_file import as_store, dump_store
+from shardctl.durations.store.dumping import dump_store
+from shardctl.durations.store.store_file import as_store
 from shardctl.durations.units import MAX_SECONDS
 
 SEEDS = [

@@ -14,7 +14,8 @@ from shardctl.durations.store.contents import (
     StoreContents,
     Timing,
 )
-from shardctl.durations.store.store_file import dump_store, editing, load_store
+from shardctl.durations.store.dumping import dump_store
+from shardctl.durations.store.store_file import editing, load_store
 from shardctl.durations.units import parse_bytes, parse_seconds
 from shardctl.durations.updates.upkeep import MAX_MISSED, Seen, age, remember_selection
 

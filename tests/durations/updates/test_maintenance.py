@@ -6,7 +6,7 @@ import pytest
 from shardctl.durations.errors import ShardctlError
 from shardctl.durations.store import contents as store_module
 from shardctl.durations.store.contents import FileSelection, Selection, StoreContents, Timing
-from shardctl.durations.store.store_file import dump_store
+from shardctl.durations.store.dumping import dump_store
 from shardctl.durations.updates.changes import DropTests, Rename
 from shardctl.durations.updates.joining import join, read_joined
 from shardctl.durations.updates.maintenance import count_renamed, drop_profile, find_gone

@@ -6,7 +6,7 @@ from pathlib import Path
 from shardctl.durations.estimates.history import History
 from shardctl.durations.estimates.suite import suite_of_history
 from shardctl.durations.store.contents import StoreContents
-from shardctl.durations.store.store_file import dump_store
+from shardctl.durations.store.dumping import dump_store
 from shardctl.scheduler.planning.planner import make_plan
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import Log, encode_event

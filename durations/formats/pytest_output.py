@@ -9,13 +9,11 @@ from ..store.contents import FAILED, PASSED
 from .reading import InputFile, Reading
 from .rows import TimedRow, reading_of
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _PHASE = re.compile(r"(?<![\w.])(-?\d+\.\d+)s[^\S\n]+(setup|call|teardown)[^\S\n]+(\S.*)")
 _FAILURE = re.compile(r"\b(?:FAILED|ERROR) (\S.*)")
 
 
 def read(source: InputFile, text: str) -> Reading | None:
-    text = _COLOURS.sub("", text)
     phases: dict[str, dict[str, float]] = defaultdict(dict)
     for seconds, phase, test in _PHASE.findall(text):
         # Subtests and reruns are listed under the same id; the longest covers a whole try.

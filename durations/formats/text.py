@@ -19,6 +19,7 @@ _LOOKALIKES = (
     (r"^Operator: \w+\.|^aten\.\w+\.\w+", "a trace of operator calls"),
     (r"^- op ?: ", "a map of operator names"),
 )
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _JSON_START = re.compile(
     r"""^[ \t|>`]*(?:\w+ ?= ?)?(?=\{\s{0,200}"|\[\s{0,200}\[\s{0,200}")""", re.M
 )
@@ -26,7 +27,7 @@ _JSON_START = re.compile(
 
 def read(source: InputFile) -> Reading:
     """Try each reader of text, from the most distinctive format to the least."""
-    text = source.plain_text()
+    text = _COLOURS.sub("", source.plain_text())
     if not text.strip():
         raise source.error("is empty", hint=_KINDS_HINT)
     if reading := pytest_output.read(source, text):

@@ -50,3 +50,8 @@ def test_a_ci_logs_timestamps_are_passed_over(read):
     stamp = "2026-01-02T03:04:05.6789Z"
     text = f"{stamp} 2.50s call     t.py::a\n{stamp} 0.25s teardown t.py::a\n{stamp} 1 passed"
     assert read(text).seconds == {"t.py::a": 2.75}
+
+
+@pytest.mark.parametrize("line", ["test,seconds\n{},1.5\n", "{}: 1.5s\n"], ids=["table", "list"])
+def test_a_terminals_colours_are_no_part_of_a_name(read, line):
+    assert read(line.format("\x1b[32mt.py::test_a\x1b[0m")).seconds == {"t.py::test_a": 1.5}

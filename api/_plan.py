@@ -19,18 +19,24 @@ from ._store import Store, StrPath
 
 @dataclass(frozen=True, kw_only=True)
 class Shard:
+    """One shard of a plan, with its tests and the seconds that it is expected to take."""
+
     index: int
-    """From 1."""
+    """The first shard has the index 1."""
     seconds: float
     tests: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """A division of a suite into shards, as `make_plan` returns it."""
+
     digest: str
+    """Identifies the plan. The shards of one run must all have the same digest."""
     makespan: float
-    """The seconds of the slowest shard."""
+    """The seconds that the slowest shard is expected to take."""
     lower_bound: float
+    """No division into this many shards can have a shorter makespan."""
     shards: tuple[Shard, ...]
     _content: plan.ShardPlan = field(repr=False)
 
@@ -47,7 +53,10 @@ def make_plan(
     profile: str | None = None,
     keep: Literal["class", "file"] | None = None,
 ) -> Plan:
-    """Divide `tests` as ``plan --tests`` does, or the store's own as ``plan --no-collect`` does."""
+    """Divide `tests` into shards, as ``shardctl plan --tests`` does.
+
+    Without `tests`, divide the tests that the store knows, as ``plan --no-collect`` does.
+    """
     if keep not in (None, "class", "file"):
         raise ShardctlError(f"cannot keep {quote(keep)}", hint='give "class", "file" or None')
     if isinstance(tests, str):
@@ -62,7 +71,7 @@ def make_plan(
         raise ShardctlError("there is no test to plan", hint="give tests, or a store with timings")
     settings = CommandSettings(project_root(), "plan")
     threshold = settings.seconds("slow-threshold")
-    made = planner.make_plan(
+    shard_plan = planner.make_plan(
         suite,
         shards,
         keep=keep or settings.choice("keep", get_args(plan.Keep)),
@@ -70,12 +79,12 @@ def make_plan(
         slow_threshold=planner.SLOW_SECONDS if threshold is None else threshold,
     )
     return Plan(
-        digest=made.digest,
-        makespan=made.makespan,
-        lower_bound=made.lower_bound,
+        digest=shard_plan.digest,
+        makespan=shard_plan.makespan,
+        lower_bound=shard_plan.lower_bound,
         shards=tuple(
             Shard(index=shard.index, seconds=shard.seconds, tests=tuple(shard.tests))
-            for shard in made.shards
+            for shard in shard_plan.shards
         ),
-        _content=made,
+        _content=shard_plan,
     )

@@ -17,7 +17,7 @@ from ._store import StrPath, warn
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The try of a test that counts."""
+    """The result of a test. If the test was tried more than once, this is the try that counts."""
 
     outcome: str
     seconds: float
@@ -28,7 +28,10 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Suite:
-    """One suite, or one lane of it. A run without ``--suite`` has one, whose name is empty."""
+    """The results of one suite, or of one lane of a suite.
+
+    A run without ``--suite`` has a single suite, whose name is empty.
+    """
 
     name: str
     lane: str | None
@@ -39,11 +42,13 @@ class Suite:
     """The tests without a result, and the files that no shard imported."""
     missing_shards: tuple[int, ...]
     problems: tuple[str, ...]
-    """In words, what else keeps it from passing."""
+    """Messages about anything else that keeps the suite from passing."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
+    """A judged run, as `read_run` returns it."""
+
     run_id: str
     verdict: str
     """``passed``, ``failed`` or ``incomplete``."""
@@ -53,16 +58,18 @@ class Run:
 
 def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = None) -> Run:
     """Judge a run as ``shardctl merge --no-update`` does. `paths` are logs, or folders of them."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    log_paths = [Path(path) for path in given]
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    log_paths = [Path(path) for path in paths]
     root = project_root()
     settings = CommandSettings(root, "merge")
-    if not log_paths and (redis := settings.find("redis")):
+    redis = None if log_paths else settings.find("redis")
+    if redis:
         raise ShardctlError(
             f"{redis.origin}: read_run reads no run from Redis",
             hint="fetch it with `shardctl merge`, and give the folder of its logs as paths",
         )
-    question = RunQuery(
+    query = RunQuery(
         root=root,
         store=settings.store(),
         logs=settings.path("logs"),
@@ -72,7 +79,7 @@ def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = No
         expected_suites=settings.texts("expect-suite"),
         both_lanes=settings.switch("both-lanes"),
     )
-    verdicts = judge_run(question, warn)
+    verdicts = judge_run(query, warn)
     code = worst(verdicts)
     return Run(
         run_id=verdicts[0].run.started.run,

@@ -28,7 +28,7 @@ class Store:
     _names: OperatorNames = field(repr=False)
 
     def estimates(self, *, profile: str | None = None) -> dict[str, float]:
-        """The seconds that each test with samples is expected to take."""
+        """Return the seconds that each test with samples is expected to take."""
         return self._history(profile).seconds
 
     def _history(self, profile: str | None) -> History:
@@ -40,12 +40,16 @@ class Store:
 def load_store(*, path: StrPath | None = None) -> Store:
     """Read a store, by default the one that ``shardctl plan`` would. `path` may be a URL.
 
-    No file is an empty store.
+    If the file does not exist, the store is empty.
     """
     root = store_file.project_root()
     settings = CommandSettings(root, "plan")
-    location = settings.store() if path is None else parse_location(os.fspath(path))
-    durations = settings.path("durations") if path is None else None
+    if path is None:
+        location = settings.store()
+        durations = settings.path("durations")
+    else:
+        location = parse_location(os.fspath(path))
+        durations = None
     timings, renames = load_timings(
         open_store(location), durations, select=settings.text("select"), root=root, warn=warn
     )
@@ -59,4 +63,5 @@ def load_store(*, path: StrPath | None = None) -> Store:
 
 
 def warn(message: str) -> None:
+    """Give a Python warning where a command would print one."""
     warnings.warn(message, stacklevel=2)

@@ -29,7 +29,7 @@ class Worker(RqWorker):
 
     def work(self, burst: bool = False, *_: Any, **options: Any) -> bool:
         try:
-            _check(options.get("max_jobs"))
+            _check_rq_options(options.get("max_jobs"))
             most_idle = 0 if burst else options.get("max_idle_time")
             serve_runs(self._make_host(), most_idle=most_idle, first=self)
         except ShardctlError as error:
@@ -37,7 +37,7 @@ class Worker(RqWorker):
         return bool(self.successful_job_count)
 
     def _make_host(self) -> WorkerHost:
-        # They may hold a password, and pytest's processes may well print their environment.
+        # These URLs may hold a password, and pytest's processes may print their environment.
         for name in ("RQ_REDIS_URL", "SHARDCTL_REDIS"):
             os.environ.pop(name, None)
         root = project_root()
@@ -50,16 +50,17 @@ class Worker(RqWorker):
             warn=warn,
         )
         machine = replace(machine, memory=settings.size("memory"))
-        allowed = settings.find("allow", is_path=True, multiple=True)
+        allow_setting = settings.find("allow", is_path=True, multiple=True)
+        allowed_paths = allow_setting.value if allow_setting else []
         options = HostOptions(
             lease=_lease(settings),
             debug=settings.switch("debug"),
-            allowed=[Path(path) for path in allowed.value] if allowed else [],
+            allowed=[Path(path) for path in allowed_paths],
         )
         return WorkerHost(Link(self.connection, warn=warn), machine, root, note, options)
 
 
-def _check(max_jobs: int | None) -> None:
+def _check_rq_options(max_jobs: int | None) -> None:
     if RQ_KEY_PREFIX != KEY_PREFIX:
         raise ShardctlError(
             f"RQ keeps its keys under {RQ_KEY_PREFIX}, and shardctl's runs are under {KEY_PREFIX}",
@@ -73,7 +74,8 @@ def _check(max_jobs: int | None) -> None:
 
 
 def _lease(settings: CommandSettings) -> float:
-    setting, seconds = settings.find("lease"), settings.seconds("lease")
+    setting = settings.find("lease")
+    seconds = settings.seconds("lease")
     if setting is None or seconds is None:
         return DEFAULT_LEASE
     if not is_lease(seconds):

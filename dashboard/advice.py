@@ -14,57 +14,67 @@ from ..durations.store.contents import Profile
 from ..durations.units import show_count
 from ..scheduler.planning.bounds import lower_bound
 from ..scheduler.planning.pieces import MICROSECONDS
-from ..scheduler.planning.planner import Forecast
+from ..scheduler.planning.planner import Forecast, Planner
 from .per_test_fixtures import PerTestFixture
 from .rankings import rank_fixtures, rank_imports
 from .regressions import Regression
 from .repeated_setup import find_repeated_setup
-from .scaling import Curve
-from .wording import show_time
+from .scaling import ScalingCurve
+from .time_text import show_time
 
-_MOST = 6
-_LEAST_SHARE = 0.002
+_MOST_PIECES_OF_ADVICE = 6
+_LEAST_SAVED_SHARE = 0.002
+_LEAST_SAVED_SECONDS = 0.01
+"""Advice is listed only if it saves more than that share of the wait, and more than this."""
 _LEAST_FIXTURE_SHARE = 0.05
-"""Of the test time. Below it, a pause of the machine can make any fixture the slowest."""
+"""Below this share of the test time, one pause of the machine can make any fixture the slowest."""
+_LEAST_GROWTH = 1.1
+"""A function or a file gets advice only if it takes this many times as long as the test or
+function before it. Otherwise both pieces of advice would be about the same time."""
 
 
 @dataclass
 class Advice:
+    """One entry in the overview's list of what would shorten CI."""
+
     action: str
     subject: str
     """The name of a test, file, fixture or operator, if the advice is about one."""
     reason: str
     view: str
-    """Where the page shows more, with `query` as that view's parameters."""
+    """The view of the page that shows more, with `query` as its parameters."""
     query: dict[str, str]
     saves: float = 0.0
+    """The seconds by which the wait would shrink."""
 
 
 @dataclass
 class _Idea:
-    """Advice, and the seconds that following it takes off each thing."""
+    """A piece of advice, and the seconds that following it would remove from the suite."""
 
     advice: Advice
-    tests: dict[str, float] = field(default_factory=dict)
-    costs: dict[str, float] = field(default_factory=dict)
-    startup: float = 0.0
+    from_tests: dict[str, float] = field(default_factory=dict)
+    from_costs: dict[str, float] = field(default_factory=dict)
+    """By the key of an import or a shared fixture in `EstimatedSuite.costs`."""
+    from_startup: float = 0.0
 
     def applied_to(self, suite: EstimatedSuite) -> EstimatedSuite:
+        seconds = dict(suite.seconds)
         deviations = dict(suite.deviations)
-        for test in self.tests.keys() & deviations.keys():
-            left = 1 - self.tests[test] / (suite.seconds[test] or 1.0)
-            deviations[test] = tuple(each * left for each in deviations[test])
-        return replace(
-            suite,
-            seconds=suite.seconds | {t: suite.seconds[t] - cut for t, cut in self.tests.items()},
-            deviations=deviations,
-            costs=suite.costs | {key: suite.costs[key] - cut for key, cut in self.costs.items()},
-            startup=suite.startup - self.startup,
-        )
+        for test, removed in self.from_tests.items():
+            seconds[test] -= removed
+            if test in deviations:  # A shorter test varies less, in proportion.
+                share_left = 1 - removed / (suite.seconds[test] or 1.0)
+                deviations[test] = tuple(deviation * share_left for deviation in deviations[test])
+        costs = dict(suite.costs)
+        for key, removed in self.from_costs.items():
+            costs[key] -= removed
+        startup = suite.startup - self.from_startup
+        return replace(suite, seconds=seconds, deviations=deviations, costs=costs, startup=startup)
 
 
 def advise(
-    curve: Curve,
+    curve: ScalingCurve,
     profile: Profile,
     *,
     now: Forecast,
@@ -72,64 +82,84 @@ def advise(
     operators: Mapping[str, OpName],
     fixtures: list[PerTestFixture],
 ) -> list[Advice]:
-    """The savings are each against `now`, and do not add up."""
+    """Return the advice that saves most. Each saving is against `now`, so they do not add up."""
     suite = curve.planner.suite
     ideas = [
-        *_undoing(suite, regressions),
+        *_undo_slowdowns(suite, regressions),
         *_faster_tests(suite),
         *_faster_operator(suite, operators),
         *_faster_per_test_fixture(suite, fixtures),
         *_repeated_setup(suite, fixtures),
         *_cheaper_overheads(suite, profile),
     ]
-    advice = [replace(idea.advice, saves=_saving(idea, curve, now)) for idea in ideas]
-    worthwhile = [each for each in advice if each.saves > max(now.makespan * _LEAST_SHARE, 0.01)]
-    return sorted(worthwhile, key=lambda each: -each.saves)[:_MOST]
+    least_saving = max(now.makespan * _LEAST_SAVED_SHARE, _LEAST_SAVED_SECONDS)
+    worthwhile = []
+    for idea in ideas:
+        saving = _saving(idea, curve, now)
+        if saving > least_saving:
+            worthwhile.append(replace(idea.advice, saves=saving))
+    worthwhile.sort(key=lambda advice: -advice.saves)
+    return worthwhile[:_MOST_PIECES_OF_ADVICE]
 
 
-def _saving(idea: _Idea, curve: Curve, now: Forecast) -> float:
-    removed = math.fsum([*idea.tests.values(), *idea.costs.values(), idea.startup])
-    if removed <= now.makespan * _LEAST_SHARE or removed == idea.startup:
-        return removed  # Too little to be listed, or the same on every shard.
-    changed = curve.options.planner(idea.applied_to(curve.suite))
-    if not curve.is_large:
-        # Any gain beyond the time removed is the luck of another packing.
-        return min(now.makespan - changed.forecast(now.shards).makespan, removed)
-    # Packing it again takes long. So go by the bound, which counts each cost once, and add the
-    # further shards that need it.
-    bound = lower_bound(changed.layout, now.shards).load / MICROSECONDS + curve.suite.startup
-    saving = now.lower_bound - bound
-    for key, cut in idea.costs.items():
-        users = sum(key in piece.keys for piece in changed.layout.pieces)
-        saving += cut * (min(users, now.shards) - 1) / now.shards
+def _saving(idea: _Idea, curve: ScalingCurve, now: Forecast) -> float:
+    """Return the seconds by which the idea shortens the wait."""
+    removed = math.fsum([*idea.from_tests.values(), *idea.from_costs.values(), idea.from_startup])
+    if removed <= now.makespan * _LEAST_SAVED_SHARE:  # This is too little to be listed.
+        return removed
+    if removed == idea.from_startup:  # Every shard saves all of it, so no new plan is needed.
+        return removed
+    planner = curve.options.planner(idea.applied_to(curve.suite))
+    if curve.is_large:
+        saving = _estimated_saving(idea, planner, curve, now)
+    else:
+        saving = now.makespan - planner.forecast(now.shards).makespan
+    # Any gain beyond the time removed only means that the new plan was luckier.
     return min(saving, removed)
 
 
-def _undoing(suite: EstimatedSuite, regressions: list[Regression]) -> Iterator[_Idea]:
-    slowed = [each for each in regressions if suite.seconds.get(each.test)]
-    if not slowed:
+def _estimated_saving(idea: _Idea, planner: Planner, curve: ScalingCurve, now: Forecast) -> float:
+    """Estimate the saving from the lower bound, because planning a large suite takes long."""
+    bound = lower_bound(planner.layout, now.shards).load / MICROSECONDS + curve.suite.startup
+    saving = now.lower_bound - bound
+    # The bound counts each import and fixture once, but every shard that needs one saves on it.
+    for key, removed in idea.from_costs.items():
+        users = sum(key in piece.keys for piece in planner.layout.pieces)
+        further_shards = min(users, now.shards) - 1
+        saving += removed * further_shards / now.shards
+    return saving
+
+
+def _undo_slowdowns(suite: EstimatedSuite, regressions: list[Regression]) -> Iterator[_Idea]:
+    planned = [regression for regression in regressions if suite.seconds.get(regression.test)]
+    if not planned:
         return
-    added = show_time(sum(each.after - each.before for each in slowed))
-    action = f"Undo {show_count(len(slowed), 'slow-down')}"
+    added = show_time(sum(regression.after - regression.before for regression in planned))
+    action = f"Undo {show_count(len(planned), 'slow-down')}"
     advice = Advice(action, "", f"{added} of test time was added", "changes", {})
-    yield _Idea(advice, {s.test: max(suite.seconds[s.test] - s.before, 0.0) for s in slowed})
+    removed = {}
+    for regression in planned:
+        removed[regression.test] = max(suite.seconds[regression.test] - regression.before, 0.0)
+    yield _Idea(advice, removed)
 
 
 def _faster_tests(suite: EstimatedSuite) -> Iterator[_Idea]:
+    """Suggest halving the slowest test, the slowest function and the slowest file."""
     if not suite.seconds:
         return
     test = max(suite.seconds, key=suite.seconds.__getitem__)
-    covered = suite.seconds[test]
-    reason = f"takes {show_time(covered)}, and no plan can cut one test"
+    seconds_advised_on = suite.seconds[test]
+    reason = f"takes {show_time(suite.seconds[test])}, and no plan can cut one test"
     advice = Advice("Halve the slowest test", test, reason, "test", {"id": test})
-    yield _Idea(advice, {test: covered / 2})
+    yield _Idea(advice, {test: suite.seconds[test] / 2})
     for noun, key in (("function", function_of), ("file", file_of)):
         groups = _groups(suite, key)
-        name = max(groups, key=lambda name: sum(groups[name].values()))
-        seconds = sum(groups[name].values())
-        if len(groups) > 1 and len(groups[name]) > 1 and seconds > covered * 1.1:
-            covered = seconds
-            yield _halving(noun, name, groups[name])
+        slowest = max(groups, key=lambda name: sum(groups[name].values()))
+        tests = groups[slowest]
+        seconds = sum(tests.values())
+        if len(groups) > 1 and len(tests) > 1 and seconds > seconds_advised_on * _LEAST_GROWTH:
+            seconds_advised_on = seconds
+            yield _halve_group(noun, slowest, tests)
 
 
 def _faster_operator(suite: EstimatedSuite, operators: Mapping[str, OpName]) -> Iterator[_Idea]:
@@ -138,8 +168,8 @@ def _faster_operator(suite: EstimatedSuite, operators: Mapping[str, OpName]) -> 
     groups = _groups(suite, lambda test: operators[test].operator if test in operators else OTHER)
     names = [name for name, tests in groups.items() if name != OTHER and len(tests) > 1]
     if names:
-        name = max(names, key=lambda name: sum(groups[name].values()))
-        yield _halving("operator", name, groups[name])
+        slowest = max(names, key=lambda name: sum(groups[name].values()))
+        yield _halve_group("operator", slowest, groups[slowest])
 
 
 def _faster_per_test_fixture(
@@ -158,49 +188,55 @@ def _faster_per_test_fixture(
 
 
 def _repeated_setup(suite: EstimatedSuite, fixtures: list[PerTestFixture]) -> Iterator[_Idea]:
-    """What the times alone suggest, where no run's log names a fixture that explains them."""
-    found = find_repeated_setup(suite.seconds)
-    if found is None:
+    """Suggest a per-test fixture that the times alone point to, unless a run's log names it."""
+    setup = find_repeated_setup(suite.seconds)
+    if setup is None:
         return
-    tests = {test: suite.seconds[test] for test in found.tests}
-    explained = sum(sum(fixture.seconds_in(tests).values()) for fixture in fixtures)
-    if explained > found.seconds * len(tests) / 2:
+    tests = {test: suite.seconds[test] for test in setup.tests}
+    explained = 0.0
+    for fixture in fixtures:
+        explained += sum(fixture.seconds_in(tests).values())
+    if explained > setup.seconds * len(tests) / 2:
         return
-    whose = "its" if found.file else "all"
+    whose = "its" if setup.file else "all"
     reason = (
-        f"{show_count(len(found.tests), 'test')} each take {show_time(found.seconds)} or more, "
-        f"which is {found.share:.0%} of {whose} test time. That is usually a fixture that runs "
+        f"{show_count(len(setup.tests), 'test')} each take {show_time(setup.seconds)} or more, "
+        f"which is {setup.share:.0%} of {whose} test time. That is usually a fixture that runs "
         "for every test: pytest --durations=0 shows it as setup or teardown"
     )
-    query = {"least": repr(found.seconds), "planned": "yes"}
-    if found.file:
-        query["file"] = found.file
-    advice = Advice("Halve what every test repeats", found.file, reason, "tests", query)
-    yield _Idea(advice, dict.fromkeys(found.tests, found.seconds / 2))
+    query = {"least": repr(setup.seconds), "planned": "yes"}
+    if setup.file:
+        query["file"] = setup.file
+    advice = Advice("Halve what every test repeats", setup.file, reason, "tests", query)
+    yield _Idea(advice, dict.fromkeys(setup.tests, setup.seconds / 2))
 
 
 def _cheaper_overheads(suite: EstimatedSuite, profile: Profile) -> Iterator[_Idea]:
-    used = {key for keys in suite.uses.values() for key in keys}
+    used: set[str] = set()
+    for keys in suite.uses.values():
+        used.update(keys)
     for noun, costs in (("fixture", rank_fixtures(profile)), ("import", rank_imports(profile))):
-        if cost := next((each for each in costs if each.key in used), None):
+        cost = next((cost for cost in costs if cost.key in used), None)
+        if cost is not None:
             reason = f"takes {show_time(cost.seconds)} on every worker that needs it"
             advice = Advice(f"Halve the slowest {noun}", cost.name, reason, "where", {})
-            yield _Idea(advice, costs={cost.key: cost.seconds / 2})
+            yield _Idea(advice, from_costs={cost.key: cost.seconds / 2})
     if suite.startup:
         reason = f"every worker spends {show_time(suite.startup)} on plugins and conftest.py"
         advice = Advice("Halve the start-up", "", reason, "timeline", {})
-        yield _Idea(advice, startup=suite.startup / 2)
+        yield _Idea(advice, from_startup=suite.startup / 2)
 
 
 def _groups(suite: EstimatedSuite, key: Callable[[str], str]) -> dict[str, dict[str, float]]:
+    """Group the tests by `key`. Each group holds the seconds of its tests."""
     groups: dict[str, dict[str, float]] = defaultdict(dict)
     for test, seconds in suite.seconds.items():
         groups[key(test)][test] = seconds
     return groups
 
 
-def _halving(noun: str, name: str, tests: dict[str, float]) -> _Idea:
-    """`noun` is also the filter of the page's list that gives exactly these tests."""
+def _halve_group(noun: str, name: str, tests: dict[str, float]) -> _Idea:
+    """`noun` is also the name of the filter by which the page lists exactly these tests."""
     reason = f"{show_count(len(tests), 'test')} take {show_time(sum(tests.values()))}"
     query = {noun: name, "planned": "yes"}
     advice = Advice(f"Halve the slowest {noun}", name, reason, "tests", query)

@@ -1,4 +1,4 @@
-"""Everything that went wrong in a run, each with what the verdict has made of it."""
+"""Everything that went wrong in a run, and how the verdict counts each of those incidents."""
 
 from __future__ import annotations
 
@@ -10,43 +10,53 @@ from typing import Literal, get_args
 
 from ..scheduler.digest import digest
 from ..scheduler.results.events import Problem, TryResult, Uncollected
-from ..scheduler.results.runlog import Log
 from ..scheduler.results.runs import SuiteRun
 from ..scheduler.results.verdict import Verdict, cannot_be_collected
-from .outputs import longest_output, shortened, without_escapes
+from .outputs import output_limit, shortened, without_escapes
 from .timeline import place_names
 
-Status = Literal["incomplete", "stands", "quarantined", "flaky", "withdrawn", "cleared", "earlier"]
-"""In the order of the list, where the few reasons for an incomplete run must not hide behind many
-failures. An earlier failure has given way to a later try or to other code."""
+IncidentStatus = Literal[
+    "incomplete", "stands", "quarantined", "flaky", "withdrawn", "cleared", "earlier"
+]
+"""How the verdict counts an incident, in the order in which the page lists them.
+
+The few reasons for an incomplete run come first, so that many failures cannot hide them.
+``earlier`` is a failure that no longer counts, because of a later try or a change to the code.
+"""
 
 
 @dataclass
 class Incident:
+    """A failed try of a test, a file that cannot be collected, or a problem of the run."""
+
     key: str
-    """It stays the same while the run goes on."""
+    """Identifies the incident to the page. It does not change while the run goes on."""
     name: str
-    """A test's or a file's. A problem of the run has none."""
+    """The test or the file. It is empty for a problem of the run."""
     outcome: str
-    status: Status
+    status: IncidentStatus
     message: str
     output: str
     place: str
+    """The shard, attempt and worker, in words."""
     is_test: bool = False
     number: int = 1
-    """Which of the test's `tries` in this run it was, over all attempts."""
+    """1 for the test's first try in this run, counted over all attempts."""
     tries: int = 1
     reason: str = ""
-    """Why it was withdrawn."""
+    """Why the failure was withdrawn, if it was."""
 
 
-class Tries:
-    """Each try's number, and what became of those that failed."""
+class TryIndex:
+    """Numbers the tries of each test, and tells how the verdict counts those that failed."""
 
     def __init__(self, verdict: Verdict) -> None:
         self._verdict = verdict
+        # These go by id(), because two tries can have equal results.
         self._reasons = {id(result): reason for result, reason in verdict.withdrawn}
-        self._flaky = {id(result) for results in verdict.flaky.values() for result in results}
+        self._flaky: set[int] = set()
+        for failures in verdict.flaky.values():
+            self._flaky.update(map(id, failures))
         self._by_test: dict[str, list[TryResult]] = defaultdict(list)
         for attempt in verdict.run.attempts:
             for result in sorted(attempt.all(TryResult), key=attrgetter("retry", "time")):
@@ -56,12 +66,13 @@ class Tries:
         return len(self._by_test[test])
 
     def number(self, result: TryResult) -> int:
-        return next(n for n, each in enumerate(self._by_test[result.test], 1) if each is result)
+        numbered = enumerate(self._by_test[result.test], start=1)
+        return next(number for number, other in numbered if other is result)
 
     def reason(self, failure: TryResult) -> str:
         return self._reasons.get(id(failure), "")
 
-    def status(self, failure: TryResult) -> Status:
+    def status(self, failure: TryResult) -> IncidentStatus:
         if self._verdict.results.get(failure.test) is failure:
             return "quarantined" if failure.quarantined else "stands"
         if id(failure) in self._reasons:
@@ -69,28 +80,37 @@ class Tries:
         return "flaky" if id(failure) in self._flaky else "earlier"
 
 
-def incidents_of(verdict: Verdict, tries: Tries) -> list[Incident]:
-    """In the order of `Status`, and a test's tries together."""
+def incidents_of(verdict: Verdict, tries: TryIndex) -> list[Incident]:
+    """Return the run's incidents, in the order and with the output that the page shows."""
     places = place_names(verdict.run)
-    by_name = defaultdict(list)
-    for incident in (*_problems(verdict, places), *_failed_tries(verdict.run, tries, places)):
+    incidents = _sorted([*_problems(verdict, places), *_failed_tries(verdict.run, tries, places)])
+    for incident in incidents:
         incident.message = without_escapes(incident.message)
         incident.output = without_escapes(incident.output)
-        by_name[incident.name or incident.key].append(incident)
-    groups = [sorted(group, key=lambda i: (_rank(i), i.number)) for group in by_name.values()]
-    groups.sort(key=lambda group: _rank(group[0]))
-    incidents = [incident for group in groups for incident in group]
-    most = longest_output([len(incident.output) for incident in incidents])
+    limit = output_limit([len(incident.output) for incident in incidents])
     for incident in incidents:
-        incident.output = shortened(incident.output, most)
+        incident.output = shortened(incident.output, limit)
     return incidents
 
 
+def _sorted(incidents: list[Incident]) -> list[Incident]:
+    """Sort by `IncidentStatus`, but keep the tries of one test together."""
+    groups: dict[str, list[Incident]] = defaultdict(list)
+    for incident in incidents:
+        groups[incident.name or incident.key].append(incident)
+    for group in groups.values():
+        group.sort(key=lambda incident: (_rank(incident), incident.number))
+    ordered = []
+    for group in sorted(groups.values(), key=lambda group: _rank(group[0])):
+        ordered += group
+    return ordered
+
+
 def _rank(incident: Incident) -> int:
-    return get_args(Status).index(incident.status)
+    return get_args(IncidentStatus).index(incident.status)
 
 
-def _failed_tries(run: SuiteRun, tries: Tries, places: dict[str, str]) -> Iterator[Incident]:
+def _failed_tries(run: SuiteRun, tries: TryIndex, places: dict[str, str]) -> Iterator[Incident]:
     for log in run.logs:
         for index, result in enumerate(log.events):
             if isinstance(result, TryResult) and result.failed:
@@ -110,28 +130,31 @@ def _failed_tries(run: SuiteRun, tries: Tries, places: dict[str, str]) -> Iterat
 
 
 def _problems(verdict: Verdict, places: dict[str, str]) -> Iterator[Incident]:
-    """What belongs to no test. The verdict's own findings are in no log, and so have no place."""
-    logged: dict[str, tuple[Problem | Uncollected, Log]] = {}
+    """Yield the incidents that belong to no test."""
+    # The verdict has only the text of some of them, so find their events and places by that.
+    logged_events: dict[str, Problem | Uncollected] = {}
+    logged_places: dict[str, str] = {}
     for log in verdict.run.logs:
         for event in log.events:
             if isinstance(event, Problem | Uncollected):
-                logged[_in_words(event)] = event, log
+                logged_events[_text_of(event)] = event
+                logged_places[_text_of(event)] = places[log.started.writer]
 
-    def incident(event: Problem | Uncollected, status: Status) -> Incident:
-        words = _in_words(event)
-        place = places[logged[words][1].started.writer] if words in logged else ""
+    def incident(event: Problem | Uncollected, status: IncidentStatus) -> Incident:
+        text = _text_of(event)
+        place = logged_places.get(text, "")  # What the verdict itself has found is in no log.
         name = event.name if isinstance(event, Uncollected) else ""
         message = f"cannot be collected: {event.message}" if name else event.message
-        key = digest(words, status)[:10]
+        key = digest(text, status)[:10]
         return Incident(key, name, "error", status, message, event.detail, place)
 
     for error in verdict.errors:
         yield incident(error, "stands")
     for problem in verdict.problems:
         yield incident(problem, "stands" if problem.failure else "incomplete")
-    for words in verdict.cleared:
-        yield incident(logged[words][0] if words in logged else Problem(message=words), "cleared")
+    for text in verdict.cleared:
+        yield incident(logged_events.get(text, Problem(message=text)), "cleared")
 
 
-def _in_words(event: Problem | Uncollected) -> str:
+def _text_of(event: Problem | Uncollected) -> str:
     return event.message if isinstance(event, Problem) else cannot_be_collected(event)

@@ -9,11 +9,13 @@ from .payload import Section
 
 
 def kernel_section(tests: Iterable[Profiled]) -> list[Section]:
-    return sorted(map(_test, tests), key=lambda test: -test["total_ns"])
+    entries = [_entry(profiled) for profiled in tests]
+    return sorted(entries, key=lambda entry: -entry["total_ns"])
 
 
-def _test(profiled: Profiled) -> Section:
-    latest, previous = profiled.profiles[-1], profiled.previous
+def _entry(profiled: Profiled) -> Section:
+    latest = profiled.profiles[-1]
+    previous = profiled.previous
     return {
         "test": profiled.test,
         "title": latest.title,
@@ -22,6 +24,6 @@ def _test(profiled: Profiled) -> Section:
         "total_ns": latest.total_ns,
         "wall_ns": latest.wall_ns,
         "outside_ns": latest.outside_ns,
-        "previous": previous and {"time": previous.time, "total_ns": previous.total_ns},
+        "previous": {"time": previous.time, "total_ns": previous.total_ns} if previous else None,
         "changes": profiled.changes(),
     }

@@ -15,16 +15,17 @@ from .payload import Section
 _BASE = "dom patch address place format data"
 _PARTS = "widgets table charts weeks treemap kernels incidents lanes"
 _VIEWS = "overview tests test where timeline changes trend shards profiles operators"
-"""Each adds itself to `views`. Their order is that of the navigation."""
+"""Each of these scripts adds itself to `views`, so this is also the order of the navigation."""
 _SCRIPTS = f"{_BASE} {_PARTS} {_VIEWS} live app"
 _STYLES = "frame tables charts narrow"
-_PACKED_FROM = 2_000_000
+_COMPRESS_FROM_BYTES = 2_000_000
 """Smaller data stays plain JSON, which grep can search."""
 
 
 def render(sections: Section) -> bytes:
+    """Return the page, with its data, scripts and styles inside it."""
     data = msgspec.json.encode(sections)
-    packed = len(data) >= _PACKED_FROM
+    packed = len(data) >= _COMPRESS_FROM_BYTES
     if packed:
         text = base64.b64encode(gzip.compress(data, compresslevel=4, mtime=0)).decode()
     else:

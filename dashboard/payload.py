@@ -1,4 +1,4 @@
-"""The page's data. Each key is one section, and long tables are columns, to keep them small."""
+"""The page's data from the store. Long tables are sent as columns, which keeps them small."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from ..durations.operators.opnames import OTHER, OpName
 from ..durations.store.contents import RunRecord, StoreContents
 from ..durations.trend.records import Trend
 from .operators import classify
+from .pace import measure_pace
 from .planning_payload import PlanningPayload, PlanRequest
-from .rankings import RankedTest, find_flaky, rank_fixtures, rank_imports
-from .regressions import Regression, find_regressions, measure_pace
+from .rankings import FlakyTest, RankedTest, find_flaky, rank_fixtures, rank_imports
+from .regressions import Regression, find_regressions
 from .suite_slowdown import find_suite_slowdown
 from .todays_suite import todays_tests, usual_selection
 
 Section = dict[str, Any]
+"""A part of the page's data. The scripts in ``assets/`` read it by these keys."""
 
 
 def history_sections(
@@ -29,47 +31,56 @@ def history_sections(
     names: OperatorNames,
     trend: Trend | None = None,
 ) -> Section:
-    """All that follows from the store and its trend."""
+    """Return the sections that come from the store and its trend. `profile` is the main one."""
     history = History.of(store, profile, names)
-    own = history.profile
     planning = PlanningPayload(history, request) if history.seconds else None
     planned = planning.seconds if planning else {}
-    rows = todays_tests(own, planning.selection if planning else None)
-    places = {row.test: at for at, row in enumerate(rows)}
-    unplanned = places.keys() - planned.keys()
-    profiles = [_profile(profile, rows)]
-    operators = classify(places, names)
+    rows = todays_tests(history.profile, planning.selection if planning else None)
+    # The page gets each test's name once. Other sections refer to a test by its index.
+    indexes = {row.test: index for index, row in enumerate(rows)}
+    unplanned = [index for test, index in indexes.items() if test not in planned]
+    operators = classify(indexes, names)
     if all(name.operator == OTHER for name in operators.values()):
         operators = {}
-    for name, other in sorted(store.profiles.items()):
-        if name != profile:
-            theirs = todays_tests(other, usual_selection(other))
-            # The first profile's tests are in the order of `names`. The others point into it.
-            indexes = [places.setdefault(row.test, len(places)) for row in theirs]
-            profiles.append(_profile(name, theirs) | {"test": indexes})
-    pace = measure_pace(own)
+    # The main profile needs no indexes, because its rows are in the order of the names.
+    profiles = [_profile(profile, rows), *_other_profiles(store, profile, indexes)]
+    pace = measure_pace(history.profile)
     regressions = find_regressions(store, profile, pace=pace)
     suite_slowdown = find_suite_slowdown(store, profile)
     return {
-        "names": list(places),
+        "names": list(indexes),
         "profiles": profiles,
-        "unplanned": sorted(places[test] for test in unplanned),
+        "unplanned": unplanned,
         "records": [_record(run, pace.runs.get(run.serial)) for run in store.runs],
-        "fixtures": rank_fixtures(own),
-        "imports": rank_imports(own),
-        "regressions": list(map(_regression, regressions)),
-        "suiteSlowdown": suite_slowdown and _regression(suite_slowdown),
+        "fixtures": rank_fixtures(history.profile),
+        "imports": rank_imports(history.profile),
+        "regressions": [_regression(regression) for regression in regressions],
+        "suiteSlowdown": _regression(suite_slowdown) if suite_slowdown else None,
         "trend": _trend(store, trend, profile, regressions),
-        "flaky": [
-            {**vars(f), "last": f.last and f.last.serial} for f in find_flaky(store, profile)
-        ],
+        "flaky": [_flaky(flaky) for flaky in find_flaky(store, profile)],
         "operators": _operators(operators),
-        "planning": planning and planning.section(regressions, operators),
+        "planning": planning.section(regressions, operators) if planning else None,
     }
 
 
+def _other_profiles(store: StoreContents, main: str, indexes: dict[str, int]) -> list[Section]:
+    """Return the sections of all but the `main` profile, and add their new tests to `indexes`."""
+    sections = []
+    for name, profile in sorted(store.profiles.items()):
+        if name != main:
+            rows = todays_tests(profile, usual_selection(profile))
+            section = _profile(name, rows)
+            section["test"] = [indexes.setdefault(row.test, len(indexes)) for row in rows]
+            sections.append(section)
+    return sections
+
+
 def _regression(regression: Regression) -> Section:
-    return {**vars(regression), "run": regression.run and regression.run.serial}
+    return {**vars(regression), "run": regression.run.serial if regression.run else None}
+
+
+def _flaky(flaky: FlakyTest) -> Section:
+    return {**vars(flaky), "last": flaky.last.serial if flaky.last else None}
 
 
 def _trend(
@@ -77,23 +88,27 @@ def _trend(
 ) -> Section:
     if trend is None or trend.is_empty:
         return {"series": [], "slowdowns": [], "recentWeeks": []}
-    from .trend import trend_section  # It loads numpy.
+    from .trend import trend_section  # Imported late: it loads numpy.
 
-    return trend_section(store, trend, profile, [each.test for each in recent])
+    return trend_section(store, trend, profile, [regression.test for regression in recent])
 
 
 def _profile(name: str, rows: list[RankedTest]) -> Section:
-    # Most tests have their runs, outcomes and fixtures in common with many others.
+    # A test's pattern is its runs, outcomes and fixtures. Most tests share theirs with many
+    # others, so the page gets each pattern once, and for each test an index.
     patterns: dict[object, int] = {}
-    own_patterns = ((tuple(r.timing.runs), r.timing.outcomes, r.timing.uses) for r in rows)
+    pattern_indexes = []
+    for row in rows:
+        pattern = (tuple(row.timing.runs), row.timing.outcomes, row.timing.uses)
+        pattern_indexes.append(patterns.setdefault(pattern, len(patterns)))
     return {
         "name": name,
         "seconds": [row.seconds for row in rows],
         "median": [round(row.median, 4) for row in rows],
         "p95": [round(row.p95, 4) for row in rows],
-        # As text, which the page parses only for the few tests that it shows.
+        # The samples are text, which the page parses only for the few tests that it shows.
         "samples": [msgspec.json.encode(row.timing.seconds).decode() for row in rows],
-        "pattern": [patterns.setdefault(each, len(patterns)) for each in own_patterns],
+        "pattern": pattern_indexes,
         "patterns": list(patterns),
         "gpu": [row.timing.gpu_memory for row in rows],
     }
@@ -106,7 +121,8 @@ def _record(run: RunRecord, pace: float | None) -> Section:
 
 
 def _operators(names: Mapping[str, OpName]) -> Section | None:
-    """One column for each part of the names, in the order of the first profile's tests."""
+    """Return one column for each field of `OpName`, in the order of the main profile's tests."""
     if not names:
         return None
-    return dict(zip(OpName._fields, zip(*names.values(), strict=True), strict=True))
+    columns = zip(*names.values(), strict=True)
+    return dict(zip(OpName._fields, columns, strict=True))

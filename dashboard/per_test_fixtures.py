@@ -13,10 +13,13 @@ from typing import NamedTuple
 
 from ..durations.ids import file_of
 from ..scheduler.results.events import Lane, PerTestFixtures, TryResult
+from ..scheduler.results.runlog import Log
 from ..scheduler.results.verdict import Verdict
 
 
 class RunKind(NamedTuple):
+    """Runs of one kind have the same tests on the same hardware."""
+
     profile: str
     selection: str
     lane: Lane | None
@@ -24,59 +27,84 @@ class RunKind(NamedTuple):
 
 @dataclass
 class PerTestFixture:
+    """The time that one fixture took in one run."""
+
     name: str
     setups: int = 0
     seconds: float = 0.0
-    """Of all its set-ups and teardowns in one run."""
+    """The time of all its set-ups and teardowns."""
     share: float = 0.0
-    """Of that run's test time."""
+    """Its share of the run's test time."""
     file_shares: dict[str, float] = field(default_factory=dict)
-    """The same for each file in which tests have used it."""
+    """Its share of the test time of each file that uses it."""
 
     def seconds_in(self, tests: Mapping[str, float]) -> dict[str, float]:
-        """No log says which of a file's tests use it, so each is given the file's share."""
-        shares = ((test, self.file_shares.get(file_of(test))) for test in tests)
-        return {test: tests[test] * share for test, share in shares if share}
+        """Estimate how many of each test's seconds the fixture takes.
+
+        No log says which tests of a file use the fixture, so each gets the file's share.
+        """
+        in_fixture = {}
+        for test, seconds in tests.items():
+            share = self.file_shares.get(file_of(test))
+            if share:
+                in_fixture[test] = seconds * share
+        return in_fixture
 
 
 def latest_whole_runs(verdicts: Iterable[Verdict]) -> dict[RunKind, Verdict]:
-    """Of each kind, the first of `verdicts` that has run all its tests."""
+    """Return the latest run of each kind that ran all its tests. `verdicts` are newest first."""
     latest: dict[RunKind, Verdict] = {}
     for verdict in verdicts:
         has_ended = all(shard.finished for shard in verdict.shards)
-        if has_ended and not (verdict.missing_shards or verdict.not_run):
-            # A pool's workers may have another profile than its lead log, and they ran the tests.
-            started = verdict.run.started
-            for log in verdict.run.logs:
-                if any(log.all(TryResult)):
-                    kind = RunKind(log.started.profile, started.selection, started.lane)
-                    latest.setdefault(kind, verdict)
+        if not has_ended or verdict.missing_shards or verdict.not_run:
+            continue
+        started = verdict.run.started
+        # Take the profile from the logs with results. A pool's lead log may name another one.
+        for log in verdict.run.logs:
+            if any(log.all(TryResult)):
+                kind = RunKind(log.started.profile, started.selection, started.lane)
+                latest.setdefault(kind, verdict)
     return latest
 
 
 def rank_per_test_fixtures(verdict: Verdict, profile: str) -> list[PerTestFixture]:
-    """The most expensive comes first."""
-    attempts = [attempt for chain in verdict.run.standing() for attempt in chain]
-    logs = [log for attempt in attempts for log in attempt.logs if log.started.profile == profile]
-    totals = [event for log in logs for event in log.all(PerTestFixtures)]
-    if not totals:
-        return []
-    test_seconds: dict[str, float] = defaultdict(float)
+    """Return the run's per-test fixtures, the most expensive first."""
+    logs = _logs_of_profile(verdict, profile)
+    events: list[PerTestFixtures] = []
     for log in logs:
-        for result in log.all(TryResult):
-            test_seconds[file_of(result.test)] += result.seconds
-    whole = math.fsum(test_seconds.values())
-    found: dict[str, PerTestFixture] = {}
-    for event in totals:
+        events += log.all(PerTestFixtures)
+    if not events:
+        return []
+    seconds_by_file = _test_seconds_by_file(logs)
+    all_seconds = math.fsum(seconds_by_file.values())
+    fixtures: dict[str, PerTestFixture] = {}
+    for event in events:
         for name, uses in event.fixtures.items():
-            fixture = found.setdefault(name, PerTestFixture(name))
+            fixture = fixtures.setdefault(name, PerTestFixture(name))
             for file, use in uses.items():
                 fixture.setups += use.setups
                 fixture.seconds += use.seconds
-                fixture.share = _share(fixture.seconds, whole)
-                so_far = fixture.file_shares.get(file, 0.0)
-                fixture.file_shares[file] = min(so_far + _share(use.seconds, test_seconds[file]), 1)
-    return sorted(found.values(), key=lambda fixture: (-fixture.seconds, fixture.name))
+                fixture.share = _share(fixture.seconds, all_seconds)
+                earlier_share = fixture.file_shares.get(file, 0.0)
+                added_share = _share(use.seconds, seconds_by_file[file])
+                fixture.file_shares[file] = min(earlier_share + added_share, 1)
+    return sorted(fixtures.values(), key=lambda fixture: (-fixture.seconds, fixture.name))
+
+
+def _logs_of_profile(verdict: Verdict, profile: str) -> list[Log]:
+    logs = []
+    for attempts in verdict.run.standing():
+        for attempt in attempts:
+            logs += [log for log in attempt.logs if log.started.profile == profile]
+    return logs
+
+
+def _test_seconds_by_file(logs: list[Log]) -> dict[str, float]:
+    seconds: dict[str, float] = defaultdict(float)
+    for log in logs:
+        for result in log.all(TryResult):
+            seconds[file_of(result.test)] += result.seconds
+    return seconds
 
 
 def _share(part: float, whole: float) -> float:

@@ -13,33 +13,39 @@ from ..scheduler.results.verdict import Verdict
 from .advice import advise
 from .per_test_fixtures import PerTestFixture, RunKind, rank_per_test_fixtures
 from .regressions import Regression
-from .scaling import Curve, PlanOptions, recommend
+from .scaling import PlanOptions, ScalingCurve, recommend
 from .todays_suite import RunSize, todays_suite, usual_selection, usual_size
 
 ASSUMED_SHARDS = 4
+"""The number of shards that the page assumes if neither the user nor a run's logs give one."""
 
 
 @dataclass(frozen=True)
 class PlanRequest:
+    """What the page's plans depend on, apart from the store."""
+
     options: PlanOptions = field(default_factory=PlanOptions)
     shards: int | None = None
-    """How many the suite runs on now, if the user has said so."""
+    """The number of shards that the suite runs on now, if the user has given it."""
     sizes: dict[str, RunSize] = field(default_factory=dict)
-    """See `sizes_by_selection`."""
+    """The size of the latest run of each selection of tests."""
     whole_runs: dict[RunKind, Verdict] = field(default_factory=dict)
-    """See `latest_whole_runs`."""
+    """The latest run of each kind that ran all its tests."""
 
 
 class PlanningPayload:
+    """Plans the usual selection of tests, and turns the plans into the page's section."""
+
     def __init__(self, history: History, request: PlanRequest) -> None:
         self._profile = history.profile
         self.selection = usual_selection(history.profile)
         size = usual_size(request.sizes, history.profile, self.selection)
-        options, self._shards = request.options, request.shards
+        options = request.options
+        self._shards = request.shards
         if size is not None:
             options = replace(options, lane=options.lane or size.lane)
             self._shards = request.shards or size.workers
-        self._curve = Curve(todays_suite(history, self.selection), options)
+        self._curve = ScalingCurve(todays_suite(history, self.selection), options)
         self._fixtures = self._per_test_fixtures(request.whole_runs, history.profile_name)
 
     @property
@@ -53,7 +59,7 @@ class PlanningPayload:
         curve = self._curve
         now = curve.at(self._shards or ASSUMED_SHARDS)
         recommendation = recommend(curve, now if self._shards else None)
-        counts = {now.shards, recommendation.shards, *(point.shards for point in curve.survey)}
+        counts = {now.shards, recommendation.shards, *(point.shards for point in curve.points)}
         return {
             "curve": [curve.at(count) for count in sorted(counts)],
             "now": now,
@@ -64,12 +70,12 @@ class PlanningPayload:
             "estimatedSavings": curve.is_large,
             "perTestFixtures": [
                 {
-                    "name": each.name,
-                    "setups": each.setups,
-                    "seconds": each.seconds,
-                    "share": each.share,
+                    "name": fixture.name,
+                    "setups": fixture.setups,
+                    "seconds": fixture.seconds,
+                    "share": fixture.share,
                 }
-                for each in self._fixtures
+                for fixture in self._fixtures
             ],
             "advice": advise(
                 curve,
@@ -84,9 +90,9 @@ class PlanningPayload:
     def _per_test_fixtures(
         self, runs: dict[RunKind, Verdict], profile: str
     ) -> list[PerTestFixture]:
-        """From a run of the tests that are planned, so that a run of a few changes no advice."""
+        """Read the fixtures from a run of the planned tests. A run of a few tests is ignored."""
         for kind, verdict in runs.items():
-            if self.selection is None:  # The recorded selections are small parts of the suite.
+            if self.selection is None:  # All recorded selections are small parts of the suite.
                 is_usual = kind.selection not in self._profile.selections
             else:
                 is_usual = kind.selection == self.selection
@@ -95,12 +101,13 @@ class PlanningPayload:
         return []
 
     def _command(self) -> str:
-        """The one that prints the same times."""
+        """Return the ``shardctl plan`` command that prints the same times as the page."""
         options = self._curve.options
         words = ["shardctl", "plan", "--shards", "N"]
         if options.lane:
             words += ["--lane", options.lane]
         if self.selection is not None:
             arguments = self._profile.selections[self.selection].arguments
-            words += ["--", *arguments] if arguments else []
+            if arguments:
+                words += ["--", *arguments]
         return shlex.join(words)

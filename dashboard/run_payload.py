@@ -1,79 +1,110 @@
-"""The page's data about one run. All that it says of the outcome is the verdict's."""
+"""The page's data about one run. Every outcome in it comes from the verdict."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..scheduler.results.events import Collected, Started
-from ..scheduler.results.runs import Attempt
+from ..scheduler.results.events import Collected, Started, TryResult
+from ..scheduler.results.runs import Attempt, SuiteRun
 from ..scheduler.results.verdict import ShardReport, Verdict
 from .breakdown import break_down
-from .incidents import Tries, incidents_of
-from .liveness import Life
+from .incidents import Incident, TryIndex, incidents_of
+from .liveness import AttemptLiveness
 from .outputs import without_escapes
 from .timeline import TimelineSpan, Track, place_names, tracks_of_attempt
 
-_ENDED = Life(is_alive=False, quiet_seconds=0.0)
+_ENDED = AttemptLiveness(is_alive=False, quiet_seconds=0.0)
 
 
 def run_title(started: Started) -> str:
     return " ".join(filter(None, [started.run, started.suite, started.lane]))
 
 
-def run_section(verdict: Verdict, lives: Mapping[str, Life] | None) -> dict[str, Any]:
-    """`lives` is what a server has seen of the attempts that have not ended."""
-    run, lives = verdict.run, lives or {}
-    is_running = any(life.is_alive for life in lives.values())
-    latest = {chain[-1].started.attempt: chain[-1] for chain in run.standing()}
-    shards = [
-        _shard(report, attempt, lives.get(name, _ENDED))
-        for report, (name, attempt) in zip(verdict.shards, latest.items(), strict=True)
-    ]
-    killed = {
-        name for name, shard in zip(latest, shards, strict=True) if shard["state"] == "killed"
-    }
-    tracks: list[Track] = []
-    for attempt in sorted(run.attempts, key=lambda attempt: attempt.started.shard):
-        life = lives.get(attempt.started.attempt, _ENDED)
-        tracks += tracks_of_attempt(
-            attempt, is_alive=life.is_alive, quiet_seconds=life.quiet_seconds
-        )
-    counting = [track for track in tracks if track.attempt.started.attempt in latest]
-    tries, places = Tries(verdict), place_names(run)
-    incidents = incidents_of(verdict, tries)
-    if is_running:  # What is missing may yet come.
-        incidents = [incident for incident in incidents if incident.status != "incomplete"]
-    return {
+def run_section(verdict: Verdict, liveness: Mapping[str, AttemptLiveness] | None) -> dict[str, Any]:
+    """Return a run's data. Only a server knows the `liveness` of attempts that have not ended."""
+    run = verdict.run
+    liveness = liveness or {}
+    is_running = any(attempt.is_alive for attempt in liveness.values())
+    latest_attempts = {attempts[-1].started.attempt: attempts[-1] for attempts in run.standing()}
+    shards = []
+    killed = set()
+    for report, (attempt_id, attempt) in zip(verdict.shards, latest_attempts.items(), strict=True):
+        shard = _shard(report, attempt, liveness.get(attempt_id, _ENDED))
+        shards.append(shard)
+        if shard["state"] == "killed":
+            killed.add(attempt_id)
+    tracks = _tracks_of_all_attempts(run, liveness)
+    latest_tracks = [track for track in tracks if track.attempt.started.attempt in latest_attempts]
+    tries = TryIndex(verdict)
+    places = place_names(run)
+    section = {
         "id": run_title(run.started),
         "attemptIds": [attempt.started.attempt for attempt in run.attempts],
         "time": run.started.time,
         "commit": run.started.commit,
         "profile": run.started.profile,
-        "verdict": "running" if is_running else verdict.code.name.lower(),
         "counts": verdict.counts(),
-        "flaky": {test: sum(f.seconds for f in failed) for test, failed in verdict.flaky.items()},
-        "problems": [] if is_running else list(map(without_escapes, verdict.problem_messages)),
-        "incidents": incidents,
-        "toGo": len(verdict.not_run) if is_running else 0,
-        "notRun": [] if is_running else _not_run(verdict, list(latest.values())),
-        "filesNotRun": [] if is_running else list(verdict.files_not_run.items()),
+        "flaky": {test: _total_seconds(failures) for test, failures in verdict.flaky.items()},
         "missingShards": verdict.missing_shards,
         "shards": shards,
-        "breakdown": break_down(counting, killed),
-        "tracks": [_track(track, places, tries, latest) for track in tracks],
+        "breakdown": break_down(latest_tracks, killed),
+        "tracks": [_track(track, places, tries, latest_attempts) for track in tracks],
+    }
+    incidents = incidents_of(verdict, tries)
+    if is_running:
+        return section | _outcome_so_far(verdict, incidents)
+    return section | _final_outcome(verdict, incidents, list(latest_attempts.values()))
+
+
+def _outcome_so_far(verdict: Verdict, incidents: list[Incident]) -> dict[str, Any]:
+    """While a run goes on, a missing result is no problem, because it may still come."""
+    return {
+        "verdict": "running",
+        "problems": [],
+        "incidents": [incident for incident in incidents if incident.status != "incomplete"],
+        "toGo": len(verdict.not_run),
+        "notRun": [],
+        "filesNotRun": [],
     }
 
 
-def _shard(report: ShardReport, attempt: Attempt, life: Life) -> dict[str, Any]:
+def _final_outcome(
+    verdict: Verdict, incidents: list[Incident], latest_attempts: list[Attempt]
+) -> dict[str, Any]:
+    return {
+        "verdict": verdict.code.name.lower(),
+        "problems": [without_escapes(message) for message in verdict.problem_messages],
+        "incidents": incidents,
+        "toGo": 0,
+        "notRun": _not_run(verdict, latest_attempts),
+        "filesNotRun": list(verdict.files_not_run.items()),
+    }
+
+
+def _total_seconds(results: Iterable[TryResult]) -> float:
+    return sum(result.seconds for result in results)
+
+
+def _tracks_of_all_attempts(run: SuiteRun, liveness: Mapping[str, AttemptLiveness]) -> list[Track]:
+    tracks: list[Track] = []
+    for attempt in sorted(run.attempts, key=lambda attempt: attempt.started.shard):
+        known = liveness.get(attempt.started.attempt, _ENDED)
+        tracks += tracks_of_attempt(
+            attempt, is_alive=known.is_alive, quiet_seconds=known.quiet_seconds
+        )
+    return tracks
+
+
+def _shard(report: ShardReport, attempt: Attempt, liveness: AttemptLiveness) -> dict[str, Any]:
     state = "finished"
-    if life.is_alive:
+    if liveness.is_alive:
         state = "running"
     elif not report.finished:
         state = "interrupted" if attempt.finished else "killed"
     return {
         **vars(report),
-        "seconds": report.seconds + life.quiet_seconds,
+        "seconds": report.seconds + liveness.quiet_seconds,
         "state": state,
         "host": attempt.started.host,
         "underWay": [] if state == "finished" else attempt.tests_under_way,
@@ -81,7 +112,7 @@ def _shard(report: ShardReport, attempt: Attempt, life: Life) -> dict[str, Any]:
 
 
 def _not_run(verdict: Verdict, latest: list[Attempt]) -> list[tuple[str, int | None]]:
-    """Each with its shard, unless that has left no log to claim it."""
+    """Return each test without a result, with its shard. That is None if the shard left no log."""
     if not verdict.not_run:
         return []
     owners: dict[str, int] = {}
@@ -92,7 +123,7 @@ def _not_run(verdict: Verdict, latest: list[Attempt]) -> list[tuple[str, int | N
 
 
 def _track(
-    track: Track, places: dict[str, str], tries: Tries, latest: Mapping[str, Attempt]
+    track: Track, places: dict[str, str], tries: TryIndex, latest: Mapping[str, Attempt]
 ) -> dict[str, Any]:
     started = track.attempt.started
     return {
@@ -105,13 +136,16 @@ def _track(
     }
 
 
-def _span(span: TimelineSpan, tries: Tries) -> list[object]:
-    """A row that ends early where the rest is as usual, since a run may have a million."""
+def _span(span: TimelineSpan, tries: TryIndex) -> list[object]:
+    """Return a span as a list that omits the usual values, since a run may have a million."""
     row: list[object] = [span.kind, span.name, round(span.start, 4), round(span.seconds, 4)]
-    if result := span.result:
-        predicted = None if result.predicted is None else round(result.predicted, 4)
-        row += [result.outcome, round(result.seconds, 4), predicted]
-        count = tries.count(result.test)
-        if result.failed or count > 1:
-            row += [tries.number(result), count, tries.status(result) if result.failed else None]
+    result = span.result
+    if result is None:
+        return row
+    predicted = None if result.predicted is None else round(result.predicted, 4)
+    row += [result.outcome, round(result.seconds, 4), predicted]
+    count = tries.count(result.test)
+    if result.failed or count > 1:
+        status = tries.status(result) if result.failed else None
+        row += [tries.number(result), count, status]
     return row

@@ -12,21 +12,23 @@ from ..scheduler.planning.pieces import MICROSECONDS
 from ..scheduler.planning.plan import Keep
 from ..scheduler.planning.planner import SLOW_SECONDS, Forecast, Planner
 from ..scheduler.results.events import Lane
-from .wording import show_time
+from .time_text import show_time
 
-_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
-_FEW_COUNTS = (1, 4, 16, 64)
+_SHARD_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64)
+_SHARD_COUNTS_OF_LARGE_SUITE = (1, 4, 16, 64)
 _LARGE_SUITE = 20_000
-"""From here on each plan takes a good part of a second, so fewer are made."""
+"""With more tests than this, each plan takes a good part of a second, so fewer are made."""
 
+# Both are ratios of one wait to a shorter one.
 _NO_GAIN = 1.01
 _NEARLY_AS_FAST = 1.05
 _LEAST_EFFICIENCY = 0.75
+"""Efficiency is the time on one shard, divided by the wait times the number of shards."""
 
 
 @dataclass(frozen=True)
 class PlanOptions:
-    """Those of ``shardctl plan``."""
+    """The options of ``shardctl plan`` that change a forecast."""
 
     keep: Keep | None = None
     lane: Lane | None = None
@@ -38,22 +40,28 @@ class PlanOptions:
 
 @dataclass(frozen=True)
 class Recommendation:
+    """The number of shards to use, and the page's sentences about it."""
+
     shards: int
     action: str
     reason: str
 
 
-class Curve:
-    """One suite's forecasts, each made once."""
+class ScalingCurve:
+    """One suite's forecast for each number of shards. Each forecast is made only once."""
 
     def __init__(self, suite: EstimatedSuite, options: PlanOptions) -> None:
-        self.suite, self.options = suite, options
+        self.suite = suite
+        self.options = options
         self.planner = options.planner(suite)
         self.is_large = len(suite.seconds) > _LARGE_SUITE
         self._forecasts: dict[int, Forecast] = {}
-        self._bound = lower_bound(self.planner.layout, _COUNTS[-1])
-        self.survey = self._survey()
-        """The same whatever number the suite runs on now, so that following the advice settles."""
+        self._bound = lower_bound(self.planner.layout, _SHARD_COUNTS[-1])
+        self.points = self._make_points()
+        """The forecasts that a recommendation chooses from, by rising number of shards.
+
+        They do not depend on the number in use now, so following a recommendation cannot change it.
+        """
 
     def at(self, shards: int) -> Forecast:
         if shards not in self._forecasts:
@@ -62,67 +70,78 @@ class Curve:
 
     @property
     def plateau(self) -> float:
-        """A wait up to this is as good as the shortest."""
-        fastest = min(point.makespan for point in self.survey)
-        # Where the planner says that more shards gain nothing, they may still pack a little better.
-        at_limit = [p.makespan for p in self.survey if p.shards == self._bound.enough]
-        close = [seconds for seconds in at_limit if seconds <= fastest * _NEARLY_AS_FAST]
-        return max([fastest * _NO_GAIN, *close])
+        """The longest wait that still counts as being as good as the shortest."""
+        fastest = min(point.makespan for point in self.points)
+        plateau = fastest * _NO_GAIN
+        # The planner names a number beyond which more shards gain nothing. They may still pack
+        # a little better, which is no reason to recommend them.
+        for point in self.points:
+            if point.shards == self._bound.enough and point.makespan <= fastest * _NEARLY_AS_FAST:
+                plateau = max(plateau, point.makespan)
+        return plateau
 
     def fewest_within(self, seconds: float) -> Forecast | None:
-        found = next((point for point in self.survey if point.makespan <= seconds), None)
-        if found is None or self.is_large:
-            return found
-        before = [point.shards for point in self.survey if point.shards < found.shards]
-        between = range(max(before, default=0) + 1, found.shards)
-        passed = bisect_left(between, True, key=lambda count: self.at(count).makespan <= seconds)
-        return self.at(between.start + passed)
+        """Return the forecast with the fewest shards whose wait is at most `seconds`."""
+        first = next((point for point in self.points if point.makespan <= seconds), None)
+        if first is None or self.is_large:
+            return first
+        # A number between that point and the one before may also be fast enough.
+        too_few = [point.shards for point in self.points if point.shards < first.shards]
+        between = range(max(too_few, default=0) + 1, first.shards)
+        index = bisect_left(between, True, key=lambda count: self.at(count).makespan <= seconds)
+        return self.at(between.start + index)
 
-    def _survey(self) -> list[Forecast]:
-        """It ends soon after more shards have stopped helping."""
-        counts = set(_FEW_COUNTS if self.is_large else _COUNTS)
+    def _make_points(self) -> list[Forecast]:
+        """Plan for more and more shards, and stop soon after they no longer help."""
+        counts = set(_SHARD_COUNTS_OF_LARGE_SUITE if self.is_large else _SHARD_COUNTS)
         bound = self._bound
-        floor = bound.load / MICROSECONDS + self.suite.startup
+        shortest_possible = bound.load / MICROSECONDS + self.suite.startup
         if bound.enough is not None and bound.enough < max(counts):
             counts.add(bound.enough)
         points: list[Forecast] = []
-        # A few points beyond the last gain show that the curve is flat, where they are cheap.
-        flat_points = 1 if self.is_large else 4
+        # Where plans are cheap, a few points beyond the last gain show that the curve is flat.
+        flat_points_wanted = 1 if self.is_large else 4
         for count in sorted(counts):
             points.append(self.at(count))
-            flat = sum(point.makespan <= floor * _NO_GAIN for point in points)
-            if flat >= flat_points and len(points) > 1:
+            flat_points = sum(point.makespan <= shortest_possible * _NO_GAIN for point in points)
+            if flat_points >= flat_points_wanted and len(points) > 1:
                 break
-        # The recommendation lies where efficiency runs out, so the wide steps are halved there.
-        double = 2 * _efficient(points)[-1].shards
-        if self.is_large and double < points[-1].shards and double not in counts:
-            points.append(self.at(double))
+        # A large suite's points are far apart. Add one just past the last efficient point,
+        # because the recommendation lies there.
+        doubled = 2 * _efficient(points)[-1].shards
+        if self.is_large and doubled < points[-1].shards and doubled not in counts:
+            points.append(self.at(doubled))
         return sorted(points, key=lambda point: point.shards)
 
 
-def recommend(curve: Curve, now: Forecast | None) -> Recommendation:
-    """The fewest shards that are nearly as fast as any that use their machines well.
+def recommend(curve: ScalingCurve, now: Forecast | None) -> Recommendation:
+    """Recommend the fewest shards that are nearly as fast as the fastest efficient number.
 
-    Whoever runs on more than that today is told to use fewer only where those are as fast.
+    A suite that runs on more shards `now` is told to use fewer only if those are as fast.
     """
-    target = min(point.makespan for point in _efficient(curve.survey)) * _NEARLY_AS_FAST
-    fastest = min(curve.survey, key=lambda point: point.makespan)
+    target = min(point.makespan for point in _efficient(curve.points)) * _NEARLY_AS_FAST
+    fastest = min(curve.points, key=lambda point: point.makespan)
     if now is None:
         best = curve.fewest_within(target) or fastest
     else:
         target = min(target, max(now.makespan, curve.plateau))
         best = curve.fewest_within(target) or now
         is_as_good = now.shards < best.shards and now.makespan <= target
-        is_beyond_survey = now.makespan * _NEARLY_AS_FAST < fastest.makespan
-        if is_as_good or is_beyond_survey:
+        beats_all_points = now.makespan * _NEARLY_AS_FAST < fastest.makespan
+        if is_as_good or beats_all_points:
             best = now
-    reason = f"{_effect(best, now)} {_why_no_more(best, curve.survey)}"
+    reason = f"{_effect(best, now)} {_why_no_more(best, curve.points)}"
     return Recommendation(best.shards, _action(best, now), reason)
 
 
-def _efficient(survey: list[Forecast]) -> list[Forecast]:
-    alone = survey[0].makespan
-    return [p for p in survey if p.makespan * p.shards * _LEAST_EFFICIENCY <= alone]
+def _efficient(points: list[Forecast]) -> list[Forecast]:
+    """Return the points that use their machines well. The first point is for one shard."""
+    on_one_shard = points[0].makespan
+    return [
+        point
+        for point in points
+        if point.makespan * point.shards * _LEAST_EFFICIENCY <= on_one_shard
+    ]
 
 
 def _action(best: Forecast, now: Forecast | None) -> str:
@@ -138,27 +157,32 @@ def _action(best: Forecast, now: Forecast | None) -> str:
 def _effect(best: Forecast, now: Forecast | None) -> str:
     wait = show_time(best.makespan)
     if now is None or now.shards == best.shards:
-        return f"The wait is {wait}{', and fewer shards lengthen it' if best.shards > 1 else ''}."
+        if best.shards == 1:
+            return f"The wait is {wait}."
+        return f"The wait is {wait}, and fewer shards lengthen it."
     before = show_time(now.makespan)
     change = f"stays at {wait}" if wait == before else f"goes from {before} to {wait}"
     extra = best.machine_seconds / now.machine_seconds - 1 if now.machine_seconds else 0.0
-    cost = "the same"
-    if round(extra, 2):
-        cost = f"{abs(extra):.0%} {'more' if extra > 0 else 'less'}"
+    if round(extra, 2) == 0:
+        cost = "the same"
+    elif extra > 0:
+        cost = f"{extra:.0%} more"
+    else:
+        cost = f"{-extra:.0%} less"
     return f"The wait {change}, for {cost} machine time."
 
 
-def _why_no_more(best: Forecast, survey: list[Forecast]) -> str:
-    last = survey[-1]
-    fastest = min(survey, key=lambda point: point.makespan)
-    if best.shards >= last.shards == _COUNTS[-1]:
+def _why_no_more(best: Forecast, points: list[Forecast]) -> str:
+    last = points[-1]
+    fastest = min(points, key=lambda point: point.makespan)
+    if best.shards >= last.shards == _SHARD_COUNTS[-1]:
         return "More shards were not tried."
     if best.makespan <= fastest.makespan * _NO_GAIN:
         return "More shards gain nothing."
     gain = 1 - fastest.makespan / best.makespan
     if best.makespan <= fastest.makespan * _NEARLY_AS_FAST:
         return f"More shards would save at most {gain:.0%}."
-    # Had the fastest used their machines well, the recommendation would be nearly as fast.
+    # The fastest point must be inefficient, or the recommendation would be nearly as fast as it.
     return (
         f"{show_count(fastest.shards, 'shard')} would save {gain:.0%} more, "
         "but spend over a quarter of their time idle or repeating work."

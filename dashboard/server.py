@@ -17,11 +17,13 @@ from .report import Report
 
 ADDRESS = "127.0.0.1"
 
-# Any port, since an SSH tunnel may have another at its near end.
+# This accepts any port, because the browser may reach the server through an SSH tunnel.
 _OWN_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?", re.IGNORECASE)
 
 
 class DashboardServer(ThreadingHTTPServer):
+    """Serves the page at ``/``, and at ``/changes`` the data that an open page has not seen."""
+
     def __init__(self, report: Report, port: int) -> None:
         self.report = report
         self.lock = threading.Lock()
@@ -44,7 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        # A web site can point its own name at loopback, and would then be let read the answer.
+        # A web site can point its own name at loopback, and the browser would then let it read
+        # the answer. Such a request has the site's name as its host.
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
             self._send(HTTPStatus.FORBIDDEN, "text/plain", b"open this page as localhost\n")
         elif path not in ("/", "/changes"):
@@ -57,22 +60,24 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", text)
 
     def log_message(self, format: str, *args: object) -> None:
-        """The page asks every other second, which is not worth a line."""
+        """Log nothing, because an open page sends a request every 2 s."""
 
     def _send_report(self, path: str, query: dict[str, list[str]]) -> None:
         report = self.server.report
         with self.server.lock:
             if path == "/":
-                kind, body = "text/html", render(report.sections())
+                content_type = "text/html"
+                body = render(report.sections())
             else:
                 changes = report.sections(seen=query.get("seen", ()), kept=query.get("kept", ()))
-                kind, body = "application/json", msgspec.json.encode(changes)
-        self._send(HTTPStatus.OK, kind, body)
+                content_type = "application/json"
+                body = msgspec.json.encode(changes)
+        self._send(HTTPStatus.OK, content_type, body)
 
-    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+    def _send(self, status: HTTPStatus, content_type: str, body: bytes) -> None:
         with contextlib.suppress(ConnectionError):  # The tab was closed meanwhile.
             self.send_response(status)
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            self.send_header("Content-Type", f"{content_type}; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Cache-Control", "no-store")
             self.send_header("X-Content-Type-Options", "nosniff")

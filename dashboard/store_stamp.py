@@ -11,25 +11,27 @@ from ..durations.operators.storage import profile_files
 from ..durations.store.location import StoreLocation, StoreUnavailable, is_local
 from ..scheduler.digest import digest
 
-_LISTING_SECONDS = 15
-"""As for a bucket's own stamp: the page asks every other second, and each request is paid for."""
+_BUCKET_LISTING_PAUSE_SECONDS = 15
+"""A page polls every 2 s, but requests to a bucket cost money. A bucket's own stamp waits too."""
 
 
 class StoreStamp:
+    """Gives a stamp that changes when the timings or the kernel profiles change."""
+
     def __init__(self, timings: StoreLocation, profiles_beside: StoreLocation | None) -> None:
-        self._timings, self._profiles_beside = timings, profiles_beside
-        self._profiles: list[str] = []
-        self._listed = -math.inf
+        self._timings = timings
+        self._profiles_beside = profiles_beside
+        self._listed_files: list[str] = []
+        self._pause_ends = -math.inf
 
     def read(self) -> str:
-        """It differs once the timings or the kernel profiles have changed."""
         return digest(open_store(self._timings).stamp(), self._profile_files())
 
     def _profile_files(self) -> list[str]:
         store = self._profiles_beside
-        if store and (is_local(store) or time.monotonic() > self._listed + _LISTING_SECONDS):
-            # Whoever reads the profiles says what is wrong with the bucket.
+        if store and (is_local(store) or time.monotonic() > self._pause_ends):
+            # The code that loads the profiles reports what is wrong with the bucket.
             with contextlib.suppress(StoreUnavailable):
-                self._profiles = profile_files(store)
-            self._listed = time.monotonic()
-        return self._profiles
+                self._listed_files = profile_files(store)
+            self._pause_ends = time.monotonic() + _BUCKET_LISTING_PAUSE_SECONDS
+        return self._listed_files

@@ -13,7 +13,7 @@ _MICROSECONDS = 1_000_000
 
 
 def chrome_trace(verdicts: list[Verdict]) -> dict[str, Any]:
-    """One process for each shard, and one thread for each of its workers."""
+    """Return a trace with one process for each shard, and one thread for each of its workers."""
     tracks = [track for verdict in verdicts for track in tracks_of(verdict.run)]
     origin = min((track.attempt.started.time for track in tracks), default=0.0)
     processes: dict[str, int] = {}
@@ -21,7 +21,8 @@ def chrome_trace(verdicts: list[Verdict]) -> dict[str, Any]:
     for thread, track in enumerate(tracks, 1):
         started = track.attempt.started
         if started.attempt not in processes:
-            process = processes[started.attempt] = len(processes) + 1
+            process = len(processes) + 1
+            processes[started.attempt] = process
             events.append(_label("process_name", _process_name(started), process, 0))
         process = processes[started.attempt]
         events.append(_label("thread_name", track.name, process, thread))
@@ -40,8 +41,11 @@ def _label(kind: str, name: str, process: int, thread: int) -> dict[str, Any]:
 
 
 def _slices(spans: list[TimelineSpan], offset: float) -> Iterator[dict[str, Any]]:
-    """Perfetto drops a slice that half overlaps another, so only a fixture goes inside a test,
-    and anything else waits for what came before it."""
+    """Yield one event for each span, `offset` seconds later.
+
+    Perfetto drops a slice that partly overlaps another. So a fixture is cut to fit inside the
+    slice that it began in, and any other slice is moved to begin after the one before it.
+    """
     outer_end = inner_end = 0
     for span in spans:
         start = round((offset + span.start) * _MICROSECONDS)
@@ -51,7 +55,8 @@ def _slices(spans: list[TimelineSpan], offset: float) -> Iterator[dict[str, Any]
             length = min(length, outer_end - start)
             inner_end = start + length
         else:
-            start = inner_end = max(start, outer_end)
+            start = max(start, outer_end)
+            inner_end = start
             outer_end = start + length
         yield {
             "ph": "X",
@@ -64,7 +69,12 @@ def _slices(spans: list[TimelineSpan], offset: float) -> Iterator[dict[str, Any]
 
 
 def _arguments(span: TimelineSpan) -> dict[str, object]:
-    if (result := span.result) is None:
+    result = span.result
+    if result is None:
         return {}
-    extras = {"predicted_seconds": result.predicted, "message": result.message or None}
-    return {"outcome": result.outcome} | {k: v for k, v in extras.items() if v is not None}
+    arguments: dict[str, object] = {"outcome": result.outcome}
+    if result.predicted is not None:
+        arguments["predicted_seconds"] = result.predicted
+    if result.message:
+        arguments["message"] = result.message
+    return arguments

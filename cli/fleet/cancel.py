@@ -8,7 +8,7 @@ from .. import options
 from ..output.terminal import note
 from .connection import connect, find_run, named_run, redis_option
 
-_PATIENCE = 10.0
+_RECONNECT_SECONDS = 10.0
 
 
 @click.command("cancel")
@@ -26,8 +26,15 @@ def command(redis: str, run_id: str | None, suite: str | None) -> None:
       shardctl cancel --redis redis://queue.internal --run-id nightly-12
     """
     run_id = named_run(run_id)
-    latest = [chain[-1] for chain in find_run(connect(redis, _PATIENCE), run_id, suite)]
-    going = [each for each in latest if each.standing().phase in ("running", "closing")]
-    for state in going:
-        state.end("the run was cancelled")
-    note(f"cancelled run {run_id}" if going else f"run {run_id} had already ended")
+    link = connect(redis, _RECONNECT_SECONDS)
+    unfinished = []
+    for attempts in find_run(link, run_id, suite):
+        latest = attempts[-1]
+        if latest.standing().phase in ("running", "closing"):
+            unfinished.append(latest)
+    for attempt in unfinished:
+        attempt.end("the run was cancelled")
+    if unfinished:
+        note(f"cancelled run {run_id}")
+    else:
+        note(f"run {run_id} had already ended")

@@ -1,4 +1,4 @@
-"""What the commands that speak to Redis share. Importing this does not import redis."""
+"""Options and helpers for the commands that use Redis. Importing this does not import redis."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
-from click.core import ParameterSource
 
 from ...durations.errors import ShardctlError, quote
 from ...workers.bundled import missing_extra
@@ -17,6 +16,7 @@ from ...workers.fleet.lease import DEFAULT_LEASE, LEASE_HINT, is_lease
 from ...workers.runs.ci import find_pipeline
 from ...workers.text import clean
 from ..options import Duration, F
+from ..options.command_line import refuse_flags as refuse_flags
 from ..output.terminal import warn
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from ...workers.fleet.run_state import RunState
 
 
-def redis_option(text: str, *, required: bool = False) -> Callable[[F], F]:
-    return click.option("--redis", metavar="URL", required=required, help=text)
+def redis_option(help: str, *, required: bool = False) -> Callable[[F], F]:
+    return click.option("--redis", metavar="URL", required=required, help=help)
 
 
 def _check_lease(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
@@ -45,53 +45,55 @@ lease_option = click.option(
 
 
 def require_extra() -> None:
+    """Raise an error that names the ``redis`` extra, unless it is installed."""
     if not all(map(importlib.util.find_spec, ("redis", "rq"))):
         raise missing_extra("--redis", "redis")
 
 
 def connect(url: str, patience: float = math.inf) -> Link:
+    """Connect to Redis. After an outage, the link tries to reconnect for `patience` seconds."""
     require_extra()
     from ...workers.fleet.link import Link
 
-    # It may hold a password, and pytest's processes may well print their environment.
+    # The URL may hold a password, and pytest's processes may print their environment.
     os.environ.pop("SHARDCTL_REDIS", None)
     return Link(url, patience=patience, warn=warn)
 
 
-def refuse_flags(reason: str, *names: str) -> None:
-    """Refuse these options on the command line. As settings they are there for other runs."""
-    context = click.get_current_context()
-    for option in context.command.params:
-        typed = context.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE
-        if option.name in names and typed:
-            raise click.UsageError(f"{max(option.opts, key=len)} {reason}")
-
-
 def named_run(run_id: str | None) -> str:
+    """Return the run id that the user gave, or else the CI system's."""
     pipeline = find_pipeline()
-    if not run_id and pipeline is None:
+    if run_id:
+        return run_id
+    if pipeline is None:
         raise ShardctlError(
             "this needs a --run-id, since no CI system gives one",
             hint="give every command of a run the same; `shardctl status` lists those in Redis",
         )
-    return run_id or (pipeline.run_id if pipeline else "")
+    return pipeline.run_id
 
 
-def find_run(link: Link, run_id: str, suite: str | None, *, code: int = 2) -> list[list[RunState]]:
-    """For each suite and lane of a run, its attempts."""
+def find_run(
+    link: Link, run_id: str, suite: str | None, *, exit_code: int = 2
+) -> list[list[RunState]]:
+    """Return a run's attempts, as one list for each suite and lane.
+
+    If Redis has no such run, raise an error with this `exit_code`.
+    """
     from ...workers.fleet.run_state import attempts_of
 
-    chains = [
-        chain
-        for part, chain in attempts_of(link, clean(run_id)).items()
-        if suite in (None, part.partition(":")[2])
-    ]
-    if not chains:
-        error = ShardctlError(
-            f"Redis at {link.address} has no run {quote(run_id)}"
-            + (f" with the suite {quote(suite)}" if suite else ""),
-            hint="it was never submitted, has expired or was lost; see `shardctl status`",
-        )
-        error.exit_code = code
-        raise error
-    return chains
+    found = []
+    for part, attempts in attempts_of(link, clean(run_id)).items():
+        _lane, _, suite_of_part = part.partition(":")
+        if suite is None or suite == suite_of_part:
+            found.append(attempts)
+    if found:
+        return found
+    message = f"Redis at {link.address} has no run {quote(run_id)}"
+    if suite:
+        message += f" with the suite {quote(suite)}"
+    error = ShardctlError(
+        message, hint="it was never submitted, has expired or was lost; see `shardctl status`"
+    )
+    error.exit_code = exit_code
+    raise error

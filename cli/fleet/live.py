@@ -16,17 +16,19 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-_LINE_EVERY = 10.0
-_MOST_WORKERS = 24
+# Without a terminal, the pause between two lines grows with the run, so that a CI log stays short.
+_SHORTEST_PAUSE_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 60.0
+_MOST_WORKERS_SHOWN = 24
 
 
-class Display:
-    """An `Observer`."""
+class FleetDisplay:
+    """The `Observer` that shows a fleet's progress and failures on stderr."""
 
     def __init__(self, *, shows_tracebacks: bool = False) -> None:
         self._notices = FailureNotices() if shows_tracebacks else None
         self._live: Live | None = None
-        self._next_line = _LINE_EVERY
+        self._next_line_at = _SHORTEST_PAUSE_SECONDS
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
@@ -42,14 +44,11 @@ class Display:
 
     def progress(self, progress: Progress) -> None:
         if self._live is not None:
-            self._live.update(_table(progress), refresh=True)
-        elif progress.elapsed >= self._next_line:
-            self._next_line = progress.elapsed + max(_LINE_EVERY, min(progress.elapsed / 10, 60))
-            slowest = max(progress.workers, key=lambda worker: worker.seconds, default=None)
-            waiting = ""
-            if slowest and slowest.seconds >= _LINE_EVERY and "::" in slowest.doing:
-                waiting = f"; {slowest.doing} has run for {show_seconds(slowest.seconds)}"
-            note(f"[{show_seconds(progress.elapsed)}] {_summary(progress)}{waiting}")
+            self._live.update(_progress_table(progress), refresh=True)
+        elif progress.elapsed >= self._next_line_at:
+            pause = min(progress.elapsed / 10, _LONGEST_PAUSE_SECONDS)
+            self._next_line_at = progress.elapsed + max(pause, _SHORTEST_PAUSE_SECONDS)
+            note(_progress_line(progress))
 
     def failure(self, event: TryResult | Uncollected) -> None:
         if self._notices is not None:
@@ -59,21 +58,40 @@ class Display:
         self.note(f"{event.outcome.upper()} {name}")
 
     def note(self, message: str) -> None:
-        self._live.console.print(printable(message)) if self._live else note(message)
+        if self._live is not None:
+            self._live.console.print(printable(message))
+        else:
+            note(message)
 
     def warn(self, message: str) -> None:
-        self.note(f"warning: {message}") if self._live else warn(message)
+        if self._live is not None:
+            self.note(f"warning: {message}")
+        else:
+            warn(message)
+
+
+def _progress_line(progress: Progress) -> str:
+    line = f"[{show_seconds(progress.elapsed)}] {_summary(progress)}"
+    slowest = max(progress.workers, key=lambda worker: worker.seconds, default=None)
+    if slowest is None:
+        return line
+    is_in_test = "::" in slowest.doing
+    if is_in_test and slowest.seconds >= _SHORTEST_PAUSE_SECONDS:
+        line += f"; {slowest.doing} has run for {show_seconds(slowest.seconds)}"
+    return line
 
 
 def _summary(progress: Progress) -> str:
+    text = f"{progress.counts.total():,}/{progress.total:,} tests"
     counts = counts_text(progress.counts)
-    text = f"{progress.counts.total():,}/{progress.total:,} tests{f': {counts}' if counts else ''}"
-    if progress.seconds_left is None:
-        return text
-    return f"{text}; about {show_seconds(progress.seconds_left)} left"
+    if counts:
+        text += f": {counts}"
+    if progress.seconds_left is not None:
+        text += f"; about {show_seconds(progress.seconds_left)} left"
+    return text
 
 
-def _table(progress: Progress) -> RenderableType:
+def _progress_table(progress: Progress) -> RenderableType:
     from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Column, Table
@@ -86,12 +104,14 @@ def _table(progress: Progress) -> RenderableType:
         padding=(0, 2),
         expand=True,
     )
-    for worker in progress.workers[:_MOST_WORKERS]:
-        name = f"worker {worker.name}{f' ({worker.device})' if worker.device else ''}"
+    for worker in progress.workers[:_MOST_WORKERS_SHOWN]:
+        name = f"worker {worker.name}"
+        if worker.device:
+            name += f" ({worker.device})"
         doing = printable(worker.doing).replace("\n", " ")
         table.add_row(printable(name), f"{worker.done:,} done", show_seconds(worker.seconds), doing)
-    if len(progress.workers) > _MOST_WORKERS:
-        table.add_row(f"and {len(progress.workers) - _MOST_WORKERS} more")
+    if len(progress.workers) > _MOST_WORKERS_SHOWN:
+        table.add_row(f"and {len(progress.workers) - _MOST_WORKERS_SHOWN} more")
     status = Table.grid(Column(width=20), Column(no_wrap=True), padding=(0, 2))
     bar = ProgressBar(max(progress.total, 1), progress.counts.total(), width=20)
     status.add_row(bar, f"{show_seconds(progress.elapsed)}  {_summary(progress)}")

@@ -16,8 +16,8 @@ from .connection import connect, redis_option
 if TYPE_CHECKING:
     from ...workers.fleet.overview import Overview
 
-_PATIENCE = 5.0
-_MOST_ENDED = 10
+_RECONNECT_SECONDS = 5.0
+_MOST_ENDED_RUNS_SHOWN = 10
 
 
 @click.command("status")
@@ -32,7 +32,7 @@ def command(redis: str, output: str) -> None:
     Example:
       shardctl status --redis redis://queue.internal
     """
-    link = connect(redis, _PATIENCE)
+    link = connect(redis, _RECONNECT_SECONDS)
     from ...workers.fleet.overview import read_overview
 
     overview = read_overview(link)
@@ -45,34 +45,42 @@ def command(redis: str, output: str) -> None:
 
 def _show_runs(overview: Overview) -> None:
     ended = [run for run in overview.runs if run.state in ("done", "ended early")]
-    runs = [run for run in overview.runs if run not in ended] + ended[:_MOST_ENDED]
-    rows = [
-        (
-            ", ".join(filter(None, [run.run_id, run.suite, run.lane])),
-            run.state,
-            f"{show_seconds(max(time.time() - run.started, 0))} ago",
-            (run.commit or "")[:12],
-            str(run.workers),
-            f"{run.queued:,}",
-        )
-        for run in runs
-    ]
-    _table(("run", "state", "started", "commit", "workers", "batches queued"), rows, "no runs")
-    if len(ended) > _MOST_ENDED:
-        click.echo(f"and {show_count(len(ended) - _MOST_ENDED, 'older run')}, in --format json")
-    for run in (run for run in runs if run.state != "done"):
-        for worker, reason in run.refusals.items():
-            click.echo(printable(f"{worker} refuses {run.run_id}: {reason}"))
+    still_open = [run for run in overview.runs if run not in ended]
+    shown = still_open + ended[:_MOST_ENDED_RUNS_SHOWN]
+    rows = []
+    for run in shown:
+        name = ", ".join(filter(None, [run.run_id, run.suite, run.lane]))
+        age = show_seconds(max(time.time() - run.started, 0))
+        commit = (run.commit or "")[:12]
+        rows.append((name, run.state, f"{age} ago", commit, str(run.workers), f"{run.queued:,}"))
+    headings = ("run", "state", "started", "commit", "workers", "batches queued")
+    _print_table(headings, rows, if_empty="no runs")
+    hidden = len(ended) - _MOST_ENDED_RUNS_SHOWN
+    if hidden > 0:
+        click.echo(f"and {show_count(hidden, 'older run')}, in --format json")
+    for run in shown:
+        if run.state != "done":
+            for worker, reason in run.refusals.items():
+                click.echo(printable(f"{worker} refuses {run.run_id}: {reason}"))
 
 
 def _show_workers(overview: Overview) -> None:
     click.echo()
-    rows = [(w.name, w.profile, w.run_id or "idle", w.folder) for w in overview.workers]
-    _table(("worker", "profile", "run", "checkout"), rows, "no workers")
+    rows = [
+        (worker.name, worker.profile, worker.run_id or "idle", worker.folder)
+        for worker in overview.workers
+    ]
+    _print_table(("worker", "profile", "run", "checkout"), rows, if_empty="no workers")
 
 
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
-    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (heads, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    click.echo("\n".join(lines) if rows else empty)
+def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], *, if_empty: str) -> None:
+    if not rows:
+        click.echo(if_empty)
+        return
+    grid = []
+    for row in (headings, *rows):
+        grid.append([printable(cell).replace("\n", " ") for cell in row])
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    for cells in grid:
+        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
+        click.echo("  ".join(padded).rstrip())

@@ -22,22 +22,24 @@ from ...durations.store.matching import find_test
 from ...scheduler.results.verdict import ExitCode
 from ...workers.bundled import arguments_for, is_bundled
 from .. import options
+from ..options.command_line import split_at_double_dash
 from ..options.timings import read_source
 from ..output.tables import FORMATS
 from ..output.terminal import note, warn
 from .profile_tables import show_profiles
 
 
-class _Command(click.Command):
+class _ProfileCommand(click.Command):
+    """Click drops the ``--``, and would take the first of pytest's arguments for TEST."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click drops the ``--``, and would take the first of pytest's arguments for TEST."""
-        at = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:at])
-        ctx.params["arguments"] += tuple(args[at + 1 :])
+        own_arguments, pytest_arguments = split_at_double_dash(args)
+        rest = super().parse_args(ctx, own_arguments)
+        ctx.params["arguments"] += pytest_arguments
         return rest
 
 
-@click.command(cls=_Command)
+@click.command(cls=_ProfileCommand)
 @click.argument("test", required=False)
 @click.option(
     "--slowest",
@@ -93,17 +95,21 @@ def command(
     """
     if slowest and (test or report):
         raise click.UsageError("--slowest chooses the tests and runs them: give no TEST or --from")
-    test = test and as_unicode(test)
+    if test:
+        test = as_unicode(test)
     if report is not None:
-        show_profiles([_attach(report, test, store)], output, top)
+        show_profiles([_import_nsys_report(report, test, store)], output, top)
         return ExitCode.PASSED
     if not (test or slowest):
         raise click.UsageError("give a TEST, --slowest N or --from FILE")
     if test and not (arguments or kernels or op_traces) and os.path.isfile(file_of(test)):
-        arguments = (file_of(test),)  # It may lie outside the project's testpaths.
+        arguments = (file_of(test),)  # The file may be outside the project's testpaths.
     for_pytest = arguments_for(arguments, kernels=kernels, op_traces=op_traces)
-    tests = [test] if test else _slowest(store, profile, kernels or bool(op_traces))[:slowest]
-    profiles, failed = _run_all(tests, for_pytest, timeout or None, store)
+    if test:
+        tests = [test]
+    else:
+        tests = _slowest_first(store, profile, bundled=kernels or bool(op_traces))[:slowest]
+    profiles, failed = _profile_tests(tests, for_pytest, timeout or None, store)
     if profiles:
         show_profiles(profiles, output, top, several=slowest is not None)
     elif not failed:
@@ -111,54 +117,63 @@ def command(
     return ExitCode.FAILED if failed else ExitCode.PASSED
 
 
-def _attach(report: Path, test: str | None, store: StoreLocation) -> Profiled:
-    found = read_nsys(InputFile(report, read_utf8(report), warn))
+def _import_nsys_report(report: Path, test: str | None, store: StoreLocation) -> Profiled:
+    """Read a kernel summary of Nsight Systems. If a `test` is named, save it as that test's."""
+    kernel_profile = read_nsys(InputFile(report, read_utf8(report), warn))
     if not test:
-        return Profiled("", [found])
-    content, _ = read_source(store, None, None, None)
-    known = find_test(test, content.tests())
-    if known is None:
+        return Profiled("", [kernel_profile])
+    content, _ = read_source(store, durations=None, select=None, profile=None)
+    full_id = find_test(test, content.tests())
+    if full_id is None:
         warn(f"the store has no test {quote(test)}; the profile is kept under that name")
-    found.time = time.time()
-    return add_profile(store, known or test, found)
+    kernel_profile.time = time.time()
+    return add_profile(store, full_id or test, kernel_profile)
 
 
-def _slowest(store: StoreLocation, profile: str | None, kernels: bool) -> list[str]:
-    """Of the suite that is to run, if the store holds both. A bare name may be of either."""
-    content, _ = read_source(store, None, None, profile)
-    if ranked := rank_tests(content.profile(profile or content.default_profile)):
-        tests = [row.test for row in ranked]
-        return [test for test in tests if "::" not in test or is_bundled(test) == kernels] or tests
-    raise ShardctlError(
-        "there are no timings to tell the slowest tests by",
-        hint="`shardctl run` or `shardctl import FILE` records some",
-    )
+def _slowest_first(store: StoreLocation, profile: str | None, *, bundled: bool) -> list[str]:
+    """Return the store's tests, the slowest first.
+
+    A store may hold both the project's suite and the bundled one. Only the suite that will run
+    counts then. A bare name, without a file, may belong to either.
+    """
+    content, _ = read_source(store, durations=None, select=None, profile=profile)
+    ranked = rank_tests(content.profile(profile or content.default_profile))
+    if not ranked:
+        raise ShardctlError(
+            "there are no timings to tell the slowest tests by",
+            hint="`shardctl run` or `shardctl import FILE` records some",
+        )
+    tests = [row.test for row in ranked]
+    in_suite = [test for test in tests if "::" not in test or is_bundled(test) == bundled]
+    return in_suite or tests
 
 
-def _run_all(
+def _profile_tests(
     tests: list[str], arguments: Sequence[str], timeout: float | None, store: StoreLocation
 ) -> tuple[list[Profiled], bool]:
-    """The profiles, and whether a test failed."""
+    """Run each test under the profiler. Return the profiles, and whether any test failed."""
     from ...workers.profiling.running import profile_test, require_torch
 
     require_torch()
-    profiles, failed = [], False
+    profiles = []
+    failed = False
     for test in tests:
         note(f"profiling {test}")
         try:
-            done = profile_test(test, arguments, timeout)
+            profiling = profile_test(test, arguments, timeout)
         except ShardctlError as error:
             if len(tests) == 1:
                 raise
             warn(str(error))
             continue
-        result = done.result
+        result = profiling.result
         if result.failed:
             failed = True
             warn(f"{result.test} {result.outcome}, so its profile is not kept\n{result.detail}")
-            profiles += [Profiled(result.test, [done.profile])] if done.profile else []
-        elif done.profile is None or result.outcome == "skipped":
+            if profiling.profile:
+                profiles.append(Profiled(result.test, [profiling.profile]))
+        elif profiling.profile is None or result.outcome == "skipped":
             warn(f"{result.test} was skipped: {result.message}")
         else:
-            profiles.append(add_profile(store, result.test, done.profile))
+            profiles.append(add_profile(store, result.test, profiling.profile))
     return profiles, failed

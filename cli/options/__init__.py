@@ -20,6 +20,8 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_ty
 
 
 class Duration(click.ParamType[float]):
+    """A time such as ``90``, ``90s`` or ``1m30s``, converted to seconds."""
+
     name = "duration"
 
     def convert(
@@ -32,6 +34,8 @@ class Duration(click.ParamType[float]):
 
 
 class Size(click.ParamType[int]):
+    """A size such as ``500MB``, converted to bytes."""
+
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
@@ -50,7 +54,9 @@ class Location(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if isinstance(value, str):
             value = parse_location(value)
-        return value if isinstance(value, StoreUrl) else super().convert(value, param, ctx)
+        if isinstance(value, StoreUrl):
+            return value
+        return super().convert(value, param, ctx)
 
 
 store_option = click.option(
@@ -90,7 +96,7 @@ def format_option(
 
 
 def combined(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Several options as one decorator, in this order."""
+    """Combine several options into one decorator. The help lists them in this order."""
 
     def apply(command: F) -> F:
         for decorator in reversed(decorators):

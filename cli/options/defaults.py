@@ -11,57 +11,68 @@ import click
 from ...durations.settings.lookup import CommandSettings, Setting, bad_setting
 from ...durations.store.store_file import project_root
 from ...scheduler.rules import load_rules
+from .command_line import long_flag
 
 
 def apply_settings(context: click.Context) -> None:
-    """Give the subcommand's options their ``SHARDCTL_*`` variables and ``[tool.shardctl]``."""
-    group, name = context.command, context.invoked_subcommand or ""
+    """Set the subcommand's defaults from ``SHARDCTL_*`` variables and ``[tool.shardctl]``."""
+    group = context.command
     assert isinstance(group, click.Group)
+    name = context.invoked_subcommand or ""
     command = group.get_command(context, name)
     settings = CommandSettings(project_root(), name)
-    load_rules(project_root())  # Only pytest applies them, and a mistake should not wait for that.
+    # Only pytest applies the rules. Load them here too, so that a mistake in them shows at once.
+    load_rules(project_root())
     used: dict[str, Setting] = {}
-    defaults = _defaults(command, settings, used)
+    defaults = _default_map(command, settings, used) if command else {}
     if name == "store" and defaults.get("collect") in ("own", "all"):
-        del defaults["collect"]  # It is meant for `run`, whose option has only the name in common.
+        # This value is meant for `run --collect`. `store --collect` only shares its name.
+        del defaults["collect"]
     context.default_map = {name: defaults}
-    context.with_resource(_blaming(used))
+    context.with_resource(_naming_bad_settings(used))
 
 
-def _defaults(
-    command: click.Command | None, settings: CommandSettings, used: dict[str, Setting]
+def _default_map(
+    command: click.Command, settings: CommandSettings, used: dict[str, Setting]
 ) -> dict[str, Any]:
-    """Click's default map. Each subcommand has its own, so no setting fills in an argument."""
-    defaults: dict[str, Any] = {
-        name: _defaults(each, settings, used) for name, each in _subcommands(command).items()
-    }
-    for key, option in _options(command).items():
+    """Build click's default map for a command, and add each setting in it to `used`.
+
+    Each subcommand gets a map of its own. With a shared map, a setting could fill in another
+    subcommand's argument of the same name.
+    """
+    defaults: dict[str, Any] = {}
+    if isinstance(command, click.Group):
+        for name, subcommand in command.commands.items():
+            defaults[name] = _default_map(subcommand, settings, used)
+    for key, option in _options_by_setting(command).items():
         is_path = isinstance(option.type, click.Path)
-        if setting := settings.find(key, is_path=is_path, multiple=option.multiple):
-            defaults[option.name], used[option.name] = setting.value, setting
+        setting = settings.find(key, is_path=is_path, multiple=option.multiple)
+        if setting:
+            defaults[option.name] = setting.value
+            used[option.name] = setting
     return defaults
 
 
 @contextlib.contextmanager
-def _blaming(used: dict[str, Setting]) -> Iterator[None]:
-    """Click reports a bad default as a bad flag, which the user has not typed."""
+def _naming_bad_settings(used: dict[str, Setting]) -> Iterator[None]:
+    """Name the setting that a bad default came from. Click would name a flag that nobody typed."""
     try:
         yield
     except click.BadParameter as error:
         name = error.param.name if error.param else ""
-        source = error.ctx and error.ctx.get_parameter_source(name)
+        source = error.ctx.get_parameter_source(name) if error.ctx else None
         if name not in used or source != click.core.ParameterSource.DEFAULT_MAP:
             raise
         raise bad_setting(used[name], error.message) from error
 
 
-def _subcommands(command: click.Command | None) -> dict[str, click.Command]:
-    return dict(command.commands) if isinstance(command, click.Group) else {}
-
-
-def _options(command: click.Command | None) -> dict[str, click.Option]:
-    options = [p for p in command.params if isinstance(p, click.Option)] if command else []
-    by_key = {max(option.opts, key=len).lstrip("-"): option for option in options}
-    if command and command.name == "join":
-        del by_key["out"]  # One that is meant for a plan or a page would be overwritten.
-    return by_key
+def _options_by_setting(command: click.Command) -> dict[str, click.Option]:
+    """Return the options that a setting may set, each under that setting's name."""
+    options = {}
+    for parameter in command.params:
+        if isinstance(parameter, click.Option):
+            options[long_flag(parameter).lstrip("-")] = parameter
+    if command.name == "join":
+        # An `out` setting is meant for a plan or a page, which `store join` would overwrite.
+        del options["out"]
+    return options

@@ -1,4 +1,4 @@
-"""The timings that a command reports on."""
+"""Opening the timings that a command plans with or reports on."""
 
 from __future__ import annotations
 
@@ -29,10 +29,12 @@ source_options = options.combined(
 def read_source(
     store: StoreLocation, durations: Path | None, select: str | None, profile: str | None
 ) -> tuple[StoreContents, Renames]:
-    """The store, or any timing file as a store of one run."""
+    """Read the store, or the timing file `durations` as if it were a store with one run."""
     root = project_root()
-    found, renames = load_timings(open_store(store), durations, select=select, root=root, warn=warn)
-    content = as_store(found, durations or store)
+    timings, renames = load_timings(
+        open_store(store), durations, select=select, root=root, warn=warn
+    )
+    content = as_store(timings, durations or store)
     if content.profiles:
         check_profile(content, profile)
     return content, renames
@@ -41,27 +43,36 @@ def read_source(
 def store_to_plan_from(
     store: StoreLocation, durations: Path | None, lane: str | None, lists_shard: bool
 ) -> Readable:
-    """A lane and a listed shard are planned in several jobs, which must have one snapshot."""
+    """Open the store for ``plan``. If a bucket cannot be reached, plan without timings.
+
+    The lanes of a run, and the shards that ``--format list`` prints, are planned in separate
+    jobs. Those jobs must all read the same snapshot of a bucket.
+    """
     from ...workers.runs.timings import shared_run
 
     backend = open_store(store)
     if durations is not None or is_local(store):
         return backend
-    root, run = project_root(), None
+    root = project_root()
+    run = None
     if lane or lists_shard:
         settings = CommandSettings(root, "run")
         run = shared_run(root, settings.text("run-id"), no_update=settings.switch("no-update"))
     try:
         return backend.fetch(run, warn)
     except StoreUnavailable as error:
-        if lists_shard:  # Another runner has no verdict to notice the tests that nobody ran.
+        if lists_shard:
+            # The list is for another test runner, so no verdict would notice a test left out.
             raise
         backend.warn_of(error, "PLANNING WITHOUT THE STORE", warn)
         return NoTimings()
 
 
 def hand_on_suites(plan: ShardPlan, store: StoreLocation) -> None:
-    """By the shards' logs, they reach a ``merge`` that cannot read the bucket."""
+    """Copy the store's list of suites into the plan.
+
+    The shards log it, so ``merge`` knows which suites to expect even if it cannot read the bucket.
+    """
     from ...workers.runs.timings import read_known_suites
 
     if known := read_known_suites(store, project_root()):

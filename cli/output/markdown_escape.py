@@ -1,4 +1,4 @@
-"""Markdown's code spans and blocks, in which no link, mention or HTML comes alive."""
+"""Putting users' text into Markdown code, where links, mentions and HTML have no effect."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import re
 
 
 def code_span(text: str) -> str:
-    ticks = _ticks(text, 1)
-    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+    fence = _backticks_around(text, at_least=1)
+    if "`" in text:
+        # The spaces keep a backtick at either end of the text from joining the fence.
+        return f"{fence} {text} {fence}"
+    return f"{fence}{text}{fence}"
 
 
 def code_block(text: str) -> str:
-    ticks = _ticks(text, 3)
-    return f"{ticks}text\n{text}\n{ticks}"
+    fence = _backticks_around(text, at_least=3)
+    return f"{fence}text\n{text}\n{fence}"
 
 
-def _ticks(text: str, least: int) -> str:
-    """More backticks than any run in the text, so that the text cannot close them."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _backticks_around(text: str, *, at_least: int) -> str:
+    """Return more backticks than the text has in a row, so that the text cannot close them."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(longest + 1, at_least)

@@ -30,43 +30,56 @@ def command(output: str, arguments: tuple[str, ...]) -> None:
       shardctl explain tests/distributed -- -m slow
     """
     defaults = _defaults_of_run()
-    found = survey(arguments, explains=True)
-    for warning in found.warnings:
+    collected = survey(arguments, explains=True)
+    for warning in collected.warnings:
         warn(warning)
-    for error in found.errors:
+    for error in collected.errors:
         warn(f"{error.name} cannot be collected: {error.message}")
-    if not found.tests:
+    if not collected.tests:
         raise ShardctlError("the arguments select no test", hint="check the paths, -k and -m")
-    secrets, tests = Secrets.of_process(), {}
-    for test in found.tests:
-        own = [_masked(each, secrets) for each in found.applied.get(test, [])]
-        keys = {each.key for each in own}
-        tests[test] = own + [each for each in defaults if each.key not in keys]
+    secrets = Secrets.of_process()
+    settings_by_test = {}
+    for test in collected.tests:
+        settings = [_masked(setting, secrets) for setting in collected.applied.get(test, [])]
+        overridden = {setting.key for setting in settings}
+        settings += [default for default in defaults if default.key not in overridden]
+        settings_by_test[test] = settings
     if output == "json":
-        print_json({"tests": tests})
+        print_json({"tests": settings_by_test})
         return
-    for test, settings in tests.items():
-        click.echo(printable(test))
-        lines = [(f"{each.key} = {_shown(each)}", each.origin) for each in settings]
-        width = max((len(setting) for setting, _ in lines), default=0)
-        for setting, origin in lines:
-            click.echo(printable(f"  {setting:{width}}  from {origin}"))
-        if not lines:
-            click.echo("  nothing is set")
+    for test, settings in settings_by_test.items():
+        _show_settings(test, settings)
+
+
+def _show_settings(test: str, settings: list[Applied]) -> None:
+    click.echo(printable(test))
+    if not settings:
+        click.echo("  nothing is set")
+        return
+    assignments = [f"{setting.key} = {_value_text(setting)}" for setting in settings]
+    width = max(map(len, assignments))
+    for assignment, setting in zip(assignments, settings, strict=True):
+        click.echo(printable(f"  {assignment:{width}}  from {setting.origin}"))
 
 
 def _defaults_of_run() -> list[Applied]:
+    """Return the settings of ``shardctl run`` that apply where no rule or marker overrides them."""
     settings = CommandSettings(project_root(), "run")
     values = {
         "timeout": settings.seconds("timeout"),
         "retries": settings.count("retries"),
         "isolate": settings.text("isolate"),
     }
-    found = ((key, value, settings.find(key)) for key, value in values.items())
-    return [Applied(key, value, setting.origin) for key, value, setting in found if setting]
+    defaults = []
+    for key, value in values.items():
+        setting = settings.find(key)
+        if setting:
+            defaults.append(Applied(key, value, setting.origin))
+    return defaults
 
 
 def _masked(applied: Applied, secrets: Secrets) -> Applied:
+    """Hide the secrets in the value of an environment variable."""
     if not applied.key.startswith("env."):
         return applied
     is_secret = is_secret_name(applied.key.removeprefix("env."))
@@ -74,12 +87,16 @@ def _masked(applied: Applied, secrets: Secrets) -> Applied:
     return Applied(applied.key, value, applied.origin)
 
 
-def _shown(applied: Applied) -> str:
+def _value_text(applied: Applied) -> str:
     key, value = applied.key, applied.value
+    if key == "timeout" and not value:
+        return "none"
     if key in ("timeout", "seconds"):
-        return show_seconds(value) if value or key == "seconds" else "none"
+        return show_seconds(value)
     if key in ("memory", "gpu_memory"):
         return show_bytes(value)
     if key == "lock":
         return ", ".join(value)
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)

@@ -32,7 +32,10 @@ class Found:
 
     @classmethod
     def of_suite(cls, suite: EstimatedSuite, selection: str | None, keep: Keep | None) -> Found:
-        """Tests that are known by name only. The shards will move those that declare needs."""
+        """Wrap tests that are known only by name, so that their markers are unknown.
+
+        If such a test turns out to need another runner, the shards move it there.
+        """
         files: dict[str, Collected] = {}
         for test in suite.seconds:
             collected = files.setdefault(file_of(test), Collected(file=file_of(test)))
@@ -43,38 +46,50 @@ class Found:
 
 
 def plan_for_runners(
-    text: str | None,
+    runners_option: str | None,
     runners: Mapping[str, Runner],
     target: float | None,
     timings: Timings,
     names: OperatorNames,
     find_tests: Callable[[History], Found],
 ) -> ShardPlan:
-    """`text` is the value of ``--runners``. Without it, all runners may be used."""
-    counts = _wanted_runners(text, runners, timings, has_target=target is not None)
-    found = find_tests(_history_of_all(timings, names))
+    """Plan for the runners that ``--runners`` names, or for all `runners` without that option.
+
+    With a `target`, choose the cheapest mix of runners that meets it.
+    """
+    counts = _shards_by_runner(runners_option, runners, timings, has_target=target is not None)
+    found = find_tests(_history_of_all_profiles(timings, names))
     mixed = mixed_suite(counts, timings, found.collections, selection=found.selection, names=names)
     if target is not None:
         return plan_cheapest_mix(mixed, counts, target, keep=found.keep)
-    numbers = {runner: count for runner, count in counts.items() if count is not None}
-    return make_mixed_plan(mixed, numbers, keep=found.keep)
+    fixed_counts = {runner: count for runner, count in counts.items() if count is not None}
+    return make_mixed_plan(mixed, fixed_counts, keep=found.keep)
 
 
-def _history_of_all(timings: Timings, names: OperatorNames) -> History:
-    """Every recorded test. Each profile of a mixed run has only those that fell to its runner."""
+def _history_of_all_profiles(timings: Timings, names: OperatorNames) -> History:
+    """Return a history that has every recorded test.
+
+    After a mixed run, each profile has only the tests that its own runner was given.
+    """
     history = History.of(timings, None, names)
     history.seconds = history.borrowed | history.seconds
-    profiles = timings.profiles.values() if isinstance(timings, StoreContents) else ()
-    tests = {test: timing for profile in profiles for test, timing in profile.tests.items()}
-    history.profile = replace(history.profile, tests=tests | history.profile.tests)
+    tests = {}
+    if isinstance(timings, StoreContents):
+        for profile in timings.profiles.values():
+            tests.update(profile.tests)
+    tests.update(history.profile.tests)
+    history.profile = replace(history.profile, tests=tests)
     return history
 
 
-def _wanted_runners(
-    text: str | None, runners: Mapping[str, Runner], timings: Timings, *, has_target: bool
+def _shards_by_runner(
+    runners_option: str | None, runners: Mapping[str, Runner], timings: Timings, *, has_target: bool
 ) -> dict[Runner, int | None]:
-    """Each runner of the plan with its number of shards, which for a target is the most allowed."""
-    counts = parse_counts(",".join(runners) if text is None else text, runners)
+    """Return each runner's number of shards. With a target it is a limit, and None is no limit."""
+    if runners_option is None:
+        runners_option = ",".join(runners)
+    counts = parse_counts(runners_option, runners)
+    recorded_profiles = timings.profiles if isinstance(timings, StoreContents) else {}
     for runner, count in counts.items():
         if has_target and runner.price is None:
             raise ShardctlError(
@@ -86,10 +101,11 @@ def _wanted_runners(
                 f"--runners does not say how many shards {runner.name} has",
                 hint=f"write {runner.name}=2, or give --target 10m to have that chosen",
             )
-        recorded = timings.profiles if isinstance(timings, StoreContents) else {}
-        if recorded and runner.profile and runner.profile not in recorded:
+        if recorded_profiles and runner.profile and runner.profile not in recorded_profiles:
             warn(
                 f'the store has no profile "{runner.profile}" for the runner {runner.name}; '
-                f"estimating from {', '.join(recorded)}"
+                f"estimating from {', '.join(recorded_profiles)}"
             )
-    return {with_profile(each, runners.values(), timings): count for each, count in counts.items()}
+    return {
+        with_profile(runner, runners.values(), timings): count for runner, count in counts.items()
+    }

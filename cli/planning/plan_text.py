@@ -11,63 +11,86 @@ from ...durations.units import show_count, show_seconds
 from ...scheduler.planning.plan import PlannedShard, ShardPlan
 from ..output.terminal import printable
 
-_BAR = 36
-_MOST_ROWS = 64
+_BAR_WIDTH = 36
+_MOST_SHARDS_SHOWN_IN_FULL = 64
+_SLOWEST_SHARDS_SHOWN = 16
+"""A plan with too many shards to show in full shows only this many."""
 
 
 def show_plan(plan: ShardPlan) -> None:
     tests = sum(len(shard.tests) for shard in plan.shards)
-    lane = f"the {plan.rules.lane} lane: " if plan.rules.lane else ""
-    title = f"{lane}{show_count(tests, 'test')} on {show_count(len(plan.shards), 'shard')}"
+    title = f"{show_count(tests, 'test')} on {show_count(len(plan.shards), 'shard')}"
+    if plan.rules.lane:
+        title = f"the {plan.rules.lane} lane: {title}"
     click.echo(printable(f"Plan {plan.digest}: {title}, by the timings of {plan.profile}\n"))
+    _show_bars(plan)
+    click.echo()
+    for name, text in _summary(plan, tests).items():
+        label = click.style(f"{name:<14}", bold=True)
+        click.echo(label + printable(text))
+
+
+def _show_bars(plan: ShardPlan) -> None:
     shown = plan.shards
-    if len(shown) > _MOST_ROWS:
-        shown = sorted(shown, key=lambda shard: -shard.seconds)[: _MOST_ROWS // 4]
-    full, light = "\u2588\u2591" if "utf" in (sys.stdout.encoding or "").lower() else "#-"
+    if len(shown) > _MOST_SHARDS_SHOWN_IN_FULL:
+        shown = sorted(shown, key=lambda shard: -shard.seconds)[:_SLOWEST_SHARDS_SHOWN]
+    has_unicode = "utf" in (sys.stdout.encoding or "").lower()
+    test_mark = "\u2588" if has_unicode else "#"
+    overhead_mark = "\u2591" if has_unicode else "-"
     for shard in shown:
-        click.echo(_row(shard, plan, full, light))
+        click.echo(_shard_row(shard, plan, test_mark, overhead_mark))
     if len(shown) < len(plan.shards):
         click.echo(f"  and {len(plan.shards) - len(shown):,} more, none of them slower")
     if any(shard.overhead for shard in plan.shards):
-        click.echo(f"  {full} tests  {light} start-up, imports and fixtures")
-    above = plan.makespan / plan.lower_bound - 1 if plan.lower_bound else 0.0
-    facts = {
-        "Slowest shard": f"{show_seconds(plan.makespan)}, {above:.2%} above the lower bound",
+        click.echo(f"  {test_mark} tests  {overhead_mark} start-up, imports and fixtures")
+
+
+def _shard_row(shard: PlannedShard, plan: ShardPlan, test_mark: str, overhead_mark: str) -> str:
+    marks_per_second = _BAR_WIDTH / plan.makespan if plan.makespan else 0
+    overhead_length = round(shard.overhead * marks_per_second)
+    test_length = round(shard.seconds * marks_per_second) - overhead_length
+    marks = test_mark * test_length + overhead_mark * overhead_length
+    bar = click.style(marks.ljust(_BAR_WIDTH), fg="cyan")
+    index_width = len(str(len(plan.shards)))
+    label = f"{shard.index:>{index_width}}"
+    if plan.rules.mix:
+        runner_width = max(len(runner.name) for runner in plan.rules.mix.runners)
+        label += f"  {shard.runner:<{runner_width}}"
+    tests = show_count(len(shard.tests), "test")
+    return f"  shard {label}  {bar} {show_seconds(shard.seconds):>8}  {tests:>12}"
+
+
+def _summary(plan: ShardPlan, tests: int) -> dict[str, str]:
+    """Return the lines under the bars, each by its label."""
+    excess = plan.makespan / plan.lower_bound - 1 if plan.lower_bound else 0.0
+    summary = {
+        "Slowest shard": f"{show_seconds(plan.makespan)}, {excess:.2%} above the lower bound",
         "Lower bound": show_seconds(plan.lower_bound),
         "Limit": plan.limit,
-        "Guessed": _guessed(plan, tests),
+        "Guessed": _guessed_text(plan, tests),
     }
-    if mix := plan.rules.mix:
-        facts["Runners"] = ",".join(f"{each.name}={len(on)}" for each, on in mix.shards.items())
+    mix = plan.rules.mix
+    if mix:
+        counts = [f"{runner.name}={len(shards)}" for runner, shards in mix.shards.items()]
+        summary["Runners"] = ",".join(counts)
     if isinstance(plan.cost, float):
-        facts["Cost"] = f"{plan.cost:.4g} a run, at the runners' prices"
+        summary["Cost"] = f"{plan.cost:.4g} a run, at the runners' prices"
     if plan.rules.lane:
-        facts["Other lane"] = show_count(plan.other_lane, "test")
-    click.echo()
-    for name, text in facts.items():
-        click.echo(f"{click.style(f'{name:<14}', bold=True)}{printable(text)}")
+        summary["Other lane"] = show_count(plan.other_lane, "test")
+    return summary
 
 
-def _row(shard: PlannedShard, plan: ShardPlan, full: str, light: str) -> str:
-    scale = _BAR / plan.makespan if plan.makespan else 0
-    length, overhead = round(shard.seconds * scale), round(shard.overhead * scale)
-    bar = click.style(f"{full * (length - overhead) + light * overhead:<{_BAR}}", fg="cyan")
-    number = f"{shard.index:>{len(str(len(plan.shards)))}}"
-    tests = show_count(len(shard.tests), "test")
-    if plan.rules.mix:
-        width = max(len(runner.name) for runner in plan.rules.mix.runners)
-        number += f"  {shard.runner:<{width}}"
-    return f"  shard {number}  {bar} {show_seconds(shard.seconds):>8}  {tests:>12}"
-
-
-def _guessed(plan: ShardPlan, tests: int) -> str:
+def _guessed_text(plan: ShardPlan, tests: int) -> str:
+    """Say how much of the plan rests on tests and files that have no timings."""
     guessed = plan.guessed
     if not (guessed.tests or guessed.files):
         return "nothing: every test has history"
-    total = math.fsum(shard.seconds - shard.overhead for shard in plan.shards)
-    share = guessed.seconds / total if total else 1.0
-    files = f" and {show_count(guessed.files, 'file')}" if guessed.files else ""
-    advice = "; a run and a merge will measure them" if guessed.tests == tests else ""
-    return (
-        f"{guessed.tests:,} of {show_count(tests, 'test')}{files}, {share:.0%} of the time{advice}"
-    )
+    text = f"{guessed.tests:,} of {show_count(tests, 'test')}"
+    if guessed.files:
+        text += f" and {show_count(guessed.files, 'file')}"
+    test_seconds = math.fsum(shard.seconds - shard.overhead for shard in plan.shards)
+    share = guessed.seconds / test_seconds if test_seconds else 1.0
+    text += f", {share:.0%} of the time"
+    if guessed.tests == tests:
+        text += "; a run and a merge will measure them"
+    return text

@@ -32,11 +32,12 @@ from ..output.terminal import note, warn
 from .bisect_text import BisectReport, show_report
 from .logged_run import LoggedRun, WithPytestArguments, log_options
 
-_MOST_WORKERS = 8
-"""By default. Twice as many would save one round in four, for twice the memory."""
+_MOST_DEFAULT_WORKERS = 8
+"""Twice as many workers would save one round of the search in four, for twice the memory."""
 
-# Without --timeout. This machine may be far slower than the run's, and probes compete for it.
-_SLOWDOWN = 10
+# The default time limit is generous, because this machine may be far slower than the run's, and
+# the probes compete for it.
+_TIMEOUT_FACTOR = 10
 _SHORTEST_TIMEOUT = 60.0
 
 
@@ -74,7 +75,7 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
     """
     run = LoggedRun(**given)
     root = run.checkout.root
-    workers = min(usable_cores(), _MOST_WORKERS)
+    workers = min(usable_cores(), _MOST_DEFAULT_WORKERS)
     if jobs not in (None, "auto"):
         workers = machine_for(jobs, None, None, warn=warn).workers
     logged = find_test(_spellings(test, root), [verdict.run for verdict in run.judge()])
@@ -82,11 +83,12 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
     note(f"{logged.result.outcome} in {logged.log.path}: {logged.result.test}")
     run.warn_of_differences([logged.attempt.started])
     origin = run.allow(run.read_origin(logged.attempt, logged.log))
-    rules, environment = load_rules(root), logged.environment
+    rules = load_rules(root)
+    environment = logged.environment
     conditions = ProbeConditions(
         folder=origin.folder,
         variables={
-            "PYTHONHASHSEED": origin.hash_seed or _own_hash_seed(),
+            "PYTHONHASHSEED": origin.hash_seed or _fixed_hash_seed(),
             **variables_of(rules, environment),
         },
         timeout_of=_timeouts(logged, timeout),
@@ -118,24 +120,27 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
 
 
 def _is_flaky_in_store(run: LoggedRun, logged: LoggedTest) -> bool:
-    """A retry has passed, or a failure has mended before."""
+    """Return whether the store has seen the test pass on a retry, or pass right after a failure."""
     root = run.checkout.root
     fetched = fetch_timings(run.store, Sharding(), root, run_id=None, has_durations=False)
     history = history_or_none(fetched.store, None, logged.log.started.profile, warn, root=root)
     timing = history.profile.tests.get(logged.result.test)
-    return timing is not None and (FLAKY in timing.outcomes or FAILED + PASSED in timing.outcomes)
+    if timing is None:
+        return False
+    # `outcomes` is a string with one letter for each sample.
+    return FLAKY in timing.outcomes or FAILED + PASSED in timing.outcomes
 
 
 def _spellings(test: str, root: Path) -> list[str]:
-    """As it was typed, and with its path from the project's root as an id has it."""
+    """Return the name as it was typed, and with its path relative to the root, as in a test id."""
     file, separator, rest = test.partition("::")
     if not (separator and file):
         return [test]
     return [test, os.path.relpath(file, root) + separator + rest]
 
 
-def _own_hash_seed() -> str:
-    """All probes must have the same."""
+def _fixed_hash_seed() -> str:
+    """Return a hash seed that is not random, because all probes must have the same one."""
     return "1" if hash_seed() == "random" else hash_seed()
 
 
@@ -147,15 +152,17 @@ def _refuse_ranks(logged: LoggedTest) -> None:
         )
 
 
-def _timeouts(logged: LoggedTest, given: float | None) -> Callable[[str], float]:
+def _timeouts(logged: LoggedTest, timeout_option: float | None) -> Callable[[str], float]:
+    """Return a function that gives each test's time limit in a probe."""
     seconds = logged.seconds
     slowest = max(seconds.values())
 
     def timeout_of(test: str) -> float:
-        if given:
-            return given
+        if timeout_option:
+            return timeout_option
         if test == logged.result.test and logged.result.outcome == "timeout":
-            return logged.time_limit or seconds[test]  # An older log has only the time.
-        return max(_SLOWDOWN * seconds.get(test, slowest), _SHORTEST_TIMEOUT)
+            # An older log does not hold the limit, only how long the test ran.
+            return logged.time_limit or seconds[test]
+        return max(_TIMEOUT_FACTOR * seconds.get(test, slowest), _SHORTEST_TIMEOUT)
 
     return timeout_of

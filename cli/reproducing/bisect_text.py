@@ -49,6 +49,8 @@ _SENTENCES = {
 
 @dataclass(frozen=True)
 class BisectReport:
+    """The result of a search, with the commands that show it."""
+
     test: str
     explanation: Explanation
     conditions: ProbeConditions
@@ -58,6 +60,7 @@ class BisectReport:
 
     @property
     def lacks_command(self) -> bool:
+        """Whether culprits were found, but no plain pytest command shows their effect."""
         explanation = self.explanation
         if explanation.finding == Finding.NEEDS_OTHERS:
             return explanation.passing_command is None
@@ -65,11 +68,14 @@ class BisectReport:
 
     @property
     def exit_code(self) -> ExitCode:
-        return ExitCode.INCOMPLETE if self.lacks_command else _EXIT_CODES[self.explanation.finding]
+        if self.lacks_command:
+            return ExitCode.INCOMPLETE
+        return _EXIT_CODES[self.explanation.finding]
 
     @property
     def failing_command(self) -> str | None:
-        command, failure = self.explanation.command, self.explanation.failure
+        command = self.explanation.command
+        failure = self.explanation.failure
         if command is not None and failure is not None and failure.outcome == "timeout":
             command = command.with_time_limit(self.test, self.conditions.timeout_of(self.test))
         return self._text_of(command)
@@ -78,11 +84,18 @@ class BisectReport:
     def passing_command(self) -> str | None:
         return self._text_of(self.explanation.passing_command)
 
-    def culprits(self, *, imports: bool) -> list[str]:
-        return [each.name for each in self.explanation.culprits if each.is_import == imports]
+    @property
+    def culprit_tests(self) -> list[str]:
+        return [culprit.name for culprit in self.explanation.culprits if not culprit.is_import]
+
+    @property
+    def culprit_imports(self) -> list[str]:
+        return [culprit.name for culprit in self.explanation.culprits if culprit.is_import]
 
     def _text_of(self, command: Command | None) -> str | None:
-        return command.text(self.conditions.folder, self.conditions.variables) if command else None
+        if command is None:
+            return None
+        return command.text(self.conditions.folder, self.conditions.variables)
 
 
 def show_report(report: BisectReport, output: str) -> None:
@@ -98,8 +111,8 @@ def _as_json(report: BisectReport) -> dict[str, object]:
         "test": report.test,
         "finding": explanation.finding,
         "exit_code": int(report.exit_code),
-        "tests": report.culprits(imports=False),
-        "imports": report.culprits(imports=True),
+        "tests": report.culprit_tests,
+        "imports": report.culprit_imports,
         "message": explanation.failure.message if explanation.failure else None,
         "command": report.failing_command,
         "passing_command": report.passing_command,
@@ -113,8 +126,8 @@ def _as_json(report: BisectReport) -> dict[str, object]:
 def _as_lines(report: BisectReport) -> list[str]:
     explanation = report.explanation
     lines = [f"{report.test} {_SENTENCES[explanation.finding]}"]
-    lines += [f"    the import of {file}" for file in report.culprits(imports=True)]
-    lines += [f"    {test}" for test in report.culprits(imports=False)]
+    lines += [f"    the import of {file}" for file in report.culprit_imports]
+    lines += [f"    {test}" for test in report.culprit_tests]
     if explanation.failure is not None:
         lines.append(f"The failure: {_described(explanation.failure)}")
     if explanation.failure_alone is not None:
@@ -123,10 +136,10 @@ def _as_lines(report: BisectReport) -> list[str]:
         failures, tries = explanation.failures_alone, explanation.tries_alone
         lines.append(f"Alone it has failed {failures} of {tries} tries.")
     lines += _about_leftovers(report)
-    if passing := report.passing_command:
-        lines += ["It passes with:", f"    {passing}"]
-    if failing := report.failing_command:
-        lines += ["To see it fail:", f"    {failing}"]
+    if report.passing_command:
+        lines += ["It passes with:", f"    {report.passing_command}"]
+    if report.failing_command:
+        lines += ["To see it fail:", f"    {report.failing_command}"]
     if report.lacks_command:
         lines.append("No plain pytest command was found that shows it.")
     return lines
@@ -140,8 +153,9 @@ def _about_leftovers(report: BisectReport) -> list[str]:
     if report.leftovers:
         lines = ["These files were written while tests ran. It may end otherwise without them:"]
         lines += [f"    {file}" for file in report.leftovers[:_MOST_LEFTOVERS]]
-        if (more := len(report.leftovers) - _MOST_LEFTOVERS) > 0:
-            lines.append(f"    ... {more:,} more, all in --format json")
+        hidden = len(report.leftovers) - _MOST_LEFTOVERS
+        if hidden > 0:
+            lines.append(f"    ... {hidden:,} more, all in --format json")
         return lines
     if report.explanation.finding == Finding.FAILS_ALONE:
         return ["If it passes in a fresh checkout, the run has left a file or the like behind."]

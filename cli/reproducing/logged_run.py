@@ -27,16 +27,20 @@ from ...workers.reproducing.vetting import Checkout, Vetted, vet, words_of
 from ...workers.runs.ci import find_pipeline
 from ...workers.runs.workspace import Workspace
 from .. import options
+from ..options.command_line import split_at_double_dash
 from ..output.terminal import note, printable, warn
 
 
 class WithPytestArguments(click.Command):
-    """Click has room for one list of arguments, and the logs take it."""
+    """A command that gets the words after ``--`` as `arguments`.
+
+    Click allows only one list of arguments, and that one holds the logs.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:end])
-        ctx.params["arguments"] = tuple(args[end + 1 :])
+        own_arguments, pytest_arguments = split_at_double_dash(args)
+        rest = super().parse_args(ctx, own_arguments)
+        ctx.params["arguments"] = pytest_arguments
         return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
@@ -64,6 +68,8 @@ log_options = options.combined(
 
 @dataclass(frozen=True, kw_only=True)
 class LoggedRun:
+    """The run that the `log_options` name. Its logs may come from a stranger."""
+
     paths: tuple[Path, ...]
     run_id: str | None
     suite: str | None
@@ -71,7 +77,7 @@ class LoggedRun:
     store: StoreLocation
     logged_arguments: str
     arguments: tuple[str, ...]
-    """The user's own, for pytest."""
+    """The pytest arguments that the user gave after ``--``."""
 
     @cached_property
     def checkout(self) -> Checkout:
@@ -79,10 +85,15 @@ class LoggedRun:
 
     @cached_property
     def downloads(self) -> list[Path]:
-        """pytest must load nothing from these."""
-        sources = self.paths or ([self.logs] if self.logs else [])
+        """The folders that the logs came in. pytest must load nothing from them."""
+        if self.paths:
+            sources = self.paths
+        elif self.logs:
+            sources = (self.logs,)
+        else:
+            return []
         logs = find_logs(path for path in sources if path.exists())
-        return find_downloads(project_root(), self._named_folders, logs) if sources else []
+        return find_downloads(project_root(), self._named_folders, logs)
 
     @property
     def _named_folders(self) -> list[Path]:
@@ -92,6 +103,7 @@ class LoggedRun:
         return [folder.absolute() for folder in folders]
 
     def judge(self) -> list[Verdict]:
+        """Return the verdict of each suite and lane of the run."""
         pipeline = None if self.paths else find_pipeline()
         verdicts = judge_logs(
             self.paths,
@@ -100,20 +112,25 @@ class LoggedRun:
             expected_id=pipeline.run_id if pipeline else None,
             suite=self.suite,
         )
-        for log in (log for verdict in verdicts for log in verdict.run.logs if log.damage):
-            warn(f"{log.path}: {log.damage}, so what follows it is unknown")
+        for verdict in verdicts:
+            for log in verdict.run.logs:
+                if log.damage:
+                    warn(f"{log.path}: {log.damage}, so what follows it is unknown")
         return verdicts
 
     def warn_of_differences(self, starts: Iterable[Started]) -> None:
+        """Warn once of each way in which this checkout or this Python differs from the run's."""
         here = Workspace(self.checkout.root, self.logs, [self.store]).look()
-        found = [difference for started in starts for difference in differences(started, here)]
+        found: list[str] = []
+        for started in starts:
+            found += differences(started, here)
         for difference in dict.fromkeys(found):
             warn(difference)
 
     def read_origin(
         self, attempt: Attempt, log: Log, *, keeps_coverage: bool = False
     ) -> LoggedStart:
-        """`log` is that of the process whose seeds are wanted."""
+        """Read how the attempt started pytest, with the random seeds of the process in `log`."""
         origin = origin_of(attempt, self.checkout)
         logged = without_given_again(origin.arguments, self.arguments)
         seeds = seed_arguments(log.started.seeds, self.arguments, log.path)
@@ -124,7 +141,10 @@ class LoggedRun:
         return LoggedStart(replace(origin, arguments=tuple(words_of(vetted.kept))), vetted)
 
     def allow(self, start: LoggedStart) -> OriginalCommand:
-        """Show what the log says, and ask what must be asked. The user's arguments come last."""
+        """Show the log's arguments, and ask the user for trust and for secrets where needed.
+
+        Return the command to run, with the user's own arguments last.
+        """
         origin, vetted = start.origin, start.vetted
         note(f"pytest's arguments from the log: {_shown(vetted.kept) or 'none'}")
         if vetted.left_out:
@@ -138,7 +158,8 @@ class LoggedRun:
             note("the run had a random hash seed, which the log does not hold")
         if vetted.doubtful and self.logged_arguments != "trust":
             _ask_for_trust(vetted.doubtful)
-        if (masked := first_masked(origin.arguments)) and not _has_terminal():
+        masked = first_masked(origin.arguments)
+        if masked and not _has_terminal():
             raise ShardctlError(
                 f"the log does not hold the secret in pytest's argument {_shown([masked])}",
                 hint="give that argument again after --, or run the command at a terminal",
@@ -149,14 +170,14 @@ class LoggedRun:
 
 @dataclass(frozen=True)
 class LoggedStart:
-    """Nothing may be run by it until `LoggedRun.allow` has returned."""
+    """A command from a log. It must not be run before `LoggedRun.allow` has accepted it."""
 
     origin: OriginalCommand
     vetted: Vetted
 
 
 def _shown(arguments: Sequence[Argument]) -> str:
-    """On one line, so that no argument can pass for a message or push another out of sight."""
+    """Join the arguments on one line, so that none can pose as a message or hide another."""
     return shlex.join(words_of(arguments)).replace("\n", "\\n")
 
 

@@ -79,6 +79,6 @@ def command(**given: Any) -> int:
     from .rerun_job import RerunOptions
     from .rerunning import rerun
 
-    asked = RerunOptions(**given)
-    with commands_stopped(err=asked.output != "text"):
-        return rerun(asked)
+    rerun_options = RerunOptions(**given)
+    with commands_stopped(err=rerun_options.output != "text"):
+        return rerun(rerun_options)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
-
-import click
 
 from ...durations.errors import quote
 from ...durations.quarantine import Quarantine
@@ -24,6 +21,7 @@ from ...workers.pool.job import Job, SomeTests
 from ...workers.pool.machines import machine_for
 from ...workers.reproducing.origin import OriginalCommand
 from ...workers.runs.timings import fetch_timings, history_or_none
+from ..options.command_line import is_typed, was_started_as_module
 from ..output.terminal import note, warn
 from .logged_run import LoggedRun
 
@@ -34,6 +32,8 @@ _DEBUGGER_FLAGS = {"--pdb", "--trace"}
 
 @dataclass(frozen=True, kw_only=True)
 class RerunOptions(LoggedRun):
+    """The options of ``shardctl rerun``. The command's help says what they mean."""
+
     expect_suite: tuple[str, ...]
     both_lanes: bool
     jobs: str | None
@@ -56,7 +56,10 @@ class RerunOptions(LoggedRun):
 
 @dataclass(frozen=True)
 class _QuarantineOfOthers:
-    """A failure that counted in the run counts again, though the list may have changed since."""
+    """A quarantine without the tests whose failures counted in the run.
+
+    Those failures must count again, even if someone has listed the tests since.
+    """
 
     listed: Quarantine
     wanted: WantedScopes
@@ -66,67 +69,74 @@ class _QuarantineOfOthers:
         return test in self.listed and not self.wanted.has_failed(test)
 
 
-def common_job(asked: RerunOptions) -> Job:
-    """What all pytest commands of a rerun share."""
-    jobs = asked.jobs
+def common_job(options: RerunOptions) -> Job:
+    """Return the part of the job that all pytest commands of a rerun share."""
+    jobs = options.jobs
     # A default for -j is meant for whole runs, and must not keep a debugger from its terminal.
-    if asked.uses_debugger and not _is_typed("jobs"):
+    if options.uses_debugger and not is_typed("jobs"):
         jobs = "1"
-    machine = machine_for(jobs, asked.gpus, asked.workers_per_gpu, warn=warn)
+    machine = machine_for(jobs, options.gpus, options.workers_per_gpu, warn=warn)
     profile = local_profile(machine.devices)
-    root = asked.checkout.root
-    fetched = fetch_timings(asked.store, Sharding(), root, run_id=None, has_durations=False)
+    root = options.checkout.root
+    fetched = fetch_timings(options.store, Sharding(), root, run_id=None, has_durations=False)
     for warning in fetched.warnings:
         warn(warning)
     return Job(
-        machine=replace(machine, memory=asked.memory or 0),
+        machine=replace(machine, memory=options.memory or 0),
         load_history=partial(history_or_none, fetched.store, None, profile, root=root),
-        adopt_xdist=jobs is None and asked.gpus is None,
-        cwd_first=Path(sys.argv[0]).name == "__main__.py",
-        debug=asked.debug,
+        adopt_xdist=jobs is None and options.gpus is None,
+        cwd_first=was_started_as_module(),
+        debug=options.debug,
     )
 
 
-def job_for(asked: RerunOptions, common: Job, origin: OriginalCommand, wanted: WantedScopes) -> Job:
+def job_for(
+    options: RerunOptions, common: Job, origin: OriginalCommand, wanted: WantedScopes
+) -> Job:
+    """Return the job that repeats the `wanted` tests as the `origin` command ran them."""
     flags = origin.flags
-    isolate, recycle_after = _chosen("isolate", asked.isolate, flags.isolate), flags.recycle_after
-    if asked.uses_debugger and not _is_typed("isolate") and (isolate or recycle_after):
+    isolate = _choose("isolate", options.isolate, flags.isolate)
+    recycle_after = flags.recycle_after
+    if options.uses_debugger and not is_typed("isolate") and (isolate or recycle_after):
         note("the tests share one process, unlike in the run, since the debugger needs that")
         isolate, recycle_after = None, None
-    imports_all = _chosen("collect", asked.collect == "all", flags.collect_all)
-    is_entangled = bool(common.load_history(lambda warning: None).entangled)
-    kind = Sharding if WHOLE_SUITE in wanted.whole else SomeTests
+    imports_all = _choose("collect", options.collect == "all", flags.collect_all)
+    history = common.load_history(lambda warning: None)  # The run loads it again, and warns then.
+    if history.entangled:  # Some files' tests depend on other files having been imported.
+        imports_all = True
+    sharding_type = Sharding if WHOLE_SUITE in wanted.whole else SomeTests
     return replace(
         common,
         arguments=origin.arguments,
-        sharding=kind(keep=_chosen("keep", asked.keep, flags.keep)),
-        timeout=_chosen("timeout", asked.timeout, flags.timeout) or None,
-        retries=_chosen("retries", asked.retries, flags.retries),
+        sharding=sharding_type(keep=_choose("keep", options.keep, flags.keep)),
+        timeout=_choose("timeout", options.timeout, flags.timeout) or None,
+        retries=_choose("retries", options.retries, flags.retries),
         isolate=isolate,
         recycle_after=recycle_after or None,
-        quarantine=_quarantine(asked, flags.quarantine, wanted),
+        quarantine=_quarantine(options, flags.quarantine, wanted),
         wanted=wanted,
-        replay_files=() if imports_all or is_entangled else sorted(wanted.files or ()),
+        replay_files=() if imports_all else sorted(wanted.files or ()),
     )
 
 
-def _chosen(option: str, given: T, logged: T) -> T:
-    """A typed flag beats the run's, and the run's beats a project's default."""
-    return given if _is_typed(option) else logged or given
+def _choose(option: str, given: T, logged: T) -> T:
+    """A typed flag beats the run's logged flag, which beats a default from the settings."""
+    if is_typed(option):
+        return given
+    return logged or given
 
 
-def _is_typed(option: str) -> bool:
-    source = click.get_current_context().get_parameter_source(option)
-    return source == click.core.ParameterSource.COMMANDLINE
-
-
-def _quarantine(asked: RerunOptions, logged: str, wanted: WantedScopes) -> Container[str]:
-    path, root = asked.quarantine, asked.checkout.root
-    if logged and not _is_typed("quarantine"):
-        own = root / logged
-        is_in_project = os.path.isfile(own) and is_inside(own, [root])
-        if is_in_project and not is_inside(own, asked.downloads):
-            path = own
+def _quarantine(options: RerunOptions, logged_path: str, wanted: WantedScopes) -> Container[str]:
+    path = options.quarantine
+    if logged_path and not is_typed("quarantine"):
+        root = options.checkout.root
+        # The log's author chose this path, so follow it only to one of the project's own files.
+        local_path = root / logged_path
+        is_in_project = os.path.isfile(local_path) and is_inside(local_path, [root])
+        if is_in_project and not is_inside(local_path, options.downloads):
+            path = local_path
         elif path is None:
-            warn(f"the project lacks the run's quarantine {quote(logged)}: give --quarantine")
-    return _QuarantineOfOthers(Quarantine(path), wanted) if path else ()
+            warn(f"the project lacks the run's quarantine {quote(logged_path)}: give --quarantine")
+    if path is None:
+        return ()
+    return _QuarantineOfOthers(Quarantine(path), wanted)

@@ -70,7 +70,7 @@ def restore(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
       shardctl cache restore -- -m "not gpu"
     """
     root = project_root()
-    with _only_warning():
+    with _errors_as_warnings():
         conditions = read_conditions(root, arguments, bytecode_only=bytecode_only)
         summary = Archive(root).restore(conditions)
         if summary.problem:
@@ -97,7 +97,7 @@ def save(max_size: int) -> None:
       shardctl cache save --max-size 1GB
     """
     changed = False
-    with _only_warning():
+    with _errors_as_warnings():
         summary = Archive(project_root()).save(max_size)
         changed = summary.changed
         note(f"saved {_describe(summary)}; {summary.left_out:,} over the limit")
@@ -105,8 +105,8 @@ def save(max_size: int) -> None:
 
 
 @contextlib.contextmanager
-def _only_warning() -> Iterator[None]:
-    """A job must not fail for its cache."""
+def _errors_as_warnings() -> Iterator[None]:
+    """Turn an error into a warning, because a CI job must not fail on account of its cache."""
     try:
         yield
     except ShardctlError as error:

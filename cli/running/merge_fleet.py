@@ -9,22 +9,23 @@ from ...workers.fleet.following import Follower
 from ...workers.fleet.lease import DEFAULT_LEASE
 from ...workers.fleet.log_reader import LogReader, read_attempts, save
 from ..fleet.connection import connect, find_run
-from ..fleet.live import Display
+from ..fleet.live import FleetDisplay
 
-_PATIENCE = 60.0
+_RECONNECT_SECONDS = 60.0
 
 
 def fetch_logs(url: str, run_id: str, suite: str | None, runs: Path) -> list[Path]:
-    """A run that workers are still serving is waited for."""
-    link = connect(url, _PATIENCE)
+    """Save a run's logs in the folder `runs`, and return their paths. Wait for the run to end."""
+    link = connect(url, _RECONNECT_SECONDS)
     paths = []
-    for *earlier, state in find_run(link, run_id, suite, code=ExitCode.INCOMPLETE):
-        standing = state.standing()
+    for attempts in find_run(link, run_id, suite, exit_code=ExitCode.INCOMPLETE):
+        *earlier, state = attempts
+        status = state.standing()
         reader = LogReader(state, runs)
-        if standing.phase != "done":
-            with Display() as display:
-                standing = Follower(reader, display, DEFAULT_LEASE).follow(wait=0)
-        run, _ = read_attempts(earlier, reader, standing)
+        if status.phase != "done":
+            with FleetDisplay() as display:
+                status = Follower(reader, display, DEFAULT_LEASE).follow(wait=0)
+        run, _ = read_attempts(earlier, reader, status)
         for attempt in run.attempts:
             save(attempt)
             paths += [log.path for log in attempt.logs]

@@ -9,6 +9,7 @@ import click
 
 from .. import options
 from ..fleet import connection
+from ..options.command_line import refuse_flags
 from .run_options import RunOptions
 
 
@@ -135,14 +136,14 @@ def command(logs: Path | None, **given: Any) -> int:
     from ..verdicts.github import commands_stopped
     from .run_local import run_locally
 
-    asked = RunOptions(**given)
-    if not asked.failures_first:
-        connection.refuse_flags("needs --failures-first", "base")
-    with commands_stopped(err=asked.output != "text"):
-        if asked.redis is None:
-            connection.refuse_flags("needs --redis", "join", "wait", "lease")
-            return run_locally(asked, logs)
+    run_options = RunOptions(**given)
+    if not run_options.failures_first:
+        refuse_flags("needs --failures-first", "base")
+    with commands_stopped(err=run_options.output != "text"):
+        if run_options.redis is None:
+            refuse_flags("needs --redis", "join", "wait", "lease")
+            return run_locally(run_options, logs)
         connection.require_extra()
         from .run_fleet import run_on_fleet
 
-        return run_on_fleet(asked, asked.redis, logs)
+        return run_on_fleet(run_options, run_options.redis, logs)

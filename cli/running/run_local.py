@@ -35,35 +35,38 @@ from ..output.terminal import note
 from .run_options import RunOptions
 
 
-def run_locally(asked: RunOptions, logs: Path | None) -> int:
-    job, root = asked.job(), project_root()
+def run_locally(options: RunOptions, logs: Path | None) -> int:
+    """Run the tests, report their verdict, and return the exit code."""
+    job = options.job()
+    root = project_root()
     identity = Identity(
         root,
-        run_id=asked.run_id,
-        suite=asked.suite or "",
+        run_id=options.run_id,
+        suite=options.suite or "",
         profile=job.machine.profile or local_profile(job.machine.devices),
-        arguments=asked.pytest_arguments(),
+        arguments=options.pytest_arguments(),
         logs=logs,
-        store_is_local=is_local(asked.store),
-        flags=asked.flags(root),
+        store_is_local=is_local(options.store),
+        flags=options.flags(root),
     )
-    if asked.replay is not None:
-        return _replay(asked, job, identity, asked.replay)
-    with asked.running_tests(identity.root, logs) as code:
+    if options.replay is not None:
+        return _replay(options, job, identity, options.replay)
+    with options.running_tests(identity.root, logs) as code:
         identity = replace(identity, code=code)
-        job = replace(job, weigh_risks=asked.risk_weigher(identity))
-        earlier = find_earlier(identity, job.sharding) if asked.resume else None
+        job = replace(job, weigh_risks=options.risk_weigher(identity))
+        earlier = find_earlier(identity, job.sharding) if options.resume else None
         if earlier is not None:
-            job, identity = _resume(asked, job, identity, earlier)
-        ending = _supervise(asked, job, identity)
+            job, identity = _resume(options, job, identity, earlier)
+        ending = _supervise(options, job, identity)
     from .run_ending import conclude_run
 
-    return conclude_run(asked, identity, with_earlier(earlier, ending.attempt), ending)
+    return conclude_run(options, identity, with_earlier(earlier, ending.attempt), ending)
 
 
 def _resume(
-    asked: RunOptions, job: Job, identity: Identity, earlier: Earlier
+    options: RunOptions, job: Job, identity: Identity, earlier: Earlier
 ) -> tuple[Job, Identity]:
+    """Return the job and the identity that continue the `earlier` run."""
     started = earlier.started
     job = replace(job, check_walk=partial(check_selection, started))
     identity = replace(identity, arguments=arguments_of(started, identity.arguments))
@@ -71,20 +74,21 @@ def _resume(
         note(f"the code has changed since run {started.run}, so all tests run again")
         return job, identity
     note(f"resuming run {started.run}: {len(earlier.done):,} tests need not run again")
-    if started.runs_all:  # What has failed in it may be outside the share that it would get now.
+    if started.runs_all:
+        # The earlier attempt ran every test, so its failures may be outside this shard's share.
         sharding = job.sharding.standing_in(earlier.plan)
     else:
         sharding = replace(job.sharding, plan=job.sharding.plan or earlier.plan)
-    if sharding.runner != job.sharding.runner:  # Only the earlier attempt's plan has named it.
-        job = replace(job, machine=asked.machine(sharding.runner))
+    if sharding.runner != job.sharding.runner:  # The runner comes from the earlier attempt's plan.
+        job = replace(job, machine=options.machine(sharding.runner))
         identity = replace(identity, profile=job.machine.profile or identity.profile)
     job = replace(job, sharding=sharding, done=earlier.done, resumes=True)
     return job, replace(identity, run_id=started.run, resumed=True)
 
 
-def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
-    """A replay is an experiment: it leaves no log and no timings."""
-    if asked.resume:
+def _replay(options: RunOptions, job: Job, identity: Identity, path: Path) -> int:
+    """Run the tests of the log at `path` in their order. Leave no log and no timings."""
+    if options.resume:
         raise click.UsageError("--replay and --resume do not go together")
     replay = read_replay(path)
     if replay.started.hash_seed:
@@ -103,47 +107,50 @@ def _replay(asked: RunOptions, job: Job, identity: Identity, path: Path) -> int:
     with tempfile.TemporaryDirectory(prefix="shardctl-") as folder:
         arguments = arguments_of(replay.started, identity.arguments)
         identity = replace(identity, logs=Path(folder), run_id="replay", arguments=arguments)
-        ending = _supervise(asked, job, identity)
+        ending = _supervise(options, job, identity)
     from .run_ending import conclude_replay
 
-    return conclude_replay(asked, replay.tests, ending)
+    return conclude_replay(options, replay.tests, ending)
 
 
-def _supervise(asked: RunOptions, job: Job, identity: Identity) -> Ending:
-    # Shards must agree on a plan whatever their hardware; a whole run can go by its own.
-    is_part = job.sharding.count > 1 or job.sharding.lane
-    profile = job.machine.profile if is_part else identity.profile
-    fetched = asked.fetch_timings(job.sharding, identity)
-    history = partial(
+def _supervise(options: RunOptions, job: Job, identity: Identity) -> Ending:
+    # Shards and lanes must agree on a plan whatever their hardware, so they use only a profile
+    # that was named. A run of the whole suite can use this machine's profile.
+    is_part_of_suite = job.sharding.count > 1 or job.sharding.lane
+    profile = job.machine.profile if is_part_of_suite else identity.profile
+    fetched = options.fetch_timings(job.sharding, identity)
+    load_history = partial(
         history_or_none,
         fetched.store,
-        asked.durations,
+        options.durations,
         profile,
-        select=asked.select,
+        select=options.select,
         root=identity.root,
     )
-    arguments = [*identity.arguments, *asked.stop_arguments()]
-    job = replace(job, arguments=arguments, sharding=fetched.sharding, load_history=history)
-    if asked.jobs == "auto" and asked.gpus is None and job.machine.workers > 1:
-        job = replace(job, machine=_within_memory(job.machine, history(lambda warning: None)))
+    arguments = [*identity.arguments, *options.stop_arguments()]
+    job = replace(job, arguments=arguments, sharding=fetched.sharding, load_history=load_history)
+    if options.jobs == "auto" and options.gpus is None and job.machine.workers > 1:
+        history = load_history(lambda warning: None)  # The run loads it again, and warns then.
+        job = replace(job, machine=_within_memory(job.machine, history))
     caller = CommandContext(
-        console=asked.console,
+        console=options.console,
         say=note,
         head_start=click.get_current_context().obj,
-        meanwhile=partial(_import_ending, asked),
+        meanwhile=partial(_import_ending, options),
     )
     return supervise(job, identity, caller)
 
 
-def _import_ending(asked: RunOptions) -> None:
-    """Nobody waits for what is imported while pytest starts."""
+def _import_ending(options: RunOptions) -> None:
+    """Import what the end of the run needs while pytest starts, when it delays nobody."""
     importlib.import_module(".run_ending", __package__)
-    if asked.shard is None:  # The run will save its timings.
+    if options.shard is None:  # The run will save its timings.
         importlib.import_module("...scheduler.results.save_timings", __package__)
         importlib.import_module("filelock")
 
 
 def _within_memory(machine: Machine, history: History) -> Machine:
+    """Reduce the number of workers until the tests' recorded memory peaks fit."""
     peaks = [timing.memory for timing in history.profile.tests.values() if timing.memory]
     limit = machine.memory or spare_memory()
     workers = workers_that_fit(peaks, limit, machine.workers)

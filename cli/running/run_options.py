@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...durations.quarantine import Quarantine
 from ...durations.settings.runners import Runner
@@ -17,7 +14,6 @@ from ...scheduler.engine.catalog import Isolate
 from ...scheduler.planning.plan import Keep, load_plan
 from ...scheduler.planning.share import Sharding, parse_shard
 from ...scheduler.results.events import Lane, RunFlags
-from ...scheduler.results.runlog import Log
 from ...workers.bundled import arguments_for
 from ...workers.gpu.runner_check import check_runner
 from ...workers.pool.child import Console
@@ -25,16 +21,16 @@ from ...workers.pool.job import Job, Machine, WeighRisks
 from ...workers.pool.machines import machine_for
 from ...workers.runs.ci import describe_shard, find_shard
 from ...workers.runs.journal import Identity, path_for_log
-from ...workers.runs.timings import Fetched, fetch_timings, record
+from ...workers.runs.timings import Fetched, fetch_timings
 from ...workers.runs.workspace import Code, running_tests
+from ..options.command_line import was_started_as_module
 from ..output.terminal import note, warn
-
-if TYPE_CHECKING:
-    from ...scheduler.results.verdict import Verdict
 
 
 @dataclass(frozen=True)
 class RunOptions:
+    """One field for each option. The command's help says what they mean."""
+
     shard: str | None
     plan: Path | None
     jobs: str | None
@@ -76,13 +72,14 @@ class RunOptions:
 
     @property
     def console(self) -> Console:
-        """Where pytest's own output goes: out of the way of JSON or Markdown."""
+        """The stream for pytest's own output. JSON and Markdown need stdout to themselves."""
         return "stdout" if self.output == "text" else "stderr"
 
     def pytest_arguments(self) -> list[str]:
         return arguments_for(self.arguments, kernels=self.kernels, op_traces=self.op_traces)
 
     def flags(self, root: Path) -> RunFlags:
+        """Return the flags that go into the run's logs, so that ``rerun`` can apply them again."""
         return RunFlags(
             timeout=self.timeout or None,
             retries=self.retries,
@@ -94,6 +91,7 @@ class RunOptions:
         )
 
     def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[Code]:
+        """Return a context to run the tests in, which gives the version of the code."""
         is_bundled = self.kernels or bool(self.op_traces)
         return running_tests(root, logs, self.store, is_bundled=is_bundled)
 
@@ -111,21 +109,8 @@ class RunOptions:
             warn(warning)
         return fetched
 
-    def save_timings(self, verdict: Verdict) -> None:
-        from ...scheduler.results.save_timings import measure  # A shard only reads timings.
-
-        if self.no_update:
-            return
-        for warning in record(self.store, measure(verdict)):
-            warn(warning)
-
-    def save_measurements(self, verdict: Verdict) -> None:
-        from ..verdicts.reporting import save_measurements
-
-        if not self.no_update:
-            save_measurements(self.store, [verdict])
-
     def risk_weigher(self, identity: Identity) -> WeighRisks | None:
+        """Return the function by which ``--failures-first`` rates the tests, if it applies."""
         if not self.failures_first:
             return None
         if identity.code.commit is None:
@@ -139,21 +124,19 @@ class RunOptions:
         base = named_base(root, self.base, warn)
         return partial(weigh_risks, RiskSources(root, reach_path(root, identity.logs), base))
 
-    def save_traces(self, identity: Identity, logs: Sequence[Log]) -> None:
-        if self.failures_first and not self.no_update:
-            from ...workers.risk.saving import save_traces
-
-            save_traces(logs, identity.root, identity.logs, warn)
-
     @property
     def most_failures(self) -> int:
-        """0 for no limit."""
-        return 1 if self.exitfirst else self.maxfail or 0
+        """The number of failures after which the run stops, or 0 for no limit."""
+        if self.exitfirst:
+            return 1
+        return self.maxfail or 0
 
     def stop_arguments(self) -> list[str]:
+        """Return the pytest arguments that stand for ``-x`` and ``--maxfail``."""
         return [f"--maxfail={self.most_failures}"] if self.most_failures else []
 
     def sharding(self) -> Sharding:
+        """Return the part of the suite that this command runs."""
         index, count = 1, 1
         if self.shard == "auto":
             system, index, count = find_shard()
@@ -162,11 +145,15 @@ class RunOptions:
             index, count = parse_shard(self.shard)
         plan = load_plan(self.plan) if self.plan else None
         return replace(
-            self.whole(), index=index, count=count, plan=plan, awaits_merge=self.shard is not None
+            self.unsharded(),
+            index=index,
+            count=count,
+            plan=plan,
+            awaits_merge=self.shard is not None,
         )
 
-    def whole(self) -> Sharding:
-        """The suite, or its lane, in one piece."""
+    def unsharded(self) -> Sharding:
+        """Return the whole suite, or its lane, as a single shard."""
         return Sharding(
             keep=self.keep,
             lane=self.lane,
@@ -175,22 +162,32 @@ class RunOptions:
         )
 
     def machine(self, runner: Runner | None = None) -> Machine:
-        """The workers for a shard of this runner. A machine without its GPUs is refused."""
-        jobs, gpus, per_gpu = self.jobs, self.gpus, self.workers_per_gpu
-        if runner is not None and not runner.gpus:  # One command serves all runners of a matrix.
-            gpus, per_gpu = None, None
-        if runner is not None and runner.workers > 1 and jobs is None and per_gpu is None:
-            jobs = str(runner.workers)
-            if runner.gpus and gpus is None:
-                gpus = "auto"
-        profile = self.profile if runner is None else runner.profile
-        machine = machine_for(jobs, gpus, per_gpu, profile, warn=warn)
-        if runner is not None:
+        """Return the workers to start. `runner` is the kind of machine that the plan expects.
+
+        Raise an error if this machine lacks the runner's GPUs.
+        """
+        if runner is None:
+            machine = machine_for(
+                self.jobs, self.gpus, self.workers_per_gpu, self.profile, warn=warn
+            )
+        else:
+            machine = self._machine_of_runner(runner)
             check_runner(runner, machine.devices)
         return replace(machine, memory=self.memory or 0)
 
+    def _machine_of_runner(self, runner: Runner) -> Machine:
+        # All jobs of a CI matrix share one command line, so a runner without GPUs ignores --gpus.
+        gpus = self.gpus if runner.gpus else None
+        workers_per_gpu = self.workers_per_gpu if runner.gpus else None
+        jobs = self.jobs
+        if runner.workers > 1 and jobs is None and workers_per_gpu is None:
+            jobs = str(runner.workers)
+            if runner.gpus and gpus is None:
+                gpus = "auto"
+        return machine_for(jobs, gpus, workers_per_gpu, runner.profile, warn=warn)
+
     def job(self) -> Job:
-        """All but the arguments and the history, which also depend on earlier logs."""
+        """Return the job without its arguments and history, which also depend on earlier logs."""
         sharding = self.sharding()
         return Job(
             sharding=sharding,
@@ -202,6 +199,6 @@ class RunOptions:
             recycle_after=self.recycle_after,
             quarantine=Quarantine(self.quarantine) if self.quarantine else (),
             adopt_xdist=self.jobs is None and self.gpus is None,
-            cwd_first=Path(sys.argv[0]).name == "__main__.py",
+            cwd_first=was_started_as_module(),
             debug=self.debug,
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import gc
 import threading
@@ -13,14 +12,13 @@ from typing import get_args
 import click
 
 from ...dashboard.checkout_stamp import CheckoutStamp
-from ...dashboard.liveness import Liveness
 from ...dashboard.page import render
 from ...dashboard.planning_payload import PlanRequest
 from ...dashboard.report import Report
 from ...dashboard.run_source import RunSource
 from ...dashboard.scaling import PlanOptions
 from ...durations.backends import open_store
-from ...durations.errors import ShardctlError, Warn
+from ...durations.errors import ShardctlError
 from ...durations.files import as_unicode, write_atomic
 from ...durations.settings.lookup import CommandSettings
 from ...durations.store.location import StoreLocation
@@ -30,13 +28,11 @@ from ...scheduler.planning.plan import Keep
 from ...scheduler.planning.planner import SLOW_SECONDS
 from ...scheduler.results.events import MAX_SHARDS, Lane
 from ...scheduler.results.runlog import runs_folder
-from ...scheduler.results.verdict import Verdict
-from ...workers.runs.ci import find_pipeline
-from ...workers.runs.judging import RunQuery, check_suites_and_lanes, judge_run
-from ...workers.runs.workspace import Workspace
+from ...workers.runs.judging import RunQuery
 from ..options import FILE, logs_option
 from ..options.timings import read_source, source_options
 from ..output.terminal import note, warn
+from .dashboard_merge import ProjectMerge
 
 _DEFAULT_FILE = Path("shardctl-report.html")
 
@@ -101,14 +97,17 @@ def command(
     """
     root = _project_of(store)
     warn_once = functools.cache(warn)  # A server reads the logs again and again.
-    question = RunQuery(root=root, store=store, logs=logs, paths=paths, run_id=run_id)
-    merge = _Merge(question, warn_once)
+    query = RunQuery(root=root, store=store, logs=logs, paths=paths, run_id=run_id)
+    merge = ProjectMerge(query, warn_once)
+    log_paths = list(paths)
+    if not paths and durations is None:  # A timing file has nothing to do with the project's logs.
+        log_paths = [runs_folder(root, logs)]
     runs = RunSource(
-        paths=list(paths) or ([] if durations else [runs_folder(root, logs)]),
-        given=bool(paths),
+        paths=log_paths,
+        user_named_paths=bool(paths),
         run_id=merge.run_id,
         merge=merge,
-        checkout=CheckoutStamp(merge.look_at_checkout) if serve else None,
+        checkout=CheckoutStamp(merge.read_checkout_version) if serve else None,
     )
     report = Report(
         title=as_unicode((durations or root).name),
@@ -121,7 +120,8 @@ def command(
         store=store,
     )
     if out is not None or not serve:
-        target = _write(report, out or _DEFAULT_FILE, own_logs=not paths)
+        target = out or _DEFAULT_FILE
+        _write(report, target)
         if browse and not serve:
             _open(target.resolve().as_uri())
     if serve:
@@ -129,51 +129,10 @@ def command(
 
 
 def _project_of(store: StoreLocation) -> Path:
-    """A store in another project's ``.shardctl`` has that project's logs beside it."""
+    """Return the root of the project whose ``.shardctl`` holds the store, and so its logs too."""
     if isinstance(store, Path) and store.resolve().parent.name == FOLDER:
         return store.resolve().parents[1]
     return project_root()
-
-
-class _Merge:
-    """``merge``, with the project's settings for it."""
-
-    def __init__(self, question: RunQuery, warn: Warn) -> None:
-        settings = CommandSettings(question.root, "merge")
-        self._warn = warn
-        self._suites: tuple[object, dict[str, float]] | None = None
-        self._question = dataclasses.replace(
-            question,
-            run_id=question.run_id or settings.text("run-id"),
-            expected_suites=settings.texts("expect-suite"),
-            both_lanes=settings.switch("both-lanes"),
-            read_suites=self._read_suites,
-        )
-
-    @property
-    def run_id(self) -> str | None:
-        pipeline = find_pipeline()
-        return self._question.run_id or (pipeline.run_id if pipeline else None)
-
-    def judge(self, run_id: str | None) -> list[Verdict]:
-        question = dataclasses.replace(self._question, run_id=self._question.run_id or run_id)
-        return judge_run(question, self._warn)
-
-    def check_suites_and_lanes(self, verdicts: list[Verdict]) -> None:
-        check_suites_and_lanes(verdicts, self._question, self._warn)
-
-    def look_at_checkout(self) -> str:
-        question = self._question
-        code = Workspace(question.root, question.logs, [question.store]).look()
-        return f"{code.commit} {code.version and code.version.digest}"
-
-    def _read_suites(self) -> dict[str, float]:
-        """Once for each state of the store, which may be large, and not for each run."""
-        backend = open_store(self._question.store)
-        stamp = backend.stamp()
-        if self._suites is None or self._suites[0] != stamp:
-            self._suites = stamp, backend.read_suites()
-        return self._suites[1]
 
 
 def _plan_options(root: Path) -> PlanOptions:
@@ -186,15 +145,15 @@ def _plan_options(root: Path) -> PlanOptions:
     )
 
 
-def _write(report: Report, out: Path, *, own_logs: bool) -> Path:
-    sources = open_store(report.timings).local_files()
-    if out.resolve() in (file.resolve() for file in (*sources, *report.runs.files())):
+def _write(report: Report, out: Path) -> None:
+    sources = [*open_store(report.timings).local_files(), *report.runs.files()]
+    if any(source.resolve() == out.resolve() for source in sources):
         raise ShardctlError(f"{out}: is a file to report on", hint="give --out another path")
     gc.disable()  # A large store is many objects and no cycles.
     sections = report.sections()
     page = render(sections)
     gc.enable()
-    if not (own_logs or sections["runs"]):
+    if report.runs.user_named_paths and not sections["runs"]:
         warn(f"{', '.join(map(str, report.runs.paths))}: holds no run log")
     if not sections["names"]:
         warn("there are no timings yet: `shardctl run` or `shardctl import FILE` records some")
@@ -203,14 +162,13 @@ def _write(report: Report, out: Path, *, own_logs: bool) -> Path:
     else:
         write_atomic(out, page)
         note(f"wrote {out} ({show_bytes(len(page))})")
-    return out
 
 
 def _serve(report: Report, port: int, browse: bool) -> None:
     from ...dashboard.server import DashboardServer
 
-    report.runs.liveness = Liveness()
-    report.sections()  # Bad input is an error here, not in the browser.
+    report.runs.follow_live_runs()
+    report.sections()  # Read everything once, so that bad input is an error in the terminal.
     with DashboardServer(report, port) as server:
         click.echo(server.url)
         note("following the store and the run logs; Ctrl-C ends it")

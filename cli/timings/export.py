@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 import click
@@ -27,7 +26,7 @@ from ..options import (
     store_option,
 )
 from ..options.timings import require_store
-from ..output.terminal import note, printable, warn
+from ..output.terminal import note, print_document, warn
 
 
 @click.command()
@@ -74,10 +73,9 @@ def command(
         check_profile(content, profile)
     text = export(History.of(content, profile).seconds, output, threshold=threshold, warn=warn)
     if out is None or str(out) == "-":
-        terminal = sys.stdout.isatty()
-        click.echo(printable(text) if terminal else text.encode(), nl=False)
+        print_document(text)
     else:
-        # Without the mark, Excel takes a CSV file for the system's own encoding.
-        marked = output == "csv" and not text.isascii()
-        write_atomic(out, text.encode("utf-8-sig" if marked else "utf-8"))
+        # Without a byte-order mark, Excel reads a CSV file in the system's own encoding.
+        needs_byte_order_mark = output == "csv" and not text.isascii()
+        write_atomic(out, text.encode("utf-8-sig" if needs_byte_order_mark else "utf-8"))
         note(f"wrote {out}")

@@ -8,8 +8,9 @@ from statistics import median
 
 import click
 
+from ...dashboard.pace import SLOW_MACHINE_RATIO, Pace, measure_pace
 from ...dashboard.rankings import find_flaky
-from ...dashboard.regressions import SLOW_MACHINE, Pace, Regression, find_regressions, measure_pace
+from ...dashboard.regressions import Regression, find_regressions
 from ...dashboard.suite_slowdown import WHOLE_SUITE, find_suite_slowdown, runs_to_confirm
 from ...dashboard.todays_suite import todays_history
 from ...durations.backends import open_store
@@ -31,7 +32,7 @@ from .slow_tables import (
     slowest_table,
 )
 
-_USUAL_TOP = 20
+_DEFAULT_TOP = 20
 
 
 @click.command()
@@ -40,7 +41,7 @@ _USUAL_TOP = 20
     type=click.IntRange(0),
     metavar="N",
     help="Show only the first N rows, or all rows with 0.  "
-    f"[default: {_USUAL_TOP} in a list of the slowest, otherwise all]",
+    f"[default: {_DEFAULT_TOP} in a list of the slowest, otherwise all]",
 )
 @click.option(
     "--by",
@@ -58,7 +59,6 @@ _USUAL_TOP = 20
 )
 @click.option(
     "--fail-on-regression",
-    "gate",
     is_flag=True,
     help="List the tests that have become slower, and exit with 1 if there are any.",
 )
@@ -75,7 +75,7 @@ def command(
     by: str,
     regressions: bool,
     flaky: bool,
-    gate: bool,
+    fail_on_regression: bool,
     within: int | None,
     output: str,
     profile: str | None,
@@ -93,86 +93,97 @@ def command(
       shardctl slow --by op --durations slow_tests.json
       shardctl slow --fail-on-regression --format markdown
     """
-    regressions |= gate
+    if fail_on_regression:
+        regressions = True
     if regressions and flaky and output == "csv":
         raise click.UsageError("a CSV file holds one table: give --regressions or --flaky")
     if durations is None:
         require_store(store)
     content, renames = read_source(store, durations, select, profile)
     history = todays_history(History.of(content, profile, renames.names))
-    tables, slowed = [], []
+    tables = []
+    slowdowns = []
     if regressions:
-        slowed = _slowed(content, history, within)
-        tables.append(regressions_table(slowed))
-    # A gate is about recent runs, and CSV holds one table.
-    if regressions and not (gate or within or durations) and output != "csv":
-        earlier = _earlier_slowdowns(store, history.profile_name, slowed)
+        slowdowns = _recent_slowdowns(content, history, within)
+        tables.append(regressions_table(slowdowns))
+    # The trend adds a second table. A timing file has no trend, and CSV holds only one table.
+    only_recent = fail_on_regression or within
+    if regressions and not only_recent and durations is None and output != "csv":
+        earlier = _earlier_slowdowns(store, history.profile_name, slowdowns)
         if earlier.rows or output == "json":
             tables.append(earlier)
     if flaky:
         tables.append(flaky_table(find_flaky(content, history.profile_name)))
     if not tables:
         tables.append(slowest_table(history, by))
-        # Totals that programs read should add up to the suite's.
+        # JSON and CSV get all totals, so that they add up to the suite's time.
         if top is None and (by == "test" or output in ("table", "markdown")):
-            top = _USUAL_TOP
+            top = _DEFAULT_TOP
     for table in tables:
-        table.cut(top)
+        table.keep_top(top)
     total = round(math.fsum(history.seconds.values()), 6)
     print_tables(tables, output, profile=history.profile_name, total_seconds=total)
     if output == "table":
         tests = show_count(len(history.seconds), "test")
         note(f"{tests} take {show_seconds(total)} on {history.profile_name}")
-    if gate and slowed:
-        is_suite = slowed[0].test == WHOLE_SUITE
-        note(f"{WHOLE_SUITE if is_suite else show_count(len(slowed), 'test')} slowed down")
+    if fail_on_regression and slowdowns:
+        is_suite = slowdowns[0].test == WHOLE_SUITE
+        subject = WHOLE_SUITE if is_suite else show_count(len(slowdowns), "test")
+        note(f"{subject} slowed down")
         raise click.exceptions.Exit(ExitCode.FAILED)
 
 
-def _slowed(store: StoreContents, history: History, within: int | None) -> list[Regression]:
-    """The slow-downs, with a word on what might make their absence misleading."""
+def _recent_slowdowns(
+    store: StoreContents, history: History, within: int | None
+) -> list[Regression]:
+    """Return the slow-downs, the whole suite's first. Say so if some could have been missed."""
     if not any(len(timing.seconds) > 1 for timing in history.profile.tests.values()):
         warn("no test has two samples to compare; merge or import more runs")
-    profile, pace = history.profile_name, measure_pace(history.profile)
-    found = find_regressions(store, profile, pace=pace)
-    found = [each for each in found if within is None or each.samples <= within]
-    suite = find_suite_slowdown(store, profile)
-    if suite is None:
+    profile = history.profile_name
+    pace = measure_pace(history.profile)
+    slowdowns = find_regressions(store, profile, pace=pace)
+    if within is not None:
+        slowdowns = [slowdown for slowdown in slowdowns if slowdown.samples <= within]
+    of_suite = find_suite_slowdown(store, profile)
+    if of_suite is None:
         _note_slow_machine(store, profile, pace)
-    elif within is None or suite.samples < within + runs_to_confirm(store, profile):
-        found.insert(0, suite)
-    return found
+    elif within is None or of_suite.samples < within + runs_to_confirm(store, profile):
+        # For the suite, --within counts from the run that confirmed the slow-down.
+        slowdowns.insert(0, of_suite)
+    return slowdowns
 
 
 def _note_slow_machine(store: StoreContents, profile: str, pace: Pace) -> None:
-    latest = max(pace.runs, default=None)
-    if latest is None or pace.runs[latest] <= SLOW_MACHINE:
+    """If the last run was slow throughout, say why that does not count as a slow-down."""
+    last_run = max(pace.runs, default=None)
+    if last_run is None or pace.runs[last_run] <= SLOW_MACHINE_RATIO:
         return
-    text = f"the last run was {pace.runs[latest]:.1f}x slower throughout"
+    text = f"the last run was {pace.runs[last_run]:.1f}x slower throughout"
     machines = {run.serial: run.machine for run in store.runs if run.serial in pace.runs}
-    newest = machines.pop(latest, None)
+    last_machine = machines.pop(last_run, None)
     earlier = [machine for machine in machines.values() if machine and machine.usual]
-    if newest is None or not earlier:
+    if last_machine is None or not earlier:
         note(f"{text}, which is put down to its machine: there is no measure of that to compare")
         return
-    alike = [machine.usual for machine in earlier if machine.workers == newest.workers]
-    if not alike:
-        workers = show_count(newest.workers, "worker")
+    comparable = [machine.usual for machine in earlier if machine.workers == last_machine.workers]
+    if not comparable:
+        workers = show_count(last_machine.workers, "worker")
         note(f"{text}, which is not judged: no earlier run had {workers} to a machine")
         return
-    text += f", and its machine took {newest.usual / median(alike):.1f}x its usual time"
+    text += f", and its machine took {last_machine.usual / median(comparable):.1f}x its usual time"
     if runs_to_confirm(store, profile) > 1:
         text += "; on a GPU, only a second slow run counts"
     note(text)
 
 
 def _earlier_slowdowns(store: StoreLocation, profile: str, recent: list[Regression]) -> Table:
-    from ...dashboard.trend import find_slowdowns  # It loads numpy.
+    """Return the table of the year's slow-downs, without the tests that are in `recent`."""
+    from ...dashboard.trend_slowdowns import find_slowdowns  # Imported late: it loads numpy.
 
     try:
         found = find_slowdowns(*open_store(store).read_with_trend(), profile)
     except ShardctlError as error:
         warn(f"earlier slow-downs are unknown: {error}")
         found = []
-    listed = {each.test for each in recent}
-    return earlier_slowdowns_table([each for each in found if each.test not in listed])
+    listed = {regression.test for regression in recent}
+    return earlier_slowdowns_table([slowdown for slowdown in found if slowdown.test not in listed])

@@ -7,7 +7,14 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from ...dashboard.operators import total_by_part
-from ...dashboard.rankings import Flaky, Total, rank_fixtures, rank_imports, total_by
+from ...dashboard.rankings import (
+    FlakyTest,
+    SharedCost,
+    Total,
+    rank_fixtures,
+    rank_imports,
+    total_by,
+)
 from ...dashboard.regressions import Regression, commit_range
 from ...dashboard.suite_slowdown import WHOLE_SUITE
 from ...dashboard.todays_suite import todays_tests, usual_selection
@@ -18,7 +25,7 @@ from ...durations.units import show_bytes, show_seconds
 from ..output.tables import Column, Table
 
 if TYPE_CHECKING:
-    from ...dashboard.trend import Slowdown
+    from ...dashboard.trend_slowdowns import Slowdown
 
 GROUPINGS = ("test", "function", "file", "fixture", "import", "op", "dtype", "family", "device")
 
@@ -40,26 +47,36 @@ _COMMITS = (
 
 
 def slowest_table(history: History, by: str) -> Table:
+    """Return the table for one of the `GROUPINGS`."""
     if by == "test":
-        return _tests(history)
-    if by in ("fixture", "import"):
-        costs = (rank_fixtures if by == "fixture" else rank_imports)(history.profile)
-        kind = Column("kind", "Scope" if by == "fixture" else "Kind")
-        columns = [Column("name", by.title()), _TIME, kind, _TESTS]
-        return Table("rows", f"Dearest {by}s", columns, list(map(vars, costs)), _NOT_MEASURED)
-    noun = "operator" if by == "op" else by
-    columns = [Column("name", noun.title()), _TIME, _SHARE, _TESTS]
-    totals: Sequence[Total]
-    if by in ("function", "file"):
-        totals = total_by(history.seconds, file_of if by == "file" else function_of)
-    else:
-        totals = total_by_part(history, noun)
-    if by == "op":
-        columns.insert(2, Column("backward_seconds", "Of it backward", show_seconds))
-    return Table("rows", f"Test time by {noun}", columns, list(map(vars, totals)))
+        return _tests_table(history)
+    if by == "fixture":
+        return _shared_costs_table(by, rank_fixtures(history.profile), kind_title="Scope")
+    if by == "import":
+        return _shared_costs_table(by, rank_imports(history.profile), kind_title="Kind")
+    if by == "file":
+        return _totals_table(by, total_by(history.seconds, file_of))
+    if by == "function":
+        return _totals_table(by, total_by(history.seconds, function_of))
+    part = "operator" if by == "op" else by
+    return _totals_table(part, total_by_part(history, part))
 
 
-def _tests(history: History) -> Table:
+def _shared_costs_table(noun: str, costs: list[SharedCost], *, kind_title: str) -> Table:
+    columns = [Column("name", noun.title()), _TIME, Column("kind", kind_title), _TESTS]
+    rows = [vars(cost) for cost in costs]
+    return Table("rows", f"Dearest {noun}s", columns, rows, if_empty=_NOT_MEASURED)
+
+
+def _totals_table(noun: str, totals: Sequence[Total]) -> Table:
+    columns = [Column("name", noun.title()), _TIME]
+    if noun == "operator":
+        columns.append(Column("backward_seconds", "Of it backward", show_seconds))
+    columns += [_SHARE, _TESTS]
+    return Table("rows", f"Test time by {noun}", columns, [vars(total) for total in totals])
+
+
+def _tests_table(history: History) -> Table:
     rows = [
         {
             "name": row.test,
@@ -74,12 +91,12 @@ def _tests(history: History) -> Table:
         }
         for row in todays_tests(history.profile, usual_selection(history.profile))
     ]
-    varied = any(row["samples"] != 1 for row in rows)
+    has_spread = any(row["samples"] != 1 for row in rows)
     columns = [
         Column("name", "Test"),
         _TIME,
-        Column("median", "Median" if varied else None, show_seconds),
-        Column("p95", "p95" if varied else None, show_seconds),
+        Column("median", "Median" if has_spread else None, show_seconds),
+        Column("p95", "p95" if has_spread else None, show_seconds),
         _SHARE,
         Column("samples", None),
         Column("compile_seconds", "Last compile", show_seconds),
@@ -99,10 +116,10 @@ def regressions_table(regressions: list[Regression]) -> Table:
         Column("kind", None),
     ]
     rows = []
-    for each in regressions:
-        row: dict[str, object] = {**vars(each), **_run(each.run), **_change(each)}
-        row |= _commits(each.last_fast_commit, each.run.commit if each.run else None)
-        row["kind"] = "suite" if each.test == WHOLE_SUITE else "test"
+    for regression in regressions:
+        row = _change_fields(regression) | _commit_fields(regression) | _run_fields(regression.run)
+        row["samples"] = regression.samples
+        row["kind"] = "suite" if regression.test == WHOLE_SUITE else "test"
         rows.append(row)
     return Table("regressions", "Slowed down", columns, rows)
 
@@ -110,24 +127,32 @@ def regressions_table(regressions: list[Regression]) -> Table:
 def earlier_slowdowns_table(slowdowns: list[Slowdown]) -> Table:
     columns = [*_CHANGE, Column("week", "Week of"), *_COMMITS]
     rows = []
-    for each in slowdowns:
-        week = datetime.fromtimestamp(each.monday, UTC).date().isoformat()
-        commits = _commits(each.last_fast_commit, each.first_slow_commit)
-        rows.append({**_change(each), "week": week, **commits})
+    for slowdown in slowdowns:
+        row = _change_fields(slowdown) | _commit_fields(slowdown)
+        row["week"] = datetime.fromtimestamp(slowdown.monday, UTC).date().isoformat()
+        rows.append(row)
     return Table("earlier", "Slowed down earlier in the year", columns, rows)
 
 
-def _change(slowed: Regression | Slowdown) -> dict[str, object]:
-    ratio = slowed.after / slowed.before if slowed.before else None
-    return {"name": slowed.test, "before": slowed.before, "after": slowed.after, "ratio": ratio}
+def _change_fields(slowdown: Regression | Slowdown) -> dict[str, object]:
+    ratio = slowdown.after / slowdown.before if slowdown.before else None
+    return {
+        "name": slowdown.test,
+        "before": slowdown.before,
+        "after": slowdown.after,
+        "ratio": ratio,
+    }
 
 
-def _commits(last_fast: str | None, first_slow: str | None) -> dict[str, object]:
-    shown = commit_range(last_fast, first_slow)
-    return {"commits": shown, "last_fast_commit": last_fast, "first_slow_commit": first_slow}
+def _commit_fields(slowdown: Regression | Slowdown) -> dict[str, object]:
+    return {
+        "commits": commit_range(slowdown.last_fast_commit, slowdown.first_slow_commit),
+        "last_fast_commit": slowdown.last_fast_commit,
+        "first_slow_commit": slowdown.first_slow_commit,
+    }
 
 
-def flaky_table(flaky: list[Flaky]) -> Table:
+def flaky_table(flaky_tests: list[FlakyTest]) -> Table:
     columns = [
         Column("name", "Test"),
         Column("flakes", "Flaked", str),
@@ -136,10 +161,11 @@ def flaky_table(flaky: list[Flaky]) -> Table:
         Column("run", "Last in"),
         Column("commit", "Commit"),
     ]
-    rows = [{**vars(each), **_run(each.last), "name": each.test} for each in flaky]
+    rows = [{**vars(flaky), **_run_fields(flaky.last), "name": flaky.test} for flaky in flaky_tests]
     return Table("flaky", "Flaky tests", columns, rows)
 
 
-def _run(record: RunRecord | None) -> dict[str, str | None]:
-    commit = record.commit[:12] if record and record.commit else None
-    return {"run": record.id if record else None, "commit": commit}
+def _run_fields(record: RunRecord | None) -> dict[str, object]:
+    if record is None:
+        return {"run": None, "commit": None}
+    return {"run": record.id, "commit": record.commit[:12] if record.commit else None}

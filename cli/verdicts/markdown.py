@@ -11,6 +11,7 @@ import click
 from ...dashboard.regressions import Regression, commit_range
 from ...dashboard.suite_slowdown import WHOLE_SUITE
 from ...durations.units import show_count, show_seconds
+from ...scheduler.results.events import TryResult, Uncollected
 from ...scheduler.results.verdict import ExitCode, ShardReport, Verdict, worst
 from ..output.markdown_escape import code_block, code_span
 from ..output.terminal import printable
@@ -22,26 +23,29 @@ MAX_BYTES = 1_000_000
 
 _MARKS = {ExitCode.PASSED: "\u2705", ExitCode.FAILED: "\u274c", ExitCode.INCOMPLETE: "\u26a0\ufe0f"}
 _LONGEST_LINE = 400
-_BAR = 20
+_BAR_WIDTH = 20
 
 
 @dataclass(frozen=True)
-class _Room:
-    entries: int
-    """In each list."""
-    characters: int
-    """Of each traceback."""
+class _DetailLimits:
+    entries_per_list: int
+    characters_per_traceback: int
 
 
-_ROOMS = (_Room(50, 8000), _Room(20, 3000), _Room(5, 1000), _Room(0, 0))
+_LIMITS_TO_TRY = (
+    _DetailLimits(50, 8000),
+    _DetailLimits(20, 3000),
+    _DetailLimits(5, 1000),
+    _DetailLimits(0, 0),
+)
 
 
 def markdown(
-    verdicts: list[Verdict], slowed: Sequence[Regression] = (), *, limit: int = MAX_BYTES
+    verdicts: list[Verdict], slowdowns: Sequence[Regression] = (), *, limit: int = MAX_BYTES
 ) -> str:
-    """As much detail as fits into `limit` bytes, and at least the verdict."""
-    for room in _ROOMS:
-        text = "\n\n".join(_blocks(verdicts, slowed, room)) + "\n"
+    """Return as much detail as fits into `limit` bytes, and at least the headline."""
+    for limits in _LIMITS_TO_TRY:
+        text = "\n\n".join(_blocks(verdicts, slowdowns, limits)) + "\n"
         if len(text.encode()) <= limit:
             return text
     return f"{_headline(verdicts)}\n"
@@ -52,94 +56,124 @@ def _headline(verdicts: list[Verdict]) -> str:
     return f"## {_MARKS[code]} shardctl: {code.name}"
 
 
-def _blocks(verdicts: list[Verdict], slowed: Sequence[Regression], room: _Room) -> Iterator[str]:
+def _blocks(
+    verdicts: list[Verdict], slowdowns: Sequence[Regression], limits: _DetailLimits
+) -> Iterator[str]:
+    """Yield the paragraphs. The suites that have passed come last."""
     yield _headline(verdicts)
-    for verdict in sorted(verdicts, key=lambda each: each.code == ExitCode.PASSED):
+    for verdict in sorted(verdicts, key=lambda verdict: verdict.code == ExitCode.PASSED):
+        title = _code(title_of(verdict))
         if len(verdicts) > 1:
-            yield f"### {_MARKS[verdict.code]} {_code(title_of(verdict))}"
-        yield f"**{verdict.code.name}**: {summary_text(verdict)} ({_code(title_of(verdict))})"
-        if rerun := rerun_command(verdict):
+            yield f"### {_MARKS[verdict.code]} {title}"
+        yield f"**{verdict.code.name}**: {summary_text(verdict)} ({title})"
+        rerun = rerun_command(verdict)
+        if rerun:
             yield "To run what failed or has no result, with the run's logs at hand:"
             yield code_block(printable(rerun))
-        yield from _findings(verdict, room)
-        yield from _balance(verdict, room)
-    yield from _list("Slowed down", list(map(_slowdown, slowed)), room)
+        yield from _findings(verdict, limits)
+        yield from _shard_table(verdict, limits)
+    yield from _bullet_list("Slowed down", list(map(_slowdown_text, slowdowns)), limits)
 
 
-def _slowdown(slowed: Regression) -> str:
-    name = f"**{WHOLE_SUITE}**" if slowed.test == WHOLE_SUITE else _code(slowed.test)
-    text = f"{name}: {show_seconds(slowed.before)} \u2192 {show_seconds(slowed.after)}"
-    commits = commit_range(slowed.last_fast_commit, slowed.run.commit if slowed.run else None)
-    return f"{text}, began in {_code(commits)}" if commits else text
+def _slowdown_text(slowdown: Regression) -> str:
+    name = f"**{WHOLE_SUITE}**" if slowdown.test == WHOLE_SUITE else _code(slowdown.test)
+    text = f"{name}: {show_seconds(slowdown.before)} \u2192 {show_seconds(slowdown.after)}"
+    commits = commit_range(slowdown.last_fast_commit, slowdown.first_slow_commit)
+    if commits:
+        text += f", began in {_code(commits)}"
+    return text
 
 
-def _findings(verdict: Verdict, room: _Room) -> Iterator[str]:
-    problems = [(p.message, p.detail) for p in verdict.problems]
-    failures = [(f"ERROR collecting {e.name}", e.detail or e.message) for e in verdict.errors]
-    failures += [(f"{r.outcome.upper()} {r.test}", r.detail or r.message) for r in verdict.failures]
-    quarantined = [(result.test, result.detail or result.message) for result in verdict.quarantined]
-    flaky = [(test, tries[0].detail or tries[0].message) for test, tries in verdict.flaky.items()]
-    withdrawn = [(f"{r.test}: {why}", r.detail or r.message) for r, why in verdict.withdrawn]
+def _findings(verdict: Verdict, limits: _DetailLimits) -> Iterator[str]:
+    problems = [(problem.message, problem.detail) for problem in verdict.problems]
+    yield from _collapsed_list("Problems", problems, limits)
+
+    failures = [(f"ERROR collecting {error.name}", _output(error)) for error in verdict.errors]
+    for result in verdict.failures:
+        failures.append((f"{result.outcome.upper()} {result.test}", _output(result)))
+    yield from _collapsed_list("Failures", failures, limits)
+
     not_run = [f"{_code(file)} (the whole file)" for file in verdict.files_not_run]
-    yield from _folded("Problems", problems, room)
-    yield from _folded("Failures", failures, room)
-    yield from _list("Not run", not_run + list(map(_code, verdict.not_run)), room)
-    yield from _folded("Flaky", flaky, room)
-    yield from _folded("Quarantined", quarantined, room)
-    yield from _folded("Withdrawn", withdrawn, room)
-    yield from _list("Cleared by a re-run", list(map(_code, verdict.cleared)), room)
+    not_run += [_code(test) for test in verdict.not_run]
+    yield from _bullet_list("Not run", not_run, limits)
+
+    flaky = [(test, _output(tries[0])) for test, tries in verdict.flaky.items()]
+    yield from _collapsed_list("Flaky", flaky, limits)
+
+    quarantined = [(result.test, _output(result)) for result in verdict.quarantined]
+    yield from _collapsed_list("Quarantined", quarantined, limits)
+
+    withdrawn = [(f"{result.test}: {why}", _output(result)) for result, why in verdict.withdrawn]
+    yield from _collapsed_list("Withdrawn", withdrawn, limits)
+
+    cleared = [_code(message) for message in verdict.cleared]
+    yield from _bullet_list("Cleared by a re-run", cleared, limits)
 
 
-def _list(title: str, items: list[str], room: _Room) -> Iterator[str]:
+def _output(failure: TryResult | Uncollected) -> str:
+    return failure.detail or failure.message
+
+
+def _bullet_list(title: str, items: list[str], limits: _DetailLimits) -> Iterator[str]:
     if items:
         yield f"#### {title} ({len(items):,})"
-        yield "\n".join(f"- {item}" for item in items[: room.entries])
-        yield from _more(len(items), room)
+        yield "\n".join(f"- {item}" for item in items[: limits.entries_per_list])
+        yield from _count_of_hidden(len(items), limits)
 
 
-def _folded(title: str, entries: list[tuple[str, str]], room: _Room) -> Iterator[str]:
+def _collapsed_list(
+    title: str, entries: list[tuple[str, str]], limits: _DetailLimits
+) -> Iterator[str]:
+    """Yield each entry's name, which opens on a click to show its detail."""
     if entries:
         yield f"#### {title} ({len(entries):,})"
-    for name, detail in entries[: room.entries]:
+    for name, detail in entries[: limits.entries_per_list]:
         yield f"<details><summary><code>{html.escape(_one_line(name))}</code></summary>"
-        yield _code_block(detail or name, room.characters)
+        yield _shortened_code_block(detail or name, limits.characters_per_traceback)
         yield "</details>"
-    yield from _more(len(entries), room)
+    yield from _count_of_hidden(len(entries), limits)
 
 
-def _more(count: int, room: _Room) -> Iterator[str]:
-    if count > room.entries:
-        yield f"{count - room.entries:,} more are not shown."
+def _count_of_hidden(entries: int, limits: _DetailLimits) -> Iterator[str]:
+    hidden = entries - limits.entries_per_list
+    if hidden > 0:
+        yield f"{hidden:,} more are not shown."
 
 
-def _balance(verdict: Verdict, room: _Room) -> Iterator[str]:
-    shards, missing = verdict.shards, verdict.missing_shards
+def _shard_table(verdict: Verdict, limits: _DetailLimits) -> Iterator[str]:
+    shards = verdict.shards
     slowest = max((shard.seconds for shard in shards), default=0.0)
     yield "#### Shards"
-    if len(shards) > 1 and slowest > 0 and not missing:
+    if len(shards) > 1 and slowest > 0 and not verdict.missing_shards:
         mean = sum(shard.seconds for shard in shards) / len(shards)
         yield (
             f"The slowest of {show_count(len(shards), 'shard')} took {show_seconds(slowest)}, "
             f"{slowest / mean - 1:.0%} above their mean."
         )
-    urgent = sorted(shards, key=lambda shard: (shard.finished, -shard.seconds))
-    rows = [(index, f"| {index} | | | | missing |") for index in missing]
-    rows += [(shard.index, _row(shard, slowest)) for shard in urgent]
-    head = ["| Shard | Tests | Predicted | Actual | |", "|--:|--:|--:|--:|:--|"]
-    yield "\n".join([*head, *(row for _, row in sorted(rows[: room.entries]))])
-    yield from _more(len(rows), room)
+    # If not all rows fit, keep the missing shards, then the unfinished ones, then the slowest.
+    rows = [(index, f"| {index} | | | | missing |") for index in verdict.missing_shards]
+    for shard in sorted(shards, key=lambda shard: (shard.finished, -shard.seconds)):
+        rows.append((shard.index, _shard_row(shard, slowest)))
+    lines = ["| Shard | Tests | Predicted | Actual | |", "|--:|--:|--:|--:|:--|"]
+    lines += [row for _index, row in sorted(rows[: limits.entries_per_list])]
+    yield "\n".join(lines)
+    yield from _count_of_hidden(len(rows), limits)
 
 
-def _row(shard: ShardReport, slowest: float) -> str:
-    notes = ["\u2588" * round(_BAR * shard.seconds / slowest) if slowest else ""]
-    notes += [] if shard.finished else ["did not finish"]
-    notes += [f"attempt {shard.attempts}"] if shard.attempts > 1 else []
+def _shard_row(shard: ShardReport, slowest: float) -> str:
+    bar_length = round(_BAR_WIDTH * shard.seconds / slowest) if slowest else 0
+    remarks = ["\u2588" * bar_length]
+    if not shard.finished:
+        remarks.append("did not finish")
+    if shard.attempts > 1:
+        remarks.append(f"attempt {shard.attempts}")
     times = f"{predicted_text(shard)} | {show_seconds(shard.seconds)}"
-    return f"| {shard.index} | {shard.tests:,} | {times} | {' '.join(notes)} |"
+    return f"| {shard.index} | {shard.tests:,} | {times} | {' '.join(remarks)} |"
 
 
 def _one_line(text: str) -> str:
-    text = text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
+    if len(text) > _LONGEST_LINE:
+        text = f"{text[:_LONGEST_LINE]}..."
     return printable(text.replace("\n", "\\n"))
 
 
@@ -147,8 +181,8 @@ def _code(text: str) -> str:
     return code_span(_one_line(text))
 
 
-def _code_block(text: str, room: int) -> str:
+def _shortened_code_block(text: str, most_characters: int) -> str:
     text = click.unstyle(text).strip("\n")
-    if len(text) > room:
-        text = f"{text[: room // 2]}\n[...]\n{text[-room // 2 :]}"
+    if len(text) > most_characters:
+        text = f"{text[: most_characters // 2]}\n[...]\n{text[-most_characters // 2 :]}"
     return code_block(printable(text))

@@ -13,25 +13,37 @@ from ...scheduler.results.verdict import Verdict
 
 
 def rerun_command(verdict: Verdict) -> str | None:
-    """For a shell in the current folder. None if it would have nothing to run."""
+    """Return the command for a shell in the current folder, or None if it could run nothing."""
     started = verdict.run.started
-    shards = {shard.index for shard in verdict.shards}.union(verdict.missing_shards)
-    # One shard's own verdict is not the run's, and a replay's logs are gone by now.
-    has_logs = all(log.path.exists() for log in verdict.run.logs)
-    if len(shards) < started.shards or not has_logs or not has_unfinished(verdict):
+    judged_shards = {shard.index for shard in verdict.shards}
+    judged_shards.update(verdict.missing_shards)
+    if len(judged_shards) < started.shards:  # This is one shard's verdict, and not the run's.
         return None
-    words = ["shardctl", "rerun", *_folders(verdict), f"--run-id={started.run}"]
+    if not all(log.path.exists() for log in verdict.run.logs):  # A replay deletes its logs.
+        return None
+    if not has_unfinished(verdict):
+        return None
+    words = ["shardctl", "rerun", *_log_arguments(verdict), f"--run-id={started.run}"]
     if started.suite:
         words.append(f"--suite={started.suite}")
     return shlex.join(words)
 
 
-def _folders(verdict: Verdict) -> list[str]:
+def _log_arguments(verdict: Verdict) -> list[str]:
+    """Return the folders in which ``rerun`` finds the logs. The default folder needs no naming."""
     folders = sorted({Path(os.path.abspath(log.path.parent)) for log in verdict.run.logs})
-    common, here = Path(os.path.commonpath(folders)), Path.cwd()
+    common = Path(os.path.commonpath(folders))
     if common.is_relative_to(runs_folder(project_root())):
         return []
-    if not here.is_relative_to(common):  # Or the whole project would be searched for logs.
+    # A common folder is shorter to name, unless the whole project would then be searched for logs.
+    if not Path.cwd().is_relative_to(common):
         folders = [common]
-    words = [str(each.relative_to(here) if each.is_relative_to(here) else each) for each in folders]
-    return [f"./{word}" if word.startswith("-") else word for word in words]
+    return [_as_argument(folder) for folder in folders]
+
+
+def _as_argument(folder: Path) -> str:
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
+    if str(folder).startswith("-"):  # It would be read as a flag.
+        return f"./{folder}"
+    return str(folder)

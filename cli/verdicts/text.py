@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable
 
 import click
 
@@ -14,25 +13,44 @@ from ...scheduler.results.verdict import ExitCode, ShardReport, Verdict
 from ..output.terminal import printable
 
 _COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.INCOMPLETE: "yellow"}
-_ORDER = "failed crashed timeout error passed skipped xfailed xpassed quarantined".split()  # noqa: SIM905
+_OUTCOME_ORDER = (
+    "failed",
+    "crashed",
+    "timeout",
+    "error",
+    "passed",
+    "skipped",
+    "xfailed",
+    "xpassed",
+    "quarantined",
+)
 _MOST_LISTED = 50
+_MOST_LINES_OF_PROBLEM = 200
 
 
 def counts_text(counts: Counter[str]) -> str:
-    words = {"timeout": "timed out", "error": "errors" if counts["error"] > 1 else "error"}
-    return ", ".join(f"{counts[kind]} {words.get(kind, kind)}" for kind in _ORDER if counts[kind])
+    """Return the numbers of outcomes as text, such as ``1 timed out, 40 passed``."""
+    words = {"timeout": "timed out"}
+    if counts["error"] > 1:
+        words["error"] = "errors"
+    parts = []
+    for outcome in _OUTCOME_ORDER:
+        if counts[outcome]:
+            parts.append(f"{counts[outcome]} {words.get(outcome, outcome)}")
+    return ", ".join(parts)
 
 
 def summary_text(verdict: Verdict) -> str:
-    """Such as ``1 failed, 40 passed, 2 not run``."""
-    other = "slow" if verdict.run.started.lane == "fast" else "fast"
-    extras = {
+    """Return all counts of a verdict as text, such as ``1 failed, 40 passed, 2 not run``."""
+    other_lane = "slow" if verdict.run.started.lane == "fast" else "fast"
+    other_counts = {
         "flaky": len(verdict.flaky),
         "withdrawn": len(verdict.withdrawn),
         "not run": len(verdict.not_run),
-        f"left to the {other} lane": verdict.left_to_other_lane,
+        f"left to the {other_lane} lane": verdict.left_to_other_lane,
     }
-    parts = [counts_text(verdict.counts()), *(f"{n} {name}" for name, n in extras.items() if n)]
+    parts = [counts_text(verdict.counts())]
+    parts += [f"{count} {label}" for label, count in other_counts.items() if count]
     if verdict.files_not_run:
         parts.append(f"{show_count(len(verdict.files_not_run), 'file')} not run")
     if verdict.coverage is not None:
@@ -41,44 +59,41 @@ def summary_text(verdict: Verdict) -> str:
 
 
 def title_of(verdict: Verdict) -> str:
+    """Say what was judged, such as ``run 4711, fast lane, commit 51c0a7e3b2d9``."""
     started = verdict.run.started
-    suite = f", suite {started.suite}" if started.suite else ""
-    lane = f", {started.lane} lane" if started.lane else ""
-    commit = f", commit {started.commit[:12]}" if started.commit else ""
+    title = f"run {started.run}"
+    if started.suite:
+        title += f", suite {started.suite}"
+    if started.lane:
+        title += f", {started.lane} lane"
+    if started.commit:
+        title += f", commit {started.commit[:12]}"
     if started.version_of_code and started.version_of_code.edited:
-        commit += " with uncommitted changes"
-    return f"run {started.run}{suite}{lane}{commit}"
+        title += " with uncommitted changes"
+    return title
 
 
 def predicted_text(shard: ShardReport) -> str:
-    """A fleet, for one, predicts nothing."""
+    """Return the shard's predicted time, or a dash if it has none, as in a fleet."""
     return show_seconds(shard.predicted) if shard.predicted else "-"
 
 
 def show_verdict(
-    verdict: Verdict, *, seen: bool = False, shards: bool = False, rerun: str | None = None
+    verdict: Verdict,
+    *,
+    failures_shown: bool = False,
+    shards: bool = False,
+    rerun: str | None = None,
 ) -> None:
-    """With `seen`, pytest has already shown the failures. `rerun` is a command to offer."""
-    # pytest shows a quarantined failure as an expected one, without its traceback.
-    failures = verdict.quarantined if seen else verdict.failures + verdict.quarantined
-    errors = [] if seen else verdict.errors
-    _details("ERRORS", [(f"ERROR collecting {error.name}", error.detail) for error in errors])
-    _details("FAILURES", [(result.test, result.detail or result.message) for result in failures])
+    """Print the tracebacks, the short summary and the verdict's last line.
+
+    `failures_shown` leaves out what pytest has already printed. `shards` adds the table of shards.
+    `rerun` is a command to offer.
+    """
+    _show_tracebacks(verdict, failures_shown=failures_shown)
     if shards:
-        _shard_table(verdict)
-    listed = [result for result in verdict.failures if not seen or result.outcome in FATAL]
-    lines = [_line(result.outcome.upper(), result) for result in listed]
-    lines += [f"ERROR {error.name}" for error in errors]
-    lines += [_line("QUARANTINED", result) for result in verdict.quarantined]
-    lines += [_line("FLAKY", tries[0]) for tries in verdict.flaky.values()]
-    lines += [f"WITHDRAWN {failure.test} - {reason}" for failure, reason in verdict.withdrawn]
-    lines += [f"CLEARED by a re-run: {message}" for message in verdict.cleared]
-    lines += _limited(f"NOT RUN {test}" for test in verdict.not_run)
-    files = verdict.files_not_run.items()
-    lines += _limited(f"NOT RUN {file} (the whole file; shard {shard})" for file, shard in files)
-    for problem in verdict.problems:
-        lines.append(f"{'PROBLEM' if problem.failure else 'INCOMPLETE'} {problem.message}")
-        lines += [f"    {line}" for line in problem.detail.splitlines()[-200:]]
+        _show_shard_table(verdict)
+    lines = _short_summary(verdict, failures_shown=failures_shown)
     if lines:
         show_rule("=", "short summary")
         click.echo(printable("\n".join(lines)))
@@ -90,11 +105,23 @@ def show_verdict(
 
 
 def show_rule(character: str, title: str) -> None:
+    """Print a line across the terminal with `title` in its middle, as pytest does."""
     width = shutil.get_terminal_size().columns
     click.secho(f"{character} {printable(title)} {character}".center(width, character), bold=True)
 
 
-def _details(title: str, entries: list[tuple[str, str]]) -> None:
+def _show_tracebacks(verdict: Verdict, *, failures_shown: bool) -> None:
+    # pytest shows a quarantined failure as an expected one, without its traceback.
+    failures = verdict.quarantined
+    if not failures_shown:
+        errors = [(f"ERROR collecting {error.name}", error.detail) for error in verdict.errors]
+        _show_section("ERRORS", errors)
+        failures = verdict.failures + verdict.quarantined
+    entries = [(result.test, result.detail or result.message) for result in failures]
+    _show_section("FAILURES", entries)
+
+
+def _show_section(title: str, entries: list[tuple[str, str]]) -> None:
     if entries:
         show_rule("=", title)
     for name, detail in entries:
@@ -102,26 +129,67 @@ def _details(title: str, entries: list[tuple[str, str]]) -> None:
         click.echo(printable(click.unstyle(detail)))
 
 
-def _line(word: str, result: TryResult) -> str:
-    return f"{word} {result.test}{f' - {result.message}' if result.message else ''}"
+def _short_summary(verdict: Verdict, *, failures_shown: bool) -> list[str]:
+    lines = []
+    for result in verdict.failures:
+        # A crash or a timeout is listed even where pytest has shown the failures.
+        if not failures_shown or result.outcome in FATAL:
+            lines.append(_result_line(result.outcome.upper(), result))
+    if not failures_shown:
+        lines += [f"ERROR {error.name}" for error in verdict.errors]
+    lines += [_result_line("QUARANTINED", result) for result in verdict.quarantined]
+    lines += [_result_line("FLAKY", tries[0]) for tries in verdict.flaky.values()]
+    lines += [f"WITHDRAWN {failure.test} - {reason}" for failure, reason in verdict.withdrawn]
+    lines += [f"CLEARED by a re-run: {message}" for message in verdict.cleared]
+    lines += _limited([f"NOT RUN {test}" for test in verdict.not_run])
+    files = verdict.files_not_run.items()
+    lines += _limited([f"NOT RUN {file} (the whole file; shard {shard})" for file, shard in files])
+    for problem in verdict.problems:
+        label = "PROBLEM" if problem.failure else "INCOMPLETE"
+        lines.append(f"{label} {problem.message}")
+        lines += [f"    {line}" for line in problem.detail.splitlines()[-_MOST_LINES_OF_PROBLEM:]]
+    return lines
 
 
-def _limited(lines: Iterable[str]) -> list[str]:
-    lines = list(lines)
-    more = len(lines) - _MOST_LISTED
-    return (
-        lines if more <= 0 else [*lines[:_MOST_LISTED], f"... {more:,} more, all in --format json"]
-    )
+def _result_line(label: str, result: TryResult) -> str:
+    if result.message:
+        return f"{label} {result.test} - {result.message}"
+    return f"{label} {result.test}"
 
 
-def _shard_table(verdict: Verdict) -> None:
-    rows = [("shard", "tests", "predicted", "actual", "")]
+def _limited(lines: list[str]) -> list[str]:
+    hidden = len(lines) - _MOST_LISTED
+    if hidden <= 0:
+        return lines
+    return [*lines[:_MOST_LISTED], f"... {hidden:,} more, all in --format json"]
+
+
+def _show_shard_table(verdict: Verdict) -> None:
+    _show_shard_row("shard", "tests", "predicted", "actual", "")
     for shard in verdict.shards:
-        off = f"{shard.seconds / shard.predicted - 1:+.0%}" if shard.predicted else ""
-        notes = [off if shard.finished else "did not finish"]
-        notes += [f"attempt {shard.attempts}"] if shard.attempts > 1 else []
-        times = predicted_text(shard), show_seconds(shard.seconds)
-        rows.append((str(shard.index), f"{shard.tests:,}", *times, ", ".join(notes)))
-    rows += [(str(index), "", "", "", "missing") for index in verdict.missing_shards[:_MOST_LISTED]]
-    for index, tests, predicted, actual, notes_text in rows:
-        click.echo(f"{index:>5} {tests:>9} {predicted:>10} {actual:>10}  {notes_text}".rstrip())
+        _show_shard_row(
+            str(shard.index),
+            f"{shard.tests:,}",
+            predicted_text(shard),
+            show_seconds(shard.seconds),
+            _shard_remarks(shard),
+        )
+    for index in verdict.missing_shards[:_MOST_LISTED]:
+        _show_shard_row(str(index), "", "", "", "missing")
+
+
+def _show_shard_row(index: str, tests: str, predicted: str, actual: str, remarks: str) -> None:
+    click.echo(f"{index:>5} {tests:>9} {predicted:>10} {actual:>10}  {remarks}".rstrip())
+
+
+def _shard_remarks(shard: ShardReport) -> str:
+    remarks = []
+    if not shard.finished:
+        remarks.append("did not finish")
+    elif shard.predicted:
+        remarks.append(f"{shard.seconds / shard.predicted - 1:+.0%}")
+    else:
+        remarks.append("")
+    if shard.attempts > 1:
+        remarks.append(f"attempt {shard.attempts}")
+    return ", ".join(remarks)

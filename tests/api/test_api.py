@@ -6,7 +6,7 @@ import os
 import pytest
 
 from shardctl import api
-from shardctl.dashboard.lastruns import latest_runs
+from shardctl.dashboard.latest_runs import latest_runs
 from shardctl.dashboard.run_payload import run_section
 from support.fuzz import seeds
 from support.stores import save, store_with

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from shardctl.dashboard.outputs import longest_output, shortened
+from shardctl.dashboard.outputs import output_limit, shortened
 from shardctl.scheduler.results import events
 from support.project import Project
 from support.stores import store_with
@@ -78,8 +78,8 @@ def test_the_last_of_hundreds_of_failures_has_its_output(tmp_path, made_up_log, 
 def test_where_outputs_must_be_cut_the_traceback_stays_and_the_cut_is_named():
     traceback = "frame\n" * 400 + "E   the cause\n"
     output = f"{traceback}------ Captured stdout call ------\n{'noise ' * 20_000}the last words"
-    assert longest_output([len(output)] * 10) >= len(output)
-    short = shortened(output, longest_output([len(output)] * 2000))
+    assert output_limit([len(output)] * 10) >= len(output)
+    short = shortened(output, output_limit([len(output)] * 2000))
     assert (short[: len(traceback)], short[-14:]) == (traceback, "the last words")
     assert "characters left out" in short
     assert len(short) < 5000

@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 from shardctl.dashboard.breakdown import break_down
-from shardctl.dashboard.lastruns import latest_runs
+from shardctl.dashboard.latest_runs import latest_runs
 from shardctl.dashboard.timeline import tracks_of
 
 

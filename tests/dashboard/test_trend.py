@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from shardctl.cli.timings.slow import command
 from shardctl.cli.verdicts.markdown import markdown
-from shardctl.cli.verdicts.reporting import slowed_down
+from shardctl.cli.verdicts.slowdowns import slowed_down
 from shardctl.dashboard.trend import trend_section
 from shardctl.durations.backends import open_store
 from shardctl.durations.store.contents import StoreContents

@@ -1,4 +1,4 @@
-"""Times in the sentences that the page is handed."""
+"""Formatting times for the sentences that Python writes for the page."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from ..durations.units import show_seconds
 
 
 def show_time(seconds: float) -> str:
-    """As `showSeconds` in format.js: minutes fill the gap between "99.9 s" and "1 h 00 min"."""
+    """Format a time as `showSeconds` in format.js does, with minutes from 100 s up to an hour."""
     if not 99.95 <= seconds < 3599.5:
         return show_seconds(seconds)
     minutes, rest = divmod(round(seconds), 60)

@@ -188,8 +188,6 @@ def _shard_remarks(shard: ShardReport) -> str:
         remarks.append("did not finish")
     elif shard.predicted:
         remarks.append(f"{shard.seconds / shard.predicted - 1:+.0%}")
-    else:
-        remarks.append("")
     if shard.attempts > 1:
         remarks.append(f"attempt {shard.attempts}")
     return ", ".join(remarks)

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import logging
+import functools
 from pathlib import Path
 
 from .errors import ShardctlError
-
-# The library logs a warning about a file that is empty or is no text. The first is no fault, and
-# the second gets an error of its own.
-logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def decode_text(data: bytes, path: Path) -> str:
@@ -21,6 +17,7 @@ def decode_text(data: bytes, path: Path) -> str:
     """
     from bs4.dammit import EncodingDetector, UnicodeDammit  # Slow to import, and seldom needed.
 
+    _silence_library()
     encodings = ["utf-8", EncodingDetector.find_declared_encoding(data) or "windows-1252"]
     decoded = UnicodeDammit(data, user_encodings=encodings)
     text = decoded.unicode_markup or ""
@@ -35,6 +32,14 @@ def refuse_binary(text: str, path: Path) -> None:
     """Raise an error for a NUL character, by which a binary file shows even if it decodes."""
     if "\0" in text:
         raise _not_text(path)
+
+
+@functools.cache
+def _silence_library() -> None:
+    """It logs a warning about an empty file, which is no fault, and about one that we refuse."""
+    import logging  # Most commands start without it.
+
+    logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def _not_text(path: Path) -> ShardctlError:

@@ -6,18 +6,21 @@ import contextlib
 import os
 import socket
 
-_CHUNK = 1 << 16
+_BYTES_PER_READ = 1 << 16
 
 
 class ChildEnd:
-    """Works on the bare descriptor: tests like to replace sockets, and to warn of open ones."""
+    """The child's end. It uses the bare descriptor, since tests replace sockets or warn of them."""
 
     def __init__(self, descriptor: int) -> None:
-        self._read, self._write, self._getpid = os.read, os.write, os.getpid
+        # Tests may patch these in `os` later.
+        self._read = os.read
+        self._write = os.write
+        self._getpid = os.getpid
         self.connect(descriptor)
 
     def connect(self, descriptor: int) -> None:
-        """A template's copy calls this with a socket of its own."""
+        """Use this descriptor from now on. A template's copy calls this with its own socket."""
         os.set_inheritable(descriptor, False)
         self.descriptor = descriptor
         self._buffer = bytearray()
@@ -28,7 +31,8 @@ class ChildEnd:
             return
         data = memoryview(message + b"\n")
         while data:
-            data = data[self._write(self.descriptor, data) :]
+            written = self._write(self.descriptor, data)
+            data = data[written:]
 
     def receive(self) -> bytes | None:
         """Wait for the next message. None if no more can come."""
@@ -37,7 +41,7 @@ class ChildEnd:
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
             searched = len(self._buffer)
-            data = self._read(self.descriptor, _CHUNK)
+            data = self._read(self.descriptor, _BYTES_PER_READ)
             if not data:
                 return None
             self._buffer += data
@@ -47,6 +51,8 @@ class ChildEnd:
 
 
 class SupervisorEnd:
+    """The supervisor's end. It never waits for a message."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.hung_up = False
         self._socket = connection
@@ -63,7 +69,7 @@ class SupervisorEnd:
         """The whole lines that have arrived since the last call. It does not wait."""
         try:
             while not self.hung_up:
-                data = self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)
+                data = self._socket.recv(_BYTES_PER_READ, socket.MSG_DONTWAIT)
                 self._buffer += data
                 self.hung_up = not data
         except BlockingIOError:

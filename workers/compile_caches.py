@@ -15,9 +15,10 @@ import tempfile
 from collections.abc import Sequence
 from types import ModuleType
 
-_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 DEFAULT_FOLDER = "SHARDCTL_INDUCTOR_DEFAULT"
-_MODULE = "torch._inductor.runtime.cache_dir_utils"
+"""The variable that tells a worker where plain pytest has Inductor's default folder."""
+_CACHE_DIR_MODULE = "torch._inductor.runtime.cache_dir_utils"
 
 
 def default_inductor_folder() -> str:
@@ -29,29 +30,31 @@ def default_inductor_folder() -> str:
 
 
 def cache_variables() -> dict[str, str]:
-    """For a process that is given another temporary folder than this one has."""
+    """The variables for a process that gets another temporary folder than this process has."""
     default = default_inductor_folder()
-    return {DEFAULT_FOLDER: default, _CACHE: os.environ.get(_CACHE, default)}
+    return {DEFAULT_FOLDER: default, _CACHE_VARIABLE: os.environ.get(_CACHE_VARIABLE, default)}
 
 
 def restore_default_folder() -> None:
-    """In such a process, before torch is imported.
+    """In a process with `cache_variables`, restore Inductor's default. Call before torch's import.
 
     Inductor keeps precompiled headers in its default folder whatever its variable says, and they
     take longer to make than most kernels do.
     """
     if folder := os.environ.pop(DEFAULT_FOLDER, None):
-        sys.meta_path.insert(0, _Finder(folder))
+        sys.meta_path.insert(0, _DefaultFolderFinder(folder))
 
 
-class _Finder:
+class _DefaultFolderFinder:
+    """An import hook that replaces Inductor's ``default_cache_dir`` as its module is loaded."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name != _MODULE:
+        if name != _CACHE_DIR_MODULE:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is None or type(spec.loader) is not importlib.machinery.SourceFileLoader:

@@ -1,6 +1,6 @@
-"""A supervised process's own part: it ends with its supervisor, and leaves its last words.
+"""A process's link to its supervisor: it dies with it, and leaves it a stack and its output.
 
-This is imported before anything else in such a process, so it imports little.
+A supervised process imports this module before anything else, so the module imports little.
 """
 
 from __future__ import annotations
@@ -13,21 +13,25 @@ from typing import NamedTuple
 
 from . import system
 
-_Socket = socket.socket
+_Socket = socket.socket  # Suites replace it.
 
 
 class SupervisorPipes(NamedTuple):
-    """What a supervisor gives a new process."""
+    """What a supervisor gives each process that it starts."""
 
     lifeline: int
-    """A pipe. The process is killed when its other end closes."""
+    """The reading end of a pipe. The kernel kills the process when the other end closes."""
     mailbox: int
+    """A socket, on which the process sends the descriptors of pytest's capture files."""
     stack_file: str
+    """The file to which the process dumps its stacks."""
     mark: str
-    """Its value of `PROCESS_MARK`."""
+    """The process's value of `PROCESS_MARK`."""
 
 
-class Lifeline:
+class SupervisorLink:
+    """The process's ends of its `SupervisorPipes`."""
+
     def __init__(self, pipe: int, mailbox: int, stack_file: str) -> None:
         system.die_with_supervisor(pipe)
         os.set_inheritable(mailbox, False)
@@ -38,7 +42,7 @@ class Lifeline:
         system.watch_os_exit(self._on_os_exit)
 
     def watch_faults(self) -> None:
-        """Call again once pytest has pointed faulthandler elsewhere."""
+        """Dump the stacks on a crash. Call this again once pytest has redirected faulthandler."""
         system.dump_stacks_to(self._stacks)
 
     def share_output(self) -> None:
@@ -51,15 +55,15 @@ class Lifeline:
         return status
 
 
-current: Lifeline | None = None
+current: SupervisorLink | None = None
 """None in a process that shardctl has not started, as on another machine through xdist."""
 
 
 def hold(arguments: list[str]) -> list[str]:
-    """Take up the lifeline that the first arguments name, and return the others."""
+    """Set `current` from the first three command-line arguments, and return the others."""
     global current
     # With ``-p shardctl``, pytest would warn that it is too late to rewrite the package's asserts.
     sys.modules["shardctl"].__doc__ = "PYTEST_DONT_REWRITE"
     pipe, mailbox, stack_file, *others = arguments
-    current = Lifeline(int(pipe), int(mailbox), stack_file)
+    current = SupervisorLink(int(pipe), int(mailbox), stack_file)
     return others

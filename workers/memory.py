@@ -18,7 +18,9 @@ def usable_memory() -> int:
     """The bytes that this machine has, within the limits of this process's cgroups."""
     import psutil
 
-    return min([int(psutil.virtual_memory().total), *(limit for _, limit in _limits())])
+    amounts = [int(psutil.virtual_memory().total)]
+    amounts += [limit for _, limit in _limits()]
+    return min(amounts)
 
 
 def spare_memory() -> int:
@@ -27,7 +29,9 @@ def spare_memory() -> int:
 
     amounts = [int(psutil.virtual_memory().available)]
     for folder, limit in _limits():
-        used = sum(_counter(folder / "memory.stat", name) for name in ("anon", "total_rss"))
+        statistics = folder / "memory.stat"
+        # Version 2 of cgroups has the first counter, and version 1 the second.
+        used = _counter(statistics, "anon") + _counter(statistics, "total_rss")
         amounts.append(limit - used)
     return max(int(min(amounts) * _USABLE_SHARE), 1)
 
@@ -36,22 +40,26 @@ def count_kills() -> int:
     """How many processes the kernel has killed for memory: in this cgroup, or else anywhere."""
     own = next(_cgroup_folders(), _CGROUPS)
     files = (own / "memory.events", own / "memory.oom_control", Path("/proc/vmstat"))
-    return next((_counter(file, "oom_kill") for file in files if file.exists()), 0)
+    for file in files:
+        if file.exists():
+            return _counter(file, "oom_kill")
+    return 0
 
 
-def own_records() -> tuple[int, int]:
+def peak_memory() -> tuple[int, int]:
     """The most bytes that this process has ever held, and the most that one of its children has."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    own, child = (
-        resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
-    return own.ru_maxrss * unit, child.ru_maxrss * unit
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    own = resource.getrusage(resource.RUSAGE_SELF)
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return own.ru_maxrss * bytes_per_unit, children.ru_maxrss * bytes_per_unit
 
 
 def _limits() -> Iterator[tuple[Path, int]]:
+    """Yield the folder and the limit in bytes of each cgroup that limits this process."""
     for folder in _cgroup_folders():
         for name in ("memory.max", "memory.limit_in_bytes"):
-            if (text := _read(folder / name).strip()).isdecimal():
+            text = _read(folder / name).strip()
+            if text.isdecimal():  # Without a limit it reads "max".
                 yield folder, int(text)
 
 
@@ -60,10 +68,18 @@ def _cgroup_folders() -> Iterator[Path]:
     entries = [line.split(":", 2) for line in _read(Path("/proc/self/cgroup")).splitlines()]
     first_version = [path for _, names, path in entries if "memory" in names.split(",")]
     second_version = [path for _, names, path in entries if not names]
-    top = _CGROUPS / "memory" if first_version else _CGROUPS
-    for path in (first_version or second_version)[:1]:
-        inner = Path(path.lstrip("/"))
-        yield from (top / part for part in (inner, *inner.parents) if (top / part).is_dir())
+    if first_version:
+        top = _CGROUPS / "memory"
+        path = first_version[0]
+    elif second_version:
+        top = _CGROUPS
+        path = second_version[0]
+    else:
+        return
+    innermost = Path(path.lstrip("/"))
+    for cgroup in (innermost, *innermost.parents):
+        if (top / cgroup).is_dir():
+            yield top / cgroup
 
 
 def _counter(file: Path, name: str) -> int:

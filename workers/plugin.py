@@ -11,7 +11,8 @@ from . import WORKER_MARK
 
 _VARIABLES_AT_START = dict(os.environ)
 
-_OPTIONS = {
+# The placeholder and the help of each option that takes any text.
+_TEXT_OPTIONS = {
     "shard": ("I/N", "Run only this shard, counted from 1; 'auto' asks the CI system."),
     "plan": ("FILE", "Follow this plan instead of deriving one from the store."),
     "store": ("FILE|URL", "The durations store."),
@@ -36,7 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--shardctl-no-update", action="store_true", help="Only read the store; save nothing in it."
     )
-    for name, (metavar, text) in _OPTIONS.items():
+    for name, (metavar, text) in _TEXT_OPTIONS.items():
         group.addoption(f"--shardctl-{name}", metavar=metavar, help=text)
     group.addoption(
         "--shardctl-keep", choices=["class", "file"], help="Never cut a class, or a file."
@@ -86,8 +87,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if "shardctl" not in getattr(config, "workerinput", ()):
+        # The variables before and after the conftest.py files were imported.
         vars(config)["shardctl_variables"] = _VARIABLES_AT_START, dict(os.environ)
-        return (yield from _tell_lead_of_status(config))
+        return (yield from _report_final_status(config))
     from .in_pytest.xdist_worker import XdistWorker
 
     worker = XdistWorker(config)
@@ -95,14 +97,15 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     return (yield from worker.run_session())
 
 
-def _tell_lead_of_status(config: pytest.Config) -> Generator[None, object, object]:
+def _report_final_status(config: pytest.Config) -> Generator[None, object, object]:
+    """Tell the `LogKeeper`, if there is one, which status pytest returns in the end."""
     status: object = pytest.ExitCode.TESTS_FAILED  # As Python's own after an exception.
     try:
         status = yield
         return status
     finally:
-        if lead := config.pluginmanager.getplugin("shardctl-lead"):
-            lead.note_final_status(status)
+        if log_keeper := config.pluginmanager.getplugin("shardctl-log-keeper"):
+            log_keeper.note_final_status(status)
 
 
 @pytest.hookimpl(trylast=True)
@@ -112,8 +115,9 @@ def pytest_configure(config: pytest.Config) -> None:
         "shardctl(group, gpus, gpu_memory, memory, exclusive, seconds, timeout, retries, lock, "
         "isolate, ranks): what a test needs of its worker",
     )
-    wanted = config.option.shardctl or config.option.shardctl_shard is not None
-    if wanted and not config.option.help and not config.pluginmanager.has_plugin("shardctl-worker"):
+    is_wanted = config.option.shardctl or config.option.shardctl_shard is not None
+    is_supervised = config.pluginmanager.has_plugin("shardctl-worker")
+    if is_wanted and not config.option.help and not is_supervised:
         from .in_pytest.attach import attach
 
         attach(config)

@@ -9,21 +9,22 @@ from collections import deque
 
 from ..durations.errors import ShardctlError
 
-_FIRST_PORT, _LAST_PORT = 20_000, 29_000
+_FIRST_PORT = 20_000
+_LAST_PORT = 29_000
 """Below the ports that the system gives to outgoing connections, and torch's usual 29500."""
 
 _TRIES = 200
 _MOST_RESERVED = 256
 
 _reservations: deque[int] = deque()
-"""Descriptors, since Python would warn of sockets that stay open until it exits."""
+"""The reserving sockets, as bare descriptors: Python warns of sockets left open at its exit."""
 
 
 def free_port() -> int:
     """A TCP port that nobody listens on, and that no other shardctl on this machine hands out."""
-    dice = random.SystemRandom()  # A test or plugin may have seeded the usual generator.
+    generator = random.SystemRandom()  # A test or plugin may have seeded the usual generator.
     for _ in range(_TRIES):
-        port = dice.randrange(_FIRST_PORT, _LAST_PORT)
+        port = generator.randrange(_FIRST_PORT, _LAST_PORT)
         # The UDP port of the same number stands for the reservation, and leaves TCP free.
         reservation = socket.socket(type=socket.SOCK_DGRAM)
         try:
@@ -53,6 +54,7 @@ def user_has_set_port() -> bool:
 def rank_variables(count: int) -> list[dict[str, str]]:
     """For each rank of a new group, what ``torchrun`` gives on one machine."""
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GROUP_RANK": "0"}
-    shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(count))
-    own = ("RANK", "LOCAL_RANK", "ROLE_RANK")
-    return [shared | dict.fromkeys(own, str(rank)) for rank in range(count)]
+    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"):
+        shared[name] = str(count)
+    rank_names = ("RANK", "LOCAL_RANK", "ROLE_RANK")
+    return [shared | dict.fromkeys(rank_names, str(rank)) for rank in range(count)]

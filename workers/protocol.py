@@ -25,7 +25,7 @@ class ProcessSettings(Struct, omit_defaults=True):
     continues: int = 0
     """How many processes of this run came before it. It must not start their files afresh."""
     resumes: bool = False
-    """It adds to an earlier attempt's coverage."""
+    """The process adds to an earlier attempt's coverage."""
     shows_replay: bool = False
     """Print the progress of the earlier reports too, since nobody has seen it."""
     coverage: str | None = None
@@ -33,18 +33,19 @@ class ProcessSettings(Struct, omit_defaults=True):
     writes_reports: bool = True
     """False for a process that is no run, such as one that only collects."""
     leaves_gates_to_merge: bool = False
+    """The process runs a part of the suite, so ``shardctl merge`` checks the coverage."""
     explains: bool = False
-    """Say what applies to each test, and from where."""
+    """The process reports which settings apply to each test, and where they come from."""
     template_link: int | None = None
-    """It is to leave a template after collection, which listens on this descriptor."""
+    """If set, the process leaves a template after collection, which listens on this descriptor."""
     further_rank: str | None = None
-    """It is a rank beyond 0, and this folder is its own."""
+    """If set, the process is a rank beyond 0, and this folder is its own."""
     controller: str | None = None
-    """It is xdist's controller, and this file holds its job."""
+    """If set, the process is xdist's controller, and this file holds its job."""
 
 
 class LateStart(Struct):
-    """For a process with a head start, what any other has on its command line."""
+    """Gives a process that was started early what other processes get on their command line."""
 
     settings: ProcessSettings
     arguments: list[bytes]
@@ -65,6 +66,7 @@ class Preset(_Message):
     files: list[str] | None = None
     """None for all."""
     left_out: list[str] = []
+    """Files that are not to be imported, even if `files` has them."""
     environment: Environment = PLAIN
     """What the process was started with."""
 
@@ -80,19 +82,22 @@ class WalkFirst(_Message):
 
 
 class Collect(_Message):
+    """The answer to `Hello`: the files that the process is to import."""
+
     files: list[str]
 
 
 class Keep(_Message):
-    """The answer to `Ready`: the tests that are not this process's to run, and how it goes on."""
+    """The answer to `Ready`: which tests the process is to leave out, and who schedules."""
 
     others: list[str] = []
+    """The tests that the process has collected and is not to run."""
     part: Part = "all"
     xdist_schedules: bool = False
 
 
 class RunTests(_Message):
-    """See the engine's `Run` order."""
+    """Run these tasks. The fields are those of the engine's `Run` order."""
 
     tasks: list[list[str]]
     following: str | None = None
@@ -103,12 +108,14 @@ class RunTests(_Message):
 
 
 class Answer(_Message):
-    """To `Failing` with a label, and to `Finishing` with whether another process follows."""
+    """The answer to `Failing` or to `Finishing`."""
 
     label: Literal["rerun", "quarantined"] | None = None
+    """For `Failing`: why the failure does not stand, or None if it does."""
     more_follows: bool = False
+    """For `Finishing`: another process of this run comes after this one."""
     ends_process: bool = False
-    """The failing test is to be its last."""
+    """For `Failing`: the failing test is to be the process's last."""
 
 
 RankOutcome = Literal["passed", "xfailed", "xpassed strictly", "failed"]
@@ -149,6 +156,8 @@ class Hello(_Message):
 
 
 class Importing(_Message):
+    """The process begins to import a file or, with None, has imported all."""
+
     file: str | None
 
 
@@ -165,15 +174,19 @@ class Ready(_Message):
 
     order: list[str]
     ordered: bool = False
+    """A plugin, a hook or an option has put the tests in this order."""
     tiers: dict[str, int] = {}
     """By test. See `ProcessView.tiers`."""
     special_files: dict[str, Environment] = {}
-    """Those that it has left to a process with another environment."""
+    """The files that the process has left out, each with the environment that it needs."""
     warnings: list[str] = []
     applied: dict[str, list[Applied]] = {}
+    """Each test's settings, if `ProcessSettings.explains` asks for them."""
 
 
 class Failing(_Message):
+    """A test has failed. The process waits for an `Answer` before its plugins hear of that."""
+
     test: str
     out_of_memory: bool = False
     may_stop_run: bool = False
@@ -220,12 +233,13 @@ class Done(_Message):
     halted: bool = False
     """pytest was told to stop, which holds for the whole run."""
     left_reports: bool = False
-    """It has left its summary and its plugins' gates to the process that follows."""
+    """The process has left its summary and its plugins' gates to the process that follows."""
     poisoned: bool = False
-    """It has ended early for a dead CUDA context, a failed rank or a retry. Another goes on."""
+    """The process has ended early for a dead CUDA context, a failed rank or a retry."""
     refusal: str = ""
-    """The usage error that ended it. The supervisor shows that, not pytest."""
+    """The usage error that ended the process. The supervisor shows it, not pytest."""
     wants_workers: int = 0
+    """How many workers pytest's own ``-n`` asks for. See `ProcessSettings.adopt_xdist`."""
 
 
 Command = Preset | WalkFirst | Collect | Keep | RunTests | Answer | AllRanks | Stop

@@ -18,7 +18,7 @@ def to_line(kind: str, data: Any) -> str:
 
 
 def from_line(line: str) -> tuple[str, Any] | None:
-    """None for a line that a dying process has cut off."""
+    """Return a line's kind and data, or None for a line that a dying process has cut off."""
     try:
         kind, data = json.loads(line)
     except (ValueError, TypeError):
@@ -27,6 +27,7 @@ def from_line(line: str) -> tuple[str, Any] | None:
 
 
 def crash_line(crash: TryResult | Uncollected, label: str | None) -> str:
+    """The line for a test or a file whose process has died before it could report."""
     if isinstance(crash, Uncollected):
         return to_line("import crash", [crash.name, crash.detail])
     return to_line("crash", [crash.test, crash.detail, crash.seconds, label])

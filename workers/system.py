@@ -17,12 +17,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_LONGEST_TAIL = 100_000
+_LONGEST_TAIL_BYTES = 100_000
 
 
 def usable_cores() -> int:
     """The cores that this process may use, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    # Without a quota the file is missing, or begins with "max".
     with contextlib.suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
@@ -46,23 +50,30 @@ def start_group(
 
 @contextlib.contextmanager
 def catching_signals() -> Iterator[list[int]]:
-    """A list that grows with each Ctrl-C, SIGTERM and SIGHUP."""
+    """Catch Ctrl-C, SIGTERM and SIGHUP. Yields a list that grows by each signal's number."""
     caught: list[int] = []
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         numbers.append(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
         numbers = []
-    before = [signal.signal(each, lambda number, _: caught.append(number)) for each in numbers]
+
+    def note_signal(number: int, frame: object) -> None:
+        caught.append(number)
+
+    previous_handlers = [signal.signal(number, note_signal) for number in numbers]
     try:
         yield caught
     finally:
-        for number, handler in zip(numbers, before, strict=True):
+        for number, handler in zip(numbers, previous_handlers, strict=True):
             signal.signal(number, handler)
 
 
 def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
-    """Wait until some have data. Unlike ``select``, this takes descriptors above 1,023."""
+    """Return the descriptors that have data, after waiting up to `seconds` for the first.
+
+    Unlike ``select``, this takes descriptors above 1,023.
+    """
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)
@@ -74,7 +85,7 @@ def send_descriptors(connection: socket.socket, descriptors: list[int]) -> None:
 
 
 def receive_descriptors(connection: socket.socket, most: int) -> list[int]:
-    """Those that were sent, if any. They outlive their sender."""
+    """Return the descriptors that were sent, if any. They outlive their sender."""
     connection.setblocking(False)
     with contextlib.suppress(OSError):
         return socket.recv_fds(connection, 1, most)[1]
@@ -84,8 +95,8 @@ def receive_descriptors(connection: socket.socket, most: int) -> list[int]:
 def tail(source: Path | int) -> str:
     """The end of a file, read without moving the position that its writer shares."""
     with contextlib.suppress(OSError), open(source, "rb", closefd=isinstance(source, Path)) as file:
-        start = max(os.fstat(file.fileno()).st_size - _LONGEST_TAIL, 0)
-        return os.pread(file.fileno(), _LONGEST_TAIL, start).decode(errors="replace")
+        start = max(os.fstat(file.fileno()).st_size - _LONGEST_TAIL_BYTES, 0)
+        return os.pread(file.fileno(), _LONGEST_TAIL_BYTES, start).decode(errors="replace")
     return ""
 
 
@@ -106,7 +117,7 @@ def die_with_supervisor(lifeline: int) -> None:
 
 
 def dump_stacks_to(descriptor: int) -> None:
-    """On a fatal signal, or when `ask_for_stack` is called from outside."""
+    """Dump all stacks there on a fatal signal, or when another process calls `ask_for_stack`."""
     faulthandler.enable(descriptor)
     faulthandler.register(signal.SIGUSR2, descriptor)
 
@@ -137,6 +148,7 @@ def kill_marked(variable: str, token: str) -> None:
 
 
 def describe_exit(code: int) -> str:
+    """Say how a process has ended, as a phrase that follows its name."""
     if code >= 0:
         return f"exited with code {code}"
     try:
@@ -149,17 +161,19 @@ def describe_exit(code: int) -> str:
 
 def watch_os_exit(on_exit: Callable[[int], int]) -> Callable[[], None]:
     """Let `on_exit` see and change the code of ``os._exit`` in this process. Returns the undo."""
-    real, getpid, pid = os._exit, os.getpid, os.getpid()
+    real_exit = os._exit
+    getpid = os.getpid  # Tests may patch it later.
+    pid = getpid()
 
     def _exit(status: int) -> NoReturn:
         try:
             if getpid() == pid:
                 status = on_exit(status)
         finally:
-            real(status)
+            real_exit(status)
 
     setattr(os, "_exit", _exit)  # noqa: B010
-    return lambda: setattr(os, "_exit", real)
+    return lambda: setattr(os, "_exit", real_exit)
 
 
 @contextlib.contextmanager
@@ -193,7 +207,8 @@ def machine_lock(name: str) -> Iterator[None]:
     import fcntl
 
     # Not in the usual temporary folder, since workers and CI jobs each have their own.
-    path, flags = f"/tmp/shardctl-lock-{name}", os.O_RDONLY | os.O_NOFOLLOW
+    path = f"/tmp/shardctl-lock-{name}"
+    flags = os.O_RDONLY | os.O_NOFOLLOW
     with contextlib.suppress(FileExistsError):  # Then it may be another user's.
         created = os.open(path, flags | os.O_CREAT | os.O_EXCL)
         os.fchmod(created, 0o444)

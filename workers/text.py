@@ -6,15 +6,18 @@ _LONGEST_DETAIL = 200_000
 
 
 def clean(text: str) -> str:
-    """Text that can be written as UTF-8, which lone surrogates cannot."""
+    """Escape lone surrogates, which cannot be written as UTF-8."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def section(title: str, content: str) -> str:
-    return f"{f' {title} ':-^80}\n{content.rstrip()}"
+    """Put a title above some text, as pytest does with captured output."""
+    heading = f" {title} "
+    return f"{heading:-^80}\n{content.rstrip()}"
 
 
 def shorten(text: str) -> str:
+    """Cut the middle out of a text that is too long for a log."""
     if len(text) <= _LONGEST_DETAIL:
         return text
     half = _LONGEST_DETAIL // 2

@@ -17,7 +17,9 @@ _IMPORT_MACHINERY = {"importlib._bootstrap", "importlib._bootstrap_external"}
 _REWRITER = "_pytest.assertion.rewrite"
 
 
-class Party(enum.Enum):
+class CallerKind(enum.Enum):
+    """Whose code has made a call."""
+
     TOOL = enum.auto()
     """pytest, xdist or shardctl. What they hold is renewed in each copy."""
     LIBRARY = enum.auto()
@@ -28,10 +30,12 @@ class Party(enum.Enum):
 
 @dataclass(frozen=True)
 class CallingCode:
-    party: Party
+    """The code that is responsible for a call."""
+
+    kind: CallerKind
     line: int
     files: Sequence[str]
-    """Of all the code from the call outwards. `line` is in the last."""
+    """The file of each frame, from the call outwards. `line` is in the last of them."""
 
     @property
     def place(self) -> str:
@@ -39,37 +43,40 @@ class CallingCode:
 
 
 def caller_of(frame: FrameType) -> CallingCode:
-    """The module that is being imported, or the hook that is running, answers for all it calls."""
-    frames, above = [frame], frame.f_back
-    while above is not None and not _is_machinery(above):
-        frames.append(above)
-        above = above.f_back
+    """Blame a call on the module that is being imported, or on the hook that is running."""
+    frames = [frame]
+    outer = frame.f_back
+    while outer is not None and not _is_machinery(outer):
+        frames.append(outer)
+        outer = outer.f_back
     files = [each.f_code.co_filename for each in frames]
-    return CallingCode(_party(frames, above), frames[-1].f_lineno, files)
+    return CallingCode(_kind_of_caller(frames, outer), frames[-1].f_lineno, files)
 
 
-def _party(frames: list[FrameType], machinery: FrameType | None) -> Party:
+def _kind_of_caller(frames: list[FrameType], machinery: FrameType | None) -> CallerKind:
     """`frames` lead from the call outwards, up to the `machinery` that has started them."""
     outermost = frames[-1]
     starter = _module_of(machinery) if machinery else ""
-    is_body = outermost.f_code.co_name == "<module>"
-    if _is_machinery(frames[0]) or (starter == _REWRITER and not is_body):  # As for bytecode.
-        return Party.TOOL
+    is_module_body = outermost.f_code.co_name == "<module>"
+    is_rewriters_own_work = starter == _REWRITER and not is_module_body  # As writing bytecode is.
+    if _is_machinery(frames[0]) or is_rewriters_own_work:
+        return CallerKind.TOOL
     if machinery is None or _is_tool(outermost):
         # pytest calls some of the suite's code without a hook, such as a function that makes ids.
-        foreign = (each for each in frames[:-1] if not _is_tool(each))
-        is_all_installed = all(is_installed(each.f_code.co_filename) for each in foreign)
-        return Party.TOOL if is_all_installed else Party.SUITE
+        for frame in frames[:-1]:
+            if not _is_tool(frame) and not is_installed(frame.f_code.co_filename):
+                return CallerKind.SUITE
+        return CallerKind.TOOL
     file = outermost.f_code.co_filename
     name = os.path.basename(file)
     is_test_code = name == "conftest.py" or name.startswith("test_")
     if starter in _IMPORT_MACHINERY and is_installed(file) and not is_test_code:
-        return Party.LIBRARY
-    return Party.SUITE
+        return CallerKind.LIBRARY
+    return CallerKind.SUITE
 
 
 def _is_machinery(frame: FrameType) -> bool:
-    """Whether it is of the code that runs a module's body, or calls a hook."""
+    """Whether a frame belongs to the code that runs a module's body, or calls a hook."""
     module = _module_of(frame)
     return module in _IMPORT_MACHINERY or module == _REWRITER or module.startswith("pluggy.")
 
@@ -88,7 +95,7 @@ def _module_of(frame: FrameType) -> str:
 
 
 def _shortened(file: str) -> str:
-    installed = [each for each in sys.path if os.path.basename(each) in INSTALL_FOLDERS]
+    installed = [folder for folder in sys.path if os.path.basename(folder) in INSTALL_FOLDERS]
     for folder in (os.getcwd(), *installed):
         if file.startswith(f"{folder}/"):
             return file.removeprefix(f"{folder}/")

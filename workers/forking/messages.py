@@ -24,17 +24,22 @@ WORKER_VARIABLES = (
 
 
 class TemplateOffer(Struct):
-    """Sent once, by the process that has left a template or could not."""
+    """A process sends this once, when it has left a template or has found that it must not."""
 
     obstacle: str | None = None
+    """Why there is no template, or None if there is one."""
     variables: dict[str, str] = {}
-    """Those that it has used, each with a phrase that says where. A copy cannot have others."""
+    """The variables that a copy must not change, each with a phrase that says who used it."""
 
 
 class ForkRequest(Struct):
-    """With it come a pipe for the copy's id and exit code, its lifeline and mailbox, and more."""
+    """Asks for a copy.
+
+    Descriptors come with the message: a pipe for the copy's id and exit code, those of its
+    `SupervisorPipes`, and then those that `TemplateParent.leave_template` returns in the copy.
+    """
 
     stack_file: bytes
     mark: str
     variables: dict[bytes, bytes | None]
-    """Those that differ from the template's. None is unset."""
+    """The variables that differ from the template's. None unsets one."""

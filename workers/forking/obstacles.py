@@ -18,10 +18,11 @@ from ..gpu.calls import has_initialised_cuda
 _START_THREAD = _thread.start_new_thread
 _GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/dxg")
 _STATELESS_FILES = (os.devnull, "/dev/urandom", "/dev/random")
+_MONITORING_TOOL_IDS = range(6)
 
 
 def open_descriptors() -> dict[int, str]:
-    """Each with what it is open on."""
+    """This process's descriptors, each with the file that it is open on."""
     found = {}
     for name in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):  # One of them was the listing's own.
@@ -32,7 +33,8 @@ def open_descriptors() -> dict[int, str]:
 def find_obstacle(known_files: Collection[str], own_threads: int) -> str | None:
     """Why this process must not be copied. Descriptors on `known_files` are dealt with."""
     descriptors = open_descriptors()
-    if has_initialised_cuda() or any(file.startswith(_GPU_FILES) for file in descriptors.values()):
+    has_gpu_file = any(file.startswith(_GPU_FILES) for file in descriptors.values())
+    if has_initialised_cuda() or has_gpu_file:
         return "it has begun to use a GPU"
     if _is_traced():
         return "it is traced, as for coverage"
@@ -52,7 +54,7 @@ def find_obstacle(known_files: Collection[str], own_threads: int) -> str | None:
 
 def _is_traced() -> bool:
     monitoring = getattr(sys, "monitoring", None)  # From Python 3.12.
-    is_monitored = monitoring is not None and any(map(monitoring.get_tool, range(6)))
+    is_monitored = monitoring is not None and any(map(monitoring.get_tool, _MONITORING_TOOL_IDS))
     return bool(sys.gettrace() or sys.getprofile() or is_monitored)
 
 

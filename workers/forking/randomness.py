@@ -12,27 +12,29 @@ import sys
 from typing import Any
 
 # Where a generator stands in its block of numbers when it has drawn none.
-_PYTHON_UNUSED, _NUMPY_UNUSED = 624, 623
+_PYTHON_UNUSED = 624
+_NUMPY_UNUSED = 623
 
 _seed_global = random.seed  # The watch replaces it.
 
 
-class Generators:
-    """Those of Python, and the global ones of numpy and torch."""
+class RandomGenerators:
+    """Tracks which are seeded of Python's generators, and the global ones of numpy and torch."""
 
     def __init__(self) -> None:
         self._is_global_seeded = False
         self._global_state: tuple[Any, ...] = ()
         self._unseeded: dict[int, tuple[random.Random, bool]] = {}
-        """By their ids, each with whether it is the suite's own."""
-        self._torch_at_start: int | None = None
+        """By id: a generator, and whether the suite itself has made it."""
+        self._torch_unchosen_seed: int | None = None
+        """The seed that torch has picked for itself. Any other seed is the suite's."""
         _seed_global()  # Whatever has been drawn until now is not the suite's doing.
 
     def note_global_seed(self, seed: object) -> None:
         self._is_global_seeded = seed is not None
 
     def note_seed(self, generator: random.Random, seed: object, *, by_suite: bool) -> None:
-        """``random.Random()`` seeds itself in this way too."""
+        """Note a call of ``Random.seed``. ``random.Random()`` makes one too."""
         if seed is not None:
             self._unseeded.pop(id(generator), None)
         elif not isinstance(generator, random.SystemRandom):
@@ -40,19 +42,28 @@ class Generators:
 
     def note_import(self) -> None:
         """Call at every import. torch imports more after it has made its generator."""
-        if self._torch_at_start is None and (generator := _torch_generator()) is not None:
-            self._torch_at_start = generator.initial_seed()
+        if self._torch_unchosen_seed is not None:
+            return
+        generator = _torch_generator()
+        if generator is not None:
+            self._torch_unchosen_seed = generator.initial_seed()
 
     def has_drawn_from_python(self) -> bool:
-        """As for a port or a name, which no other process may have."""
-        states = [each.getstate() for each, is_own in self._unseeded.values() if is_own]
+        """Whether the suite has drawn unseeded numbers, as for a port that must be its own."""
+        states = [
+            generator.getstate() for generator, by_suite in self._unseeded.values() if by_suite
+        ]
         if not self._is_global_seeded:
             states.append(random.getstate())
         return any(numbers[-1] != _PYTHON_UNUSED for _, numbers, _ in states)
 
     def has_drawn_arrays(self) -> bool:
-        """Mostly for the parameters of tests, which one worker's processes may well share."""
-        bits, generator = _unseeded_numpy_bits(), self._unseeded_torch_generator()
+        """Whether numpy or torch has drawn unseeded numbers.
+
+        Those are mostly the parameters of tests, which one worker's processes may well share.
+        """
+        bits = _unseeded_numpy_bits()
+        generator = self._unseeded_torch_generator()
         if bits is not None and bits.state["state"].get("pos") != _NUMPY_UNUSED:
             return True
         if generator is None:
@@ -67,17 +78,22 @@ class Generators:
         """Call in the copy. Python has seeded its global generator anew, as in every fork."""
         if self._is_global_seeded:
             random.setstate(self._global_state)
-        for each, is_own in list(self._unseeded.values()):
-            random.Random.seed(each)
-            self._unseeded[id(each)] = each, is_own
-        if (generator := self._unseeded_torch_generator()) is not None:
-            self._torch_at_start = generator.seed()
-        if (bits := _unseeded_numpy_bits()) is not None:
+        for generator, by_suite in list(self._unseeded.values()):
+            random.Random.seed(generator)
+            # A watch that still listens has just noted this seeding as ours.
+            self._unseeded[id(generator)] = generator, by_suite
+        torch_generator = self._unseeded_torch_generator()
+        if torch_generator is not None:
+            self._torch_unchosen_seed = torch_generator.seed()
+        bits = _unseeded_numpy_bits()
+        if bits is not None:
             bits.state = type(bits)().state
 
     def _unseeded_torch_generator(self) -> Any:
         generator = _torch_generator()
-        return generator if generator and generator.initial_seed() == self._torch_at_start else None
+        if generator and generator.initial_seed() == self._torch_unchosen_seed:
+            return generator
+        return None
 
 
 def _torch_generator() -> Any:

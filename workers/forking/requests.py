@@ -22,33 +22,35 @@ _ANSWER_SECONDS = 30.0
 
 
 class NoCopy(Exception):
-    """The message says why."""
+    """A template has made no copy. The message says why."""
 
 
 class Template:
-    """It ends when this is closed, or when this process ends."""
+    """A handle on a template, which ends when the handle is closed or this process ends."""
 
     def __init__(self, name: str, variables: Mapping[str, str]) -> None:
         """`name` says whose it is. `variables` are those that the original was started with."""
-        self.name, self.variables = name, dict(variables)
+        self.name = name
+        self.variables = dict(variables)
         self._offer: TemplateOffer | None = None
         self._link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._link.setblocking(True)  # Whatever default timeout a conftest.py has set.
         theirs.setblocking(True)
         self.their_end = theirs.detach()
-        """For the original's `leave_template`."""
+        """The descriptor that the original process passes to `TemplateParent.leave_template`."""
 
     def descriptor(self) -> int:
         return self._link.fileno()
 
     @property
     def has_answered(self) -> bool:
+        """Whether the original process has said yet if it has left a template."""
         if self._offer is None and system.readable([self.descriptor()], 0):
-            self._offer = TemplateOffer("it has ended early")
-            with contextlib.suppress(OSError, msgspec.DecodeError):
-                self._offer = msgspec.msgpack.decode(
-                    self._link.recv(LARGEST_MESSAGE), type=TemplateOffer
-                )
+            try:
+                message = self._link.recv(LARGEST_MESSAGE)
+                self._offer = msgspec.msgpack.decode(message, type=TemplateOffer)
+            except (OSError, msgspec.DecodeError):
+                self._offer = TemplateOffer("it has ended early")
         return self._offer is not None
 
     def obstacle(self, variables: Mapping[str, str], set_late: Collection[str]) -> str | None:
@@ -70,18 +72,20 @@ class Template:
         return None
 
     def fork(
-        self, variables: Mapping[str, str], descriptors: Sequence[int], ties: SupervisorPipes
-    ) -> Copy:
+        self,
+        variables: Mapping[str, str],
+        descriptors: Sequence[int],
+        supervisor_pipes: SupervisorPipes,
+    ) -> ForkedProcess:
         """Raises `NoCopy` if the template has ended, or its files are no longer as it saw them."""
-        changes = {
-            os.fsencode(name): None if value is None else os.fsencode(value)
-            for name, value in self._changes(variables).items()
-        }
+        changes: dict[bytes, bytes | None] = {}
+        for name, value in self._changes(variables).items():
+            changes[os.fsencode(name)] = None if value is None else os.fsencode(value)
         message = msgspec.msgpack.encode(
-            ForkRequest(os.fsencode(ties.stack_file), ties.mark, changes)
+            ForkRequest(os.fsencode(supervisor_pipes.stack_file), supervisor_pipes.mark, changes)
         )
         status, their_status = os.pipe()
-        sent = [their_status, ties.lifeline, ties.mailbox, *descriptors]
+        sent = [their_status, supervisor_pipes.lifeline, supervisor_pipes.mailbox, *descriptors]
         with contextlib.suppress(OSError):  # Then the pipe closes unanswered.
             socket.send_fds(self._link, [message], sent, socket.MSG_NOSIGNAL)
         os.close(their_status)
@@ -91,19 +95,23 @@ class Template:
             if not answer:
                 self.close(_ENDED)
             raise NoCopy(answer.decode() or _ENDED)
-        return Copy(int(answer), status)
+        return ForkedProcess(int(answer), status)
 
     def close(self, reason: str) -> None:
         self._link.close()
         self._offer = TemplateOffer(reason)
 
     def _changes(self, variables: Mapping[str, str]) -> dict[str, str | None]:
-        names = self.variables.keys() | variables.keys()
-        return {n: variables.get(n) for n in names if variables.get(n) != self.variables.get(n)}
+        """The variables that differ from the template's. None stands for one that is unset."""
+        changes = {}
+        for name in self.variables.keys() | variables.keys():
+            if variables.get(name) != self.variables.get(name):
+                changes[name] = variables.get(name)
+        return changes
 
 
-class Copy:
-    """The part of ``Popen`` that is needed, for a child of the template."""
+class ForkedProcess:
+    """A child of the template, with the methods of ``Popen`` that its supervisor needs."""
 
     def __init__(self, pid: int, status: int) -> None:
         self.pid = pid
@@ -131,7 +139,7 @@ class Copy:
 
 
 def _read_line(descriptor: int, seconds: float) -> bytes:
-    """A byte at a time, since the next line may be there already. Empty if none comes."""
+    """Read one line, a byte at a time, since the next may be there already. Empty if none comes."""
     line = b""
     while system.readable([descriptor], seconds):
         byte = os.read(descriptor, 1)

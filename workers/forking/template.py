@@ -19,12 +19,14 @@ from ..text import clean
 from .files import SeenFiles
 from .messages import LARGEST_MESSAGE, MOST_DESCRIPTORS, ForkRequest, TemplateOffer
 from .obstacles import find_obstacle, open_descriptors
-from .watch import Watch
+from .watch import ImportWatch
 
 _LONGEST_REASON = 1000
 
-# Suites replace these, and the lifeline does too.
-_Socket, _fork, _exit = socket.socket, os.fork, os._exit
+# Suites replace these functions, and `SupervisorLink` replaces the last.
+_Socket = socket.socket
+_fork = os.fork
+_exit = os._exit
 
 
 class TemplateParent:
@@ -32,8 +34,9 @@ class TemplateParent:
 
     def __init__(self) -> None:
         self._usual_temporary_folder = _find_temporary_folder()
-        self.watch = Watch()
+        self.watch = ImportWatch()
         self._known_files = set(open_descriptors().values())
+        # See `_set_mark`.
         getenv = ctypes.CDLL(None).getenv
         getenv.restype = ctypes.c_void_p
         self._address_of_mark: int | None = getenv(PROCESS_MARK.encode())
@@ -55,7 +58,7 @@ class TemplateParent:
         """
         open_now = open_descriptors()
         dealt_with = (link, *private, *scratch_files)
-        known_files = self._known_files | {open_now.get(each, "") for each in dealt_with}
+        known_files = self._known_files | {open_now.get(number, "") for number in dealt_with}
         obstacle = obstacle or self.watch.effect() or find_obstacle(known_files, own_threads)
         if obstacle is None and self.watch.generators.has_drawn_arrays():
             self.watch.variables.note_identity("it has drawn random arrays")
@@ -68,10 +71,9 @@ class TemplateParent:
                         return self._be_template(connection, private, scratch_files)
                 except OSError as error:
                     obstacle = f"it could not fork: {error.strerror}"
-            variables = {
-                clean(name): clean(use) for name, use in self.watch.variables.all().items()
-            }
-            offer = TemplateOffer(obstacle and clean(obstacle), variables)
+            uses = self.watch.variables.all()
+            variables = {clean(name): clean(use) for name, use in uses.items()}
+            offer = TemplateOffer(clean(obstacle) if obstacle else None, variables)
             with contextlib.suppress(OSError):  # Nobody wants copies any more.
                 connection.send(msgspec.msgpack.encode(offer), socket.MSG_NOSIGNAL)
         return None
@@ -79,17 +81,22 @@ class TemplateParent:
     def _be_template(
         self, link: socket.socket, private: Collection[int], scratch_files: Collection[int]
     ) -> Sequence[int]:
-        """Returns only in a copy."""
+        """Serve requests for copies. This returns only in a copy, with its descriptors."""
         try:
             assert lifeline.current is not None
             # Whoever waits for the original's pipes to close must not wait for the template.
-            _point_at_nothing([*private, *lifeline.current.descriptors])
+            _redirect_to_devnull([*private, *lifeline.current.descriptors])
+            # Or the template would be killed as a stray when the original process ends.
             self._set_mark("-" * len(os.environ.get(PROCESS_MARK, "")))
-            request, (status, pipe, mailbox, *descriptors) = _serve(link, self.watch.files)
+            request, received = _serve(link, self.watch.files)
+            # From here on, this process is a copy.
+            status, pipe, mailbox, *descriptors = received
             os.setsid()
             self._set_mark(request.mark)
-            lifeline.current = lifeline.Lifeline(pipe, mailbox, os.fsdecode(request.stack_file))
-            self._apply(request.variables)
+            lifeline.current = lifeline.SupervisorLink(
+                pipe, mailbox, os.fsdecode(request.stack_file)
+            )
+            self._apply_variables(request.variables)
             for descriptor in scratch_files:
                 with tempfile.TemporaryFile() as empty:
                     os.dup2(empty.fileno(), descriptor, inheritable=False)
@@ -102,7 +109,7 @@ class TemplateParent:
             _exit(1)
         return descriptors
 
-    def _apply(self, variables: dict[bytes, bytes | None]) -> None:
+    def _apply_variables(self, variables: dict[bytes, bytes | None]) -> None:
         for name, value in variables.items():
             if value is None:
                 os.environb.pop(name, None)
@@ -114,9 +121,10 @@ class TemplateParent:
             self._usual_temporary_folder = _find_temporary_folder()
 
     def _set_mark(self, mark: str) -> None:
-        """A dead process's strays are found by the variables that they were started with.
+        """Change `PROCESS_MARK`, also as other processes see it.
 
-        A fork still shows its parent's, so the text is overwritten where the kernel reads it.
+        A dead process's strays are found by the variables that they were started with. A fork still
+        shows its parent's, so the text is overwritten where the kernel reads it.
         """
         if self._address_of_mark and len(mark) == len(os.environ.get(PROCESS_MARK, "")):
             ctypes.memmove(self._address_of_mark, mark.encode(), len(mark))
@@ -124,7 +132,7 @@ class TemplateParent:
 
 
 def _fork_unrelated_process() -> bool:
-    """True in the new process. It is no child of this one, whose tests may count their children."""
+    """Fork twice, and return True in the grandchild. Tests may count their process's children."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
@@ -148,19 +156,20 @@ def _fork_unrelated_process() -> bool:
 def _serve(link: socket.socket, files: SeenFiles) -> tuple[ForkRequest, list[int]]:
     """Make copies, and report how each has ended. Returns in each copy."""
     status_pipes: dict[int, int] = {}
-    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    # A byte arrives on this pipe whenever a copy ends. Python writes it only if there is a handler.
+    wakeup_reader, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     usual_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
-    usual_wakeup = signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    usual_wakeup = signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
     while True:
-        ready = system.readable([link.fileno(), woken], 3600)
-        if woken in ready:
-            os.read(woken, 4096)
+        ready = system.readable([link.fileno(), wakeup_reader], 3600)
+        if wakeup_reader in ready:
+            os.read(wakeup_reader, 4096)
             _report_exits(status_pipes)
         if link.fileno() not in ready:
             continue
         request, descriptors = _next_request(link)
-        if change := files.change():
-            _refuse(descriptors, change)
+        if changed_file := files.first_change():
+            _refuse(descriptors, changed_file)
             continue
         pid = _fork()
         if pid == 0:
@@ -170,7 +179,7 @@ def _serve(link: socket.socket, files: SeenFiles) -> tuple[ForkRequest, list[int
             os.close(descriptor)
     signal.set_wakeup_fd(usual_wakeup)
     signal.signal(signal.SIGCHLD, usual_handler or signal.SIG_DFL)
-    for descriptor in (woken, wake, *status_pipes.values()):
+    for descriptor in (wakeup_reader, wakeup_writer, *status_pipes.values()):
         os.close(descriptor)
     return request, descriptors
 
@@ -201,8 +210,8 @@ def _report_exits(status_pipes: dict[int, int]) -> None:
             os.close(pipe)
 
 
-def _point_at_nothing(descriptors: Collection[int]) -> None:
-    """Not closed, since the objects that own them will still use and close them."""
+def _redirect_to_devnull(descriptors: Collection[int]) -> None:
+    """Closing them instead would break the objects that own them, and still use and close them."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
         os.dup2(nothing, descriptor, inheritable=os.get_inheritable(descriptor))
@@ -210,7 +219,7 @@ def _point_at_nothing(descriptors: Collection[int]) -> None:
 
 
 def _find_temporary_folder() -> str:
-    """Without making `tempfile` remember it, since a conftest.py may yet set TMPDIR."""
+    """Find the folder without making `tempfile` remember it: a conftest.py may yet set TMPDIR."""
     remembered = tempfile.tempdir
     folder = tempfile.gettempdir()
     tempfile.tempdir = remembered

@@ -9,24 +9,33 @@ from pathlib import Path
 from types import FrameType
 
 from .. import PROCESS_MARK
-from .callers import Party, caller_of
+from .callers import CallerKind, caller_of
 from .messages import EVERY_VARIABLE, WORKER_NAME, WORKER_VARIABLES
 
 
 class VariableUses:
+    """Notes which variables the suite has depended on. A copy must have the same values."""
+
     def __init__(self) -> None:
         self._uses: dict[str, str] = {}
-        self._handed_out: list[tuple[str, str]] = []
-        self._searched: set[str] = set()
-        self._read: set[str] = set()
+        """By variable, a phrase that says where it was used."""
+        self._listings: list[tuple[str, str]] = []
+        """For each listing of all variables: the `_new_mark` in it, and who asked for it."""
+        self._searched_files: set[str] = set()
+        self._read_names: set[str] = set()
         self.read_and_set: str | None = None
-        """Says where the suite has set a variable after asking for it. That is how a conftest.py
-        tells its first import, in xdist's controller, from those in the workers."""
+        """Where the suite has set a variable after reading it, if it has.
+
+        That is how a conftest.py tells its first import, in xdist's controller, from those in the
+        workers.
+        """
 
     def all(self) -> dict[str, str]:
         """Each variable, with a phrase that says where it was used."""
+        # Whoever has kept a listing holds its mark, which then has more references than a new mark
+        # has. Both marks stay inside tuples here, since a local name would add a reference.
         unheld = (_new_mark(), "")
-        for entry in self._handed_out:
+        for entry in self._listings:
             if sys.getrefcount(entry[0]) > sys.getrefcount(unheld[0]):
                 return {EVERY_VARIABLE: f"{entry[1]} keeps a copy of all variables", **self._uses}
         return self._uses
@@ -37,40 +46,47 @@ class VariableUses:
             return
         caller = caller_of(frame)
         # A library's cache is better off in the common temporary folder, as under xdist.
-        if caller.party is Party.TOOL or (caller.party is Party.LIBRARY and name == "TMPDIR"):
+        if caller.kind is CallerKind.TOOL or (
+            caller.kind is CallerKind.LIBRARY and name == "TMPDIR"
+        ):
             return
         self._uses[name] = f"{caller.place} uses {name}"
 
     def note_read(self, name: str, frame: FrameType) -> None:
-        asking = {each.f_code.co_name for each in (frame, frame.f_back) if each}
-        if not asking & {"setdefault", "__iter__"}:  # Those have the same result the second time.
-            self._read.add(name)
+        callers = {
+            caller_frame.f_code.co_name for caller_frame in (frame, frame.f_back) if caller_frame
+        }
+        if not callers & {"setdefault", "__iter__"}:  # Those have the same result the second time.
+            self._read_names.add(name)
         self.note(name, frame)
 
     def note_change(self, name: str, frame: FrameType) -> None:
-        is_news = name in self._read and name in self._uses and self.read_and_set is None
-        if is_news and (caller := caller_of(frame)).party is Party.SUITE:
-            self.read_and_set = f"{caller.place} sets {name} after reading it"
+        was_read = name in self._read_names and name in self._uses
+        if was_read and self.read_and_set is None:
+            caller = caller_of(frame)
+            if caller.kind is CallerKind.SUITE:
+                self.read_and_set = f"{caller.place} sets {name} after reading it"
         self.note(name, frame)
 
     def note_identity(self, phrase: str) -> None:
-        """Something was done whose result two workers must not share."""
+        """Note that the suite has done something whose result two workers must not share."""
         self._uses.setdefault(WORKER_NAME, phrase)
 
     def note_listing(self, names: Iterator[str], frame: FrameType) -> Iterator[str]:
-        """Many libraries list all variables to find their own, so that alone is no use of any.
+        """Note that some code lists all variables, and return the names that it is to get.
 
-        It is one if a copy is kept, or if the code that asks has a worker's variable in its text.
+        Many libraries list all variables to find their own, so a listing alone uses none. It counts
+        as a use if a copy is kept, or if the code's text names a variable of the workers.
         """
         caller = caller_of(frame)
-        if caller.party is Party.TOOL:
+        if caller.kind is CallerKind.TOOL:
             return names
-        for file in set(caller.files) - self._searched:
-            self._searched.add(file)
+        for file in set(caller.files) - self._searched_files:
+            self._searched_files.add(file)
             for name in _mentioned_in(file):
                 self._uses.setdefault(name, f"{caller.place} may use {name}")
         key = _new_mark()
-        self._handed_out.append((key, caller.place))
+        self._listings.append((key, caller.place))
         return iter([key if name == PROCESS_MARK else name for name in names])
 
 
@@ -80,6 +96,7 @@ def _new_mark() -> str:
 
 
 def _mentioned_in(file: str) -> Iterator[str]:
+    """The variables that tell workers apart, and that a source file seems to be about."""
     with contextlib.suppress(OSError):
         text = Path(file).read_bytes().upper()
         yield from (name for name in WORKER_VARIABLES if name.encode() in text)

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from .callers import Party, caller_of
+from .callers import CallerKind, caller_of
 from .files import SeenFiles
-from .randomness import Generators
+from .randomness import RandomGenerators
 from .variables import VariableUses
 
 _EFFECTS = {
@@ -32,23 +32,40 @@ _EFFECTS = {
 }
 """By audit event. Each new process would do these again, and might undo them at its end."""
 
-_QUERIES = {"git", "hg", "file", "uname", "lscpu", "ldconfig", "nvidia-smi", "rocm-smi", "rocminfo"}
+_HARMLESS_PROGRAMS = {
+    "git",
+    "hg",
+    "file",
+    "uname",
+    "lscpu",
+    "ldconfig",
+    "nvidia-smi",
+    "rocm-smi",
+    "rocminfo",
+}
 """Programs that plugins and conftest.py files run to learn where they are."""
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 
-class Watch:
-    """It listens from its creation until `stop`."""
+class ImportWatch:
+    """Listens, through an audit hook and stand-ins for functions, from its creation until `stop`.
+
+    The calling code is found with ``sys._getframe(1)``. That call must stay in the very function
+    which the watched code calls.
+    """
 
     def __init__(self) -> None:
         self.variables = VariableUses()
         self.files = SeenFiles()
-        self.generators = Generators()
+        self.generators = RandomGenerators()
         self._effect: str | None = None
         self._temporary_paths: dict[str, str] = {}
+        """By path, the place in the code that has made it."""
         self._replaced: list[tuple[object, str, object, object]] = []
+        """For each replaced attribute: its owner, its name, the original and the stand-in."""
         self._is_listening = True
+        # A partial, since `stop` can exchange the function inside it.
         self._audit_hook = functools.partial(self._on_audit_event)
         sys.addaudithook(self._audit_hook)
         self._listen_to_variables("__getitem__", self.variables.note_read)
@@ -63,10 +80,10 @@ class Watch:
         self._listen_to(random, "seed", self._on_global_seed)
         self._listen_to_seeds()
         for name in ("stat", "lstat", "access"):
-            self._listen_to(os, name, self._on_look)
+            self._listen_to(os, name, self._on_stat)
 
     def effect(self) -> str | None:
-        """Something that was done which every process must do for itself."""
+        """A phrase for something that the suite has done, and that every process must do itself."""
         for path, place in self._temporary_paths.items():
             if os.path.lexists(path):
                 return f"{place} makes a temporary file or folder"
@@ -76,7 +93,10 @@ class Watch:
 
     def note_worker_name(self, frame: FrameType) -> None:
         """The worker's name is being read from somewhere else than the environment."""
-        if self._is_listening and (caller := caller_of(frame)).party is not Party.TOOL:
+        if not self._is_listening:
+            return
+        caller = caller_of(frame)
+        if caller.kind is not CallerKind.TOOL:
             self.variables.note_identity(f"{caller.place} reads its worker's id")
 
     def stop(self) -> None:
@@ -92,21 +112,26 @@ class Watch:
             self.generators.note_import()
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             caller = caller_of(sys._getframe(1))
-            if caller.party is not Party.TOOL:
+            if caller.kind is not CallerKind.TOOL:
                 self._temporary_paths[arguments[0]] = caller.place
         elif event in ("os.listdir", "os.scandir"):
             self.files.note(arguments[0] or ".", sys._getframe(1), is_listed=True)
         elif event in _EFFECTS and self._effect is None:
-            if _only_looks(event, arguments):
+            if _changes_nothing(event, arguments):
                 self.files.note(arguments[0], sys._getframe(1))
                 return
-            if event in ("subprocess.Popen", "os.posix_spawn") and _is_query(arguments[0]):
+            if event in ("subprocess.Popen", "os.posix_spawn") and _is_harmless_program(
+                arguments[0]
+            ):
                 return
             self._note_effect(_EFFECTS[event], sys._getframe(1))
 
     def _note_effect(self, effect: str, frame: FrameType) -> None:
+        if self._effect is not None:
+            return
+        caller = caller_of(frame)
         # Libraries probe their surroundings as they load. What they leave open is found later.
-        if self._effect is None and (caller := caller_of(frame)).party is Party.SUITE:
+        if caller.kind is CallerKind.SUITE:
             self._effect = f"{caller.place} {effect}"
 
     def _on_process_id(self, frame: FrameType) -> None:
@@ -117,13 +142,13 @@ class Watch:
         self._note_effect("would notice a fork", frame)
 
     def _on_entropy(self, frame: FrameType, *_: object) -> None:
-        """As for a database's name from ``uuid4``, which no other process may have."""
+        """The suite may be making a name with ``uuid4``, which no other process may have."""
         self._note_effect("draws a random value", frame)
 
     def _on_temporary_folder(self, frame: FrameType) -> None:
         self.variables.note("TMPDIR", frame)
 
-    def _on_look(self, frame: FrameType, path: object = None, *_: object, **__: object) -> None:
+    def _on_stat(self, frame: FrameType, path: object = None, *_: object, **__: object) -> None:
         self.files.note(path, frame)
 
     def _on_global_seed(self, frame: FrameType, a: object = None, *_: object, **__: object) -> None:
@@ -134,7 +159,7 @@ class Watch:
 
         def stand_in(generator: random.Random, a: Any = None, version: int = 2) -> None:
             if self._is_listening:
-                by_suite = caller_of(sys._getframe(1)).party is Party.SUITE
+                by_suite = caller_of(sys._getframe(1)).kind is CallerKind.SUITE
                 self.generators.note_seed(generator, a, by_suite=by_suite)
             original(generator, a, version)
 
@@ -163,27 +188,28 @@ class Watch:
     def _listen_to(self, module: Any, name: str, listener: Callable[..., None]) -> None:
         """`listener` gets the caller's frame, and then the function's own arguments."""
 
-        def tell(*arguments: object, **options: object) -> None:
+        def notify(*arguments: object, **options: object) -> None:
             if self._is_listening:
                 listener(*arguments, **options)
 
-        self._replace(module, name, _Announced(module, name, tell))
+        self._replace(module, name, _WatchedFunction(module, name, notify))
 
     def _replace(self, owner: object, name: str, stand_in: object) -> None:
         self._replaced.append((owner, name, getattr(owner, name), stand_in))
         setattr(owner, name, stand_in)
 
 
-class _Announced:
+class _WatchedFunction:
     """Stands in for a function. A module that imports it by name keeps it after the watch."""
 
-    def __init__(self, module: Any, name: str, tell: Callable[..., None]) -> None:
-        self._original, self._tell = getattr(module, name), tell
+    def __init__(self, module: Any, name: str, notify: Callable[..., None]) -> None:
+        self._original = getattr(module, name)
+        self._notify = notify
         self._full_name = f"{module.__name__}:{name}"
         functools.update_wrapper(self, self._original)
 
     def __call__(self, *arguments: object, **options: object) -> object:
-        self._tell(sys._getframe(1), *arguments, **options)
+        self._notify(sys._getframe(1), *arguments, **options)
         return self._original(*arguments, **options)
 
     def __eq__(self, other: object) -> bool:
@@ -198,12 +224,14 @@ class _Announced:
         return pkgutil.resolve_name, (self._full_name,)
 
 
-def _only_looks(event: str, arguments: tuple[Any, ...]) -> bool:
+def _changes_nothing(event: str, arguments: tuple[Any, ...]) -> bool:
     path = arguments[0] if arguments else None
     if event == "open":
-        return not arguments[2] & _WRITING or isinstance(path, int) or path == os.devnull
+        flags = arguments[2]
+        is_descriptor = isinstance(path, int)  # It was open before.
+        return not flags & _WRITE_FLAGS or is_descriptor or path == os.devnull
     return event == "os.mkdir" and os.path.isdir(arguments[0])
 
 
-def _is_query(program: Any) -> bool:
-    return os.path.basename(os.fsdecode(program)) in _QUERIES
+def _is_harmless_program(program: Any) -> bool:
+    return os.path.basename(os.fsdecode(program)) in _HARMLESS_PROGRAMS

@@ -16,6 +16,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
+    """Restore the order of collection. Items that a hook has made since go last."""
     selected = set(session.items)
     collected = session.config.stash.get(_COLLECTED, [])
     places = {item: place for place, item in enumerate(collected) if item in selected}

@@ -27,43 +27,52 @@ from ..clock import now
 _FREE_TOOL_IDS = (3, 4)
 """The ids of ``sys.monitoring`` that Python sets aside for no kind of tool."""
 _SECONDS_TO_REARM = 5e-6
-"""Python rewrites a function's instructions when its event is switched on, and again for off."""
+"""The cost of one function in one test: Python rewrites it as its event goes on, and again off."""
 
 _TRACED_SECONDS = 0.02
 """On Python 3.11, the CPU time after which a test goes on untraced."""
 # Measured on Python 3.11: a profiler slows all Python code down, and each call besides.
 _SLOWDOWN_SHARE = 0.3
-_SECONDS_A_CALL = 0.25e-6
+_SECONDS_PER_CALL = 0.25e-6
 
 
 @dataclass
-class Calls:
+class TracedCalls:
+    """The code that was called between a tracer's `begin` and `end`."""
+
     code: list[CodeType]
     cost: float
     """An estimate of the seconds by which tracing has slowed the test down."""
     is_partial: bool = False
+    """Tracing ended early, so further code may have been called."""
 
 
 class CallTracer(Protocol):
+    """For each test: `begin`, then `resume` and `pause` around the project's code, then `end`."""
+
     def begin(self) -> bool:
-        """Says whether it can trace now."""
+        """Start a new trace. Returns False if tracing is not possible now."""
 
     def resume(self) -> None:
         """The project's own code is about to run: a fixture, or the test."""
 
     def pause(self) -> None: ...
 
-    def end(self) -> Calls: ...
+    def end(self) -> TracedCalls: ...
 
     def close(self) -> None: ...
 
 
 def make_tracer(is_wanted: Callable[[CodeType], bool]) -> CallTracer | None:
-    """None if other tools have taken the hooks. A tracer may report unwanted code too."""
+    """Return this Python's tracer, or None if other tools have taken its hooks.
+
+    A tracer may also report code for which `is_wanted` is False.
+    """
     monitoring = getattr(sys, "monitoring", None)  # From Python 3.12.
     if monitoring is not None:
-        is_free = not any(map(monitoring.get_tool, _FREE_TOOL_IDS))
-        return _MonitoringTracer(monitoring, is_wanted) if is_free else None
+        if any(map(monitoring.get_tool, _FREE_TOOL_IDS)):
+            return None
+        return _MonitoringTracer(monitoring, is_wanted)
     is_main = threading.current_thread() is threading.main_thread()
     if is_main and signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL:
         return _ProfilingTracer()
@@ -78,7 +87,8 @@ class _MonitoringTracer:
     """
 
     def __init__(self, monitoring: Any, is_wanted: Callable[[CodeType], bool]) -> None:
-        self._monitoring, self._is_wanted = monitoring, is_wanted
+        self._monitoring = monitoring
+        self._is_wanted = is_wanted
         self._finder, self._watcher = _FREE_TOOL_IDS
         self._called: list[CodeType] = []
         start = monitoring.events.PY_START
@@ -88,7 +98,9 @@ class _MonitoringTracer:
         monitoring.set_events(self._finder, start)
 
     def begin(self) -> bool:
-        called, self._called = self._called, []
+        # Only the functions that the last test has called have their event switched off.
+        called = self._called
+        self._called = []
         for code in filter(self._is_wanted, called):
             self._monitoring.set_local_events(self._watcher, code, self._monitoring.events.PY_START)
         return True
@@ -99,12 +111,12 @@ class _MonitoringTracer:
     def pause(self) -> None:
         pass
 
-    def end(self) -> Calls:
-        own = list(filter(self._is_wanted, self._called))
-        return Calls(own, len(own) * _SECONDS_TO_REARM)
+    def end(self) -> TracedCalls:
+        wanted = list(filter(self._is_wanted, self._called))
+        return TracedCalls(wanted, len(wanted) * _SECONDS_TO_REARM)
 
     def close(self) -> None:
-        """As Python exits, a callback would find its module taken apart."""
+        """Remove the callbacks, which would otherwise run while Python takes their module apart."""
         for tool in _FREE_TOOL_IDS:
             self._monitoring.set_events(tool, 0)
             self._monitoring.register_callback(tool, self._monitoring.events.PY_START, None)
@@ -124,7 +136,7 @@ class _MonitoringTracer:
 
 class _Profiler(_lsprof.Profiler):
     def __call__(self, *event: object) -> None:
-        """Code that saves ``sys.getprofile()`` and sets it again takes it for a function."""
+        """Code that saves ``sys.getprofile()`` and sets it again makes Python call this object."""
         sys.setprofile(None)
 
 
@@ -147,11 +159,13 @@ class _ProfilingTracer:
         os.register_at_fork(after_in_child=self._handler)  # A child has no timer.
 
     def begin(self) -> bool:
-        self._seconds, self._is_cut_off = 0.0, False
+        self._seconds = 0.0
+        self._is_cut_off = False
         return self._has_hooks()
 
     def resume(self) -> None:
-        self._is_cut_off |= self._seconds >= _TRACED_SECONDS or not self._has_hooks()
+        if self._seconds >= _TRACED_SECONDS or not self._has_hooks():
+            self._is_cut_off = True
         if not self._is_cut_off:
             self._resumed_at = self._cpu_time()
             setitimer(signal.ITIMER_VIRTUAL, _TRACED_SECONDS - self._seconds)
@@ -168,21 +182,23 @@ class _ProfilingTracer:
             setitimer(signal.ITIMER_VIRTUAL, 0)
             self._seconds += self._cpu_time() - resumed_at
 
-    def end(self) -> Calls:
+    def end(self) -> TracedCalls:
         start = now()
         entries = self._profiler.getstats()
         self._profiler.clear()
         calls = sum(entry.callcount for entry in entries)
         code = [entry.code for entry in entries if isinstance(entry.code, CodeType)]
-        slowdown = min(self._seconds * _SLOWDOWN_SHARE + calls * _SECONDS_A_CALL, self._seconds)
-        return Calls(code, slowdown + now() - start, self._is_cut_off)
+        estimate = self._seconds * _SLOWDOWN_SHARE + calls * _SECONDS_PER_CALL
+        slowdown = min(estimate, self._seconds)
+        return TracedCalls(code, slowdown + now() - start, self._is_cut_off)
 
     def close(self) -> None:
         self.pause()
 
     def _has_hooks(self) -> bool:
-        """A profiler allocates memory, so it also gives way to a fixture that looks for leaks."""
+        """Whether the profiler's hook and the timer are free, and nobody looks for memory leaks."""
         is_free = getprofile() is None and getsignal(signal.SIGVTALRM) is self._handler
+        # A profiler allocates memory, which tracemalloc would take for a leak.
         return is_free and not is_tracing()
 
     def _cut_off(self, *signal_and_frame: object) -> None:

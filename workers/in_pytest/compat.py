@@ -21,13 +21,13 @@ Node = pytest.Item | pytest.Collector
 Rewritten = tuple[Any, CodeType]
 """What tells whether a file has changed, and its code with the asserts rewritten."""
 
-_FINISH = pytest.FixtureDef.finish.__code__
-_TEAR_DOWN = SetupState.teardown_exact.__code__
+_FIXTURE_FINISH_CODE = pytest.FixtureDef.finish.__code__
+_TEARDOWN_CODE = SetupState.teardown_exact.__code__
 
 
 @contextlib.contextmanager
 def filtering_files(session: pytest.Session, admit: Callable[[Node], bool]) -> Iterator[None]:
-    """`admit` is asked about each file, or what an argument names in one, before it is collected.
+    """Ask `admit` about each file, or what an argument names in one, before it is collected.
 
     pytest descends by calling ``session.genitems`` on each child, so standing in for that method
     lets it walk the folders by all its own rules, and stop short of some files.
@@ -68,7 +68,7 @@ def rewriting_through(
 
 
 def files_with_named_tests(session: pytest.Session) -> list[Path]:
-    """pytest imports these to make sense of its arguments, before it collects anything."""
+    """The files in which an argument names a test. pytest imports them before it collects."""
     return [path for path, test in map(_read_argument, session._initial_parts) if test]
 
 
@@ -89,9 +89,14 @@ def name_only_files(session: pytest.Session, files: Collection[Path]) -> list[tu
 
 
 def _read_argument(argument: Any) -> tuple[Path, str]:
-    """Its path, and the test that it names there. pytest 8.0 has a pair."""
-    path, parts = argument if isinstance(argument, tuple) else (argument.path, argument.parts)
-    return path, "::".join(parts) + (getattr(argument, "parametrization", None) or "")
+    """Return an argument's path, and the test that it names there, if any."""
+    if isinstance(argument, tuple):  # As in pytest 8.0.
+        path, parts = argument
+    else:
+        path = argument.path
+        parts = argument.parts
+    parameters = getattr(argument, "parametrization", None) or ""
+    return path, "::".join(parts) + parameters
 
 
 def _without_test(argument: Any) -> Any:
@@ -101,7 +106,7 @@ def _without_test(argument: Any) -> Any:
 
 
 def refuse_conftests(config: pytest.Config, is_refused: Callable[[Path], bool]) -> None:
-    """`is_refused` is asked about each folder before pytest looks for a conftest.py in it."""
+    """Keep pytest from loading a conftest.py from the folders for which `is_refused` holds."""
     manager = config.pluginmanager
     usual = manager._is_in_confcutdir
     vars(manager)["_is_in_confcutdir"] = lambda folder: usual(folder) and not is_refused(folder)
@@ -112,7 +117,7 @@ def has_unknown_arguments(session: pytest.Session) -> bool:
 
 
 def imported_module(node: Node | None) -> ModuleType | None:
-    """Unlike ``node.obj``, this does not try again an import that has failed."""
+    """A node's module. Unlike ``node.obj``, this does not repeat an import that has failed."""
     return vars(node).get("_obj") if isinstance(node, pytest.Module) else None
 
 
@@ -134,7 +139,7 @@ def marker_matcher(text: str) -> Callable[[pytest.Item], bool]:
 
 
 def is_plain_parameter(fixture: pytest.FixtureDef[Any]) -> bool:
-    """pytest hands a ``parametrize`` value to its test through a fixture of its own making."""
+    """Whether pytest has made this fixture itself, to hand a ``parametrize`` value to a test."""
     return getattr(fixture.func, "__name__", "") == "get_direct_param_fixture_func"
 
 
@@ -144,25 +149,30 @@ def shared_teardown(error: BaseException, ending: Sequence[Node]) -> Node | None
     That happens after a test if the next lies elsewhere, and before a test that needs another
     parameter of a wide fixture. `ending` has the nodes that end with this test, the widest first.
     """
-    request, in_teardown = None, False
-    for traceback in _entries(error.__traceback__):
+    request = None
+    in_teardown = False
+    for traceback in _traceback_entries(error.__traceback__):
         frame = traceback.tb_frame
-        in_teardown |= frame.f_code is _TEAR_DOWN
-        if frame.f_code is _FINISH:
+        if frame.f_code is _TEARDOWN_CODE:
+            in_teardown = True
+        if frame.f_code is _FIXTURE_FINISH_CODE:
             request = frame.f_locals["request"]
     if request is not None and not isinstance(request.node, pytest.Item):
         node: Node = request.node
         return node
     if isinstance(error, BaseExceptionGroup):
         # pytest groups the errors of several finalizers, and each has a traceback of its own.
-        return next(
-            filter(None, (shared_teardown(each, ending) for each in error.exceptions)), None
-        )
-    # Without a fixture it is a finalizer of a node, and which node is no longer known.
-    return ending[0] if request is None and in_teardown and ending else None
+        for member in error.exceptions:
+            if shared := shared_teardown(member, ending):
+                return shared
+        return None
+    if request is None and in_teardown and ending:
+        # Without a fixture it is a finalizer of a node, and which node is no longer known.
+        return ending[0]
+    return None
 
 
-def _entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
+def _traceback_entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
     while traceback is not None:
         yield traceback
         traceback = traceback.tb_next
@@ -180,18 +190,25 @@ def capturing(config: pytest.Config) -> Iterator[None]:
 
 
 def capture_descriptors(config: pytest.Config) -> tuple[list[int], dict[int, int]]:
-    """Those of pytest's capture files, and where it has put aside each of 0, 1 and 2."""
+    """Return the descriptors of pytest's capture files, and where it has saved 0, 1 and 2."""
     manager: Any = config.pluginmanager.getplugin("capturemanager")
     streams = getattr(manager, "_global_capturing", None)
     captures = [streams.in_, streams.out, streams.err] if streams else []
-    by_descriptor = [each for each in captures if hasattr(each, "targetfd_save")]
-    files = [each.tmpfile.fileno() for each in by_descriptor if each.targetfd != 0]
-    return files, {each.targetfd: each.targetfd_save for each in by_descriptor}
+    files = []
+    saved = {}
+    for capture in captures:
+        if not hasattr(capture, "targetfd_save"):  # It replaces only Python's stream.
+            continue
+        saved[capture.targetfd] = capture.targetfd_save
+        if capture.targetfd != 0:
+            files.append(capture.tmpfile.fileno())
+    return files, saved
 
 
 def reuse_config(config: pytest.Config) -> None:
     """Have xdist's script take this configuration, which is parsed already, for its worker's."""
-    path, patch = list(sys.path), pytest.MonkeyPatch()
+    path = list(sys.path)
+    patch = pytest.MonkeyPatch()
 
     def prepared(*_: object) -> pytest.Config:
         patch.undo()

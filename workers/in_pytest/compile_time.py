@@ -18,7 +18,7 @@ import pytest
 
 __tracebackhide__ = True  # Its hook wraps fixtures, and has no part in their errors.
 
-_MODULE = "torch._dynamo.utils"
+_DYNAMO_UTILS = "torch._dynamo.utils"
 _OUTER_PHASES = ("entire_frame_compile", "entire_backward_compile")
 
 
@@ -31,6 +31,8 @@ class _Position:
 
 
 class CompileTimer:
+    """A pytest plugin that adds up the compile time between `begin_test` and `end_test`."""
+
     def __init__(self) -> None:
         self._position = _Position()
         self._seconds = 0.0
@@ -61,7 +63,7 @@ class CompileTimer:
 
     def _take_new_seconds(self) -> float:
         """The time of all compilations since the last call."""
-        dynamo = sys.modules.get(_MODULE)
+        dynamo = sys.modules.get(_DYNAMO_UTILS)
         if dynamo is None:
             return 0.0
         # The records are private to torch. Another release, or a mock, costs only the figure.
@@ -70,6 +72,7 @@ class CompileTimer:
         return 0.0
 
     def _advance(self, records: deque[Any], phase_nanoseconds: dict[str, float]) -> float:
+        """Move past torch's new records, and return their seconds."""
         before = self._position
         if not records or records[-1] is before.last_record:
             return 0.0

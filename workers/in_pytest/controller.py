@@ -35,21 +35,30 @@ from ..runs.journal import AttemptLogs
 from ..system import catching_signals
 from . import known_plugins
 from .coverage_gate import CoverageHandover
+from .exit_status import count_empty_part_as_passed
 from .launcher import Launcher
 from .nodes import NodeConnection
+from .snapshot_checks import limit_snapshot_checks
 
-_PASSED_ON = ("logstart", "logfinish", "testreport", "warning_recorded")
+_EVENTS_FOR_XDIST = ("logstart", "logfinish", "testreport", "warning_recorded")
+"""The events that xdist's own handlers only pass on to plugins."""
 
 
 def say(message: str) -> None:
     print(f"shardctl: {message}", file=sys.stderr, flush=True)
 
 
-def _announce(failure: str) -> None:
+def _print_failure(failure: str) -> None:
     print(failure, file=sys.stderr, flush=True)
 
 
 class Controller:
+    """A pytest plugin that replaces xdist's loop with one that drives a `Pool`.
+
+    xdist's threads put every worker's messages into one queue. The loop hands xdist's own events to
+    plugins, and ours to the worker's `NodeConnection`, where the pool reads them.
+    """
+
     def __init__(
         self,
         config: pytest.Config,
@@ -66,17 +75,24 @@ class Controller:
                 f"{flag} would check nothing, since its plugin switches itself off under xdist\n"
                 "hint: run the benchmarks with one worker and without --isolate or --redis"
             )
-        self._config, self._job, self._launcher, self._log = config, job, launcher, log
-        self._say, self._schedules = say, schedules
+        self._config = config
+        self._job = job
+        self._launcher = launcher
+        self._log = log
+        self._say = say
+        self._schedules = schedules
         self._scheduler: object = None
         self._signals: list[int] = []
-        self._signals_heard = 0
+        self._signals_handled = 0
         self._next_tick = 0.0
         self._tests_by_file: Counter[str] = Counter()
         self._nodes_down: set[object] = set()
         self._collect_reports: set[str] = set()
+        """The node ids that were reported. Every worker sends the same, and plugins get one."""
         self._failed_reports: dict[str, list[pytest.TestReport]] = {}
-        launcher.sources.expects_more = bool(job.retries or job.isolate or job.recycle_after)
+        """By node id, for `_on_withdrawn`."""
+        if job.retries or job.isolate or job.recycle_after:
+            launcher.sources.expect_more_processes()
         config.pluginmanager.register(launcher, "shardctl-launcher")
         if job.sharding.leaves_gates_to_merge:
             config.pluginmanager.register(CoverageHandover(config, log.write))
@@ -85,23 +101,24 @@ class Controller:
     def interrupted(self) -> bool:
         return bool(self._signals)
 
-    # What differs in a fleet.
+    # `FleetController` overrides the next five methods.
 
     def make_queue(self) -> Queue:
         return LocalQueue()
 
     def begin(self) -> None:
+        """Give the pool its first workers."""
         deferred = self._launcher.deferred
         self.pool.offer([name for name in self._job.machine.worker_names if name not in deferred])
 
     def after_step(self) -> None:
-        """The pool has dealt with all that has happened."""
+        """Called whenever the pool has dealt with all that has happened."""
 
     def on_instruction(self, instruction: object) -> None:
-        """The supervisor has something to say."""
+        """Called with each message from the supervisor."""
 
-    def retired(self, worker: str, fault: str | None) -> None:
-        """A worker has left the run."""
+    def on_retired(self, worker: str, fault: str | None) -> None:
+        """Called when a worker has left the run."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self) -> object:
@@ -110,13 +127,16 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        self._session, xdist = session, self._launcher.session
+        self._session = session
+        xdist = self._launcher.session
         self._job = replace(self._job, machine=self._launcher.machine)
-        session.testscollected = int(self._job.machine.in_fleet)  # Others may run them all.
+        # Other machines may run all of a fleet's tests, which must not count as an empty suite.
+        session.testscollected = int(self._job.machine.in_fleet)
         self._scheduler = self._config.hook.pytest_xdist_make_scheduler(
             config=self._config, log=xdist.log
         )
-        xdist.shouldstop, xdist.worker_shardctl = False, self._on_messages
+        xdist.shouldstop = False
+        xdist.worker_shardctl = self._on_messages  # xdist's loop calls `worker_<event name>`.
         try:
             with catching_signals() as self._signals:
                 if self._is_ours_to_schedule():
@@ -128,7 +148,7 @@ class Controller:
         except ShardctlError as error:
             raise pytest.UsageError(str(error)) from error
         finally:
-            self._end_all()
+            self._kill_all_processes()
         if self._signals:
             raise KeyboardInterrupt
         if session.shouldfail:
@@ -142,6 +162,7 @@ class Controller:
     @pytest.hookimpl(wrapper=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> Generator[None, object, object]:
         result = yield
+        # A plugin that has changed the crash's outcome has asked xdist to repeat the test.
         if isinstance(self.decider, PassiveEngine) and not report.failed:
             self.decider.plugin_retries[self._our_id(report)] += 1
         return result
@@ -150,34 +171,42 @@ class Controller:
         self._nodes_down.add(node)
         if error:
             connection = self._launcher.connections[node]
-            connection.output = "" if error == "Not properly terminated" else str(error)
-            connection.hear(None)
-            # What its tests had used has died with it.
-            known_plugins.limit_snapshot_checks(self._config, "tests", [])
+            connection.note_death(str(error))
+            # The record of the snapshots that its tests have used has died with it.
+            limit_snapshot_checks(self._config, "tests", [])
 
     def _is_ours_to_schedule(self) -> bool:
         # A project's own scheduler may know of constraints that we do not.
-        stock = type(self._scheduler).__module__.startswith("xdist.")
-        return self._schedules and stock and self._config.option.dist != "each"
+        is_xdists_own = type(self._scheduler).__module__.startswith("xdist.")
+        return self._schedules and is_xdists_own and self._config.option.dist != "each"
 
     def _make_pool(self, decider: Decider, tasks: Queue | None) -> None:
         self.decider = decider
-        start, first_rank = self._launcher.start, self._launcher.first_rank
-        hooks = Hooks(start, first_rank, self._say, self._joined, self._withdrawn, self.retired)
-        hooks.announce = _announce
-        local = tasks if isinstance(tasks, LocalQueue) else None
-        self.pool = Pool(self._job, decider, local, self._log, hooks)
+        hooks = Hooks(
+            self._launcher.start,
+            self._launcher.first_rank,
+            self._say,
+            self._on_joined,
+            self._on_withdrawn,
+            self.on_retired,
+        )
+        hooks.announce = _print_failure
+        local_queue = tasks if isinstance(tasks, LocalQueue) else None
+        self.pool = Pool(self._job, decider, local_queue, self._log, hooks)
 
     def _run_engine(self) -> None:
-        option, tasks = self._config.option, self.make_queue()
+        option = self._config.option
+        tasks = self.make_queue()
         most_deaths = None if option.maxworkerrestart is None else int(option.maxworkerrestart)
         policy = replace(self._job.policy(), maxfail=option.maxfail or 0, most_deaths=most_deaths)
         gpus = self._job.machine.gpu_sharing()
-        self._make_pool(Engine(policy, tasks, gpus, debug_log(self._job, self._say)), tasks)
+        engine = Engine(policy, tasks, gpus, debug_log(self._job, self._say))
+        self._make_pool(engine, tasks)
         self.begin()
         self._follow_processes()
 
     def _run_xdist(self) -> None:
+        """Let xdist's own loop hand out the tests. The pool only watches and records."""
         job = self._job
         if job.retries or job.isolate or job.recycle_after or job.resumes or job.machine.in_fleet:
             raise ShardctlError(
@@ -197,81 +226,85 @@ class Controller:
 
     @contextlib.contextmanager
     def _ticking(self) -> Iterator[None]:
-        """xdist's loop wakes only for a message, and a test that hangs sends none."""
-        over, messages = threading.Event(), self._launcher.session.queue
+        """Wake xdist's loop regularly. It waits for messages, and a test that hangs sends none."""
+        is_over = threading.Event()
+        messages = self._launcher.session.queue
 
         def tick() -> None:
-            while not over.wait(TICK_SECONDS):
+            while not is_over.wait(TICK_SECONDS):
                 messages.put(("shardctl", {"connection": None, "messages": None}))
 
         threading.Thread(target=tick, daemon=True).start()
         try:
             yield
         finally:
-            over.set()
+            is_over.set()
 
     def _on_messages(self, connection: NodeConnection | None, messages: list[bytes] | None) -> None:
-        """Called by xdist's own loop."""
+        """Handle our messages while xdist's own loop runs. A tick has no connection."""
         if connection is not None:
-            connection.hear(messages)
+            connection.receive(messages)
         for worker in list(self._launcher.unclaimed):
-            started = self._launcher.unclaimed.pop(worker)
-            started.reports_crashes = False
-            process = PytestProcess(started, self._job.timeout)
+            unclaimed = self._launcher.unclaimed.pop(worker)
+            unclaimed.reports_crashes = False
+            process = PytestProcess(unclaimed, self._job.timeout)
             self.pool.attach(worker, process, self._launcher.home_devices(worker))
         self._step()
         if self._signals:
             raise KeyboardInterrupt
 
     def _follow_processes(self) -> None:
+        """The main loop: it runs until the pool has finished."""
         events = self._launcher.session.queue
         while not self.pool.finished:
-            polling = any(process.needs_polling for process in self.pool.processes)
+            needs_polling = any(process.needs_polling for process in self.pool.processes)
+            timeout = EXIT_POLL_SECONDS if needs_polling else TICK_SECONDS
             with contextlib.suppress(queue.Empty):
-                self._on_event(*events.get(timeout=EXIT_POLL_SECONDS if polling else TICK_SECONDS))
-            self._drain()
+                self._on_event(*events.get(timeout=timeout))
+            self._handle_waiting_events()
             self._step()
-        self._drain()
+        self._handle_waiting_events()
         self.after_step()
 
-    def _drain(self) -> None:
+    def _handle_waiting_events(self) -> None:
         events = self._launcher.session.queue
         for _ in range(events.qsize()):
             self._on_event(*events.get())
 
     def _step(self) -> None:
-        session = self._session
-        if len(self._signals) > self._signals_heard:
-            self._signals_heard = len(self._signals)
-            self.pool.interrupt(at_once=self._signals_heard > 1)
-        elif (session.shouldfail or session.shouldstop) and isinstance(self.decider, Engine):
-            self.pool.tell(Stopped(str(session.shouldfail or session.shouldstop)))
+        """Tell the pool of signals, of a stop and of the time, and let it act."""
+        stop_reason = self._session.shouldfail or self._session.shouldstop
+        if len(self._signals) > self._signals_handled:
+            self._signals_handled = len(self._signals)
+            self.pool.interrupt(at_once=self._signals_handled > 1)
+        elif stop_reason and isinstance(self.decider, Engine):
+            self.pool.tell(Stopped(str(stop_reason)))
         self.pool.step()
-        if self._nodes_down:  # It may never get as far as its tests.
+        if self._nodes_down:  # The deferred workers wait for one that may never get to collect.
             self._offer_deferred()
         if now() >= self._next_tick:
             self._next_tick = now() + TICK_SECONDS
             self.pool.tell(Tick())
-            if isinstance(
-                self._log, AttemptLogs
-            ):  # A fleet's logs are saved only when it has ended.
+            # A fleet's logs are saved only when it has ended.
+            if isinstance(self._log, AttemptLogs):
                 self._log.show_life()
         self.after_step()
 
     def _offer_deferred(self) -> None:
-        if deferred := self._launcher.deferred:
-            self._launcher.deferred = []
+        deferred = self._launcher.take_deferred()
+        if deferred:
             self.pool.offer(deferred)
 
     def _on_event(self, name: str, arguments: dict[str, Any]) -> None:
         """Do what xdist's loop does with an event, short of its decisions."""
-        xdist, hook = self._launcher.session, self._config.hook
+        xdist = self._launcher.session
+        hook = self._config.hook
         node = arguments.get("node")
-        if name in _PASSED_ON:
+        if name in _EVENTS_FOR_XDIST:
             getattr(xdist, f"worker_{name}")(**arguments)
         elif name == "shardctl":
             if arguments["connection"] is not None:
-                arguments["connection"].hear(arguments["messages"])
+                arguments["connection"].receive(arguments["messages"])
         elif name == "instruction":
             self.on_instruction(**arguments)
         elif name == "collectreport" and arguments["rep"].nodeid not in self._collect_reports:
@@ -287,45 +320,58 @@ class Controller:
             hook.pytest_testnodedown(node=node, error=arguments.get("error"))
 
     def pytest_xdist_node_collection_finished(self, node: Any, ids: list[str]) -> None:
-        connection = self._launcher.connections[node]
-        pairs = zip(connection.tests, ids, strict=False)
-        connection.nodeids = {test: nodeid for test, nodeid in pairs if test != nodeid}
-        connection.tests = []
+        self._launcher.connections[node].learn_nodeids(ids)
 
-    def _joined(self, connection: Any, keep: Keep, view: ProcessView) -> None:
-        connection.tests = view.order
+    def _on_joined(self, connection: Any, keep: Keep, view: ProcessView) -> None:
+        """A process has collected, and is ready for its tests."""
+        connection.expect_nodeids_for(view.order)
         self._launcher.sources.drop_spare_templates()
         self._offer_deferred()
-        known_plugins.limit_snapshot_checks(self._config, keep.part, [])
+        limit_snapshot_checks(self._config, keep.part, [])
         # Files that need a process of their own come later, and add to the count.
-        own = Counter(file_of(test) for test in view.order if test not in self._job.done)
-        self._tests_by_file |= own
+        to_run = Counter(file_of(test) for test in view.order if test not in self._job.done)
+        self._tests_by_file |= to_run  # The larger count of each file.
         count = self._tests_by_file.total()
-        self._session.testscollected = max(self._session.testscollected, count, keep.part != "all")
+        self._session.testscollected = max(self._session.testscollected, count)
+        if keep.part != "all":
+            count_empty_part_as_passed(self._session)
+        if not keep.xdist_schedules:
+            self._replace_xdist_status(count)
+
+    def _replace_xdist_status(self, test_count: int) -> None:
+        """xdist would write its status over the progress whenever a further process starts."""
         plugins = self._config.pluginmanager
-        if keep.xdist_schedules or not plugins.has_plugin("terminaldistreporter"):
+        if not plugins.has_plugin("terminaldistreporter"):
             return
-        # It would write its status over the progress, each time that a further process starts.
-        status = plugins.unregister(name="terminaldistreporter")
-        if status is not None and self._config.option.verbose >= 0:
+        reporter = plugins.unregister(name="terminaldistreporter")
+        if reporter is not None and self._config.option.verbose >= 0:
             workers = show_count(self._job.machine.workers, "worker")
-            status.rewrite(f"{workers} [{show_count(count, 'item')}]", newline=True)
+            reporter.rewrite(f"{workers} [{show_count(test_count, 'item')}]", newline=True)
 
     def _our_id(self, report: pytest.TestReport) -> str:
-        nodeids = self._launcher.connections[vars(report)["node"]].nodeids
-        return next((test for test in nodeids if nodeids[test] == report.nodeid), report.nodeid)
+        connection = self._launcher.connections[vars(report)["node"]]
+        for test, nodeid in connection.nodeids.items():
+            if nodeid == report.nodeid:
+                return test
+        return report.nodeid
 
-    def _withdrawn(self, test: str) -> None:
-        """A broken worker's failure was reported before it was known to be that."""
-        connections = self._launcher.connections.values()
-        nodeid = next((c.nodeids[test] for c in connections if test in c.nodeids), test)
+    def _nodeid_of(self, test: str) -> str:
+        for connection in self._launcher.connections.values():
+            if test in connection.nodeids:
+                return connection.nodeids[test]
+        return test
+
+    def _on_withdrawn(self, test: str) -> None:
+        """Take back a failure that was reported before its worker was known to be broken."""
         reporter = self._config.pluginmanager.getplugin("terminalreporter")
-        for report in self._failed_reports.pop(nodeid, ()):
+        for report in self._failed_reports.pop(self._nodeid_of(test), ()):
             self._session.testsfailed -= 1
-            for shown in reporter.stats.values() if reporter else ():
-                shown[:] = [each for each in shown if each is not report]
+            if not reporter:
+                continue
+            for shown in reporter.stats.values():
+                shown[:] = [other for other in shown if other is not report]
 
-    def _end_all(self) -> None:
+    def _kill_all_processes(self) -> None:
         if hasattr(self, "pool"):
             self.pool.kill()
         for connection in self._launcher.unclaimed.values():

@@ -12,30 +12,33 @@ import pytest
 
 from ...scheduler.results.coverage import line_set
 from ...scheduler.results.events import Covered, Event, FileCoverage
-from .naming import Names
+from .coverage_saving import coverage_plugin
+from .naming import NodeNames
 
 
 class CoverageHandover:
-    """For a session that runs only a part of the suite, and so cannot meet the whole's gate."""
+    """Switches the gate off and logs the coverage, since a part of a suite cannot meet the gate."""
 
     def __init__(self, config: pytest.Config, emit: Callable[[Event], None]) -> None:
-        self._config, self._emit = config, emit
+        self._config = config
+        self._emit = emit
         self._fail_under = 0.0
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         """pytest-cov's own wrapper, inside this one, saves the data and applies the gate."""
-        plugin: Any = self._config.pluginmanager.getplugin("_cov")
-        if plugin is None or plugin.cov_controller is None or self._config.option.collectonly:
+        plugin = coverage_plugin(self._config)
+        if plugin is None or self._config.option.collectonly:
             return (yield)
         # By now it has also read `fail_under` from coverage.py's own settings.
-        self._fail_under, plugin.options.cov_fail_under = plugin.options.cov_fail_under or 0, 0
+        self._fail_under = plugin.options.cov_fail_under or 0
+        plugin.options.cov_fail_under = 0
         result = yield
         self.hand_over(plugin)
         return result
 
     def hand_over(self, plugin: Any) -> None:
-        """Call once pytest-cov has saved its data."""
+        """Log what was covered. Call this once pytest-cov has saved its data."""
         if self._fail_under > 0:
             files = self._measured_files(plugin.cov_controller.cov)
             precision = plugin.options.cov_precision
@@ -59,11 +62,13 @@ class CoverageHandover:
             except NoDataError:
                 return {}
             report = json.loads(path.read_bytes())
-        names, here = Names(self._config), self._config.invocation_params.dir
-        return {names.path(here / file): _describe(each) for file, each in report["files"].items()}
+        names = NodeNames(self._config)
+        here = self._config.invocation_params.dir
+        entries = report["files"]
+        return {names.path(here / file): _file_coverage(entries[file]) for file in entries}
 
 
-def _describe(entry: dict[str, Any]) -> FileCoverage:
+def _file_coverage(entry: dict[str, Any]) -> FileCoverage:
     summary = entry["summary"]
     return FileCoverage(
         total=summary["num_statements"] + summary.get("num_branches", 0),

@@ -11,13 +11,16 @@ from ...durations.files import is_disk_full
 from ...scheduler.results.events import Problem
 from ..system import watch_os_exit
 from ..text import clean
-from .gpu_watch import POISONED
+from .gpu_watch import CUDA_CONTEXT_DEAD
 
+# Values of `session.shouldstop` that end only this process, and not the run.
 RANK_FAILED = "a rank has failed"
 RETRY_AT_ONCE = "a failed test is tried again at once"
 
+_OWN_CHECK = "a plugin or hook has a check of its own, as coverage has"
+# By exit status, the end of the sentence "pytest exited with code N ...".
 _CAUSES = {
-    1: "for more than its failed tests; a plugin or hook has a check of its own, as coverage has",
+    1: f"for more than its failed tests; {_OWN_CHECK}",
     3: "after an internal error",
     4: "after a usage error",
     6: "because of too many warnings",
@@ -25,63 +28,65 @@ _CAUSES = {
 
 
 class ExitWatch:
+    """Watches a session for the reasons, other than failed tests, that make it red or end it."""
+
     def __init__(self) -> None:
         self.failed_reports = 0
         self._session: pytest.Session | None = None
         self._interruption = ""
-        self._internal_error = self._full_disk = ""
+        self._internal_error = ""
+        self._full_disk = ""
         self._status_before_hooks: int | None = None
+        """None until the session has begun to finish."""
         self._hook_set_status = False
 
     @property
     def halted(self) -> bool:
         """Whether pytest was told to stop, by ``pytest.exit``, ``-x`` or a plugin."""
-        return bool(self._stop_reason() or (self._session and self._session.shouldfail))
+        if self._stop_reason():
+            return True
+        return self._session is not None and bool(self._session.shouldfail)
 
     @property
     def needs_new_process(self) -> bool:
         """Whether only this process has to stop, and another is to run the tests that are left."""
-        reasons = POISONED, RANK_FAILED, RETRY_AT_ONCE
+        reasons = CUDA_CONTEXT_DEAD, RANK_FAILED, RETRY_AT_ONCE
         return self._session is not None and self._session.shouldstop in reasons
 
     def problem(self, status: int) -> Problem | None:
         """A problem if pytest is red, or has stopped early, for a reason that no result shows."""
-        session = self._session
-        # A plugin such as pytest-cov fails the run by counting one failure more than there are.
-        explained = session is not None and 0 < session.testsfailed <= self.failed_reports
         if self._full_disk:
             return Problem(message="the disk is full", detail=self._full_disk, failure=False)
         if reason := self._stop_reason():
             failure = status not in (pytest.ExitCode.OK, pytest.ExitCode.INTERRUPTED)
             return Problem(message="pytest was stopped early", detail=reason, failure=failure)
-        if status == pytest.ExitCode.TESTS_FAILED and self._hook_set_status:
-            explained = False  # It would be red without them, so forgiving them must not help.
-        if status == pytest.ExitCode.OK or (status == pytest.ExitCode.TESTS_FAILED and explained):
+        if self._is_explained_by_results(status):
             return None
-        if status == self._status_before_hooks == pytest.ExitCode.NO_TESTS_COLLECTED:
-            return None
-        cause = _CAUSES.get(status, "since a plugin or hook set that")
         if status == pytest.ExitCode.TESTS_FAILED and not self.failed_reports:
-            cause = cause.replace("for more than its failed tests", "although no test failed")
-        detail = self._internal_error or clean(str((session and session.shouldfail) or ""))
+            cause = f"although no test failed; {_OWN_CHECK}"
+        else:
+            cause = _CAUSES.get(status, "since a plugin or hook set that")
+        detail = self._internal_error
+        if not detail and self._session is not None and self._session.shouldfail:
+            detail = clean(str(self._session.shouldfail))
         return Problem(message=f"pytest exited with code {status} {cause}", detail=detail)
 
-    def hear_early_exit(self, on_exit: Callable[[int], object]) -> Callable[[], None]:
-        """A hook may end Python with ``os._exit`` once the session is over. That is no crash.
+    def watch_early_exit(self, on_exit: Callable[[int], object]) -> Callable[[], None]:
+        """Call `on_exit` if a hook uses ``os._exit`` once the session is over. That is no crash.
 
         Returns the undo.
         """
 
-        def heard(status: int) -> int:
+        def on_os_exit(status: int) -> int:
             if self._status_before_hooks is not None:
                 on_exit(int(status))
             return status
 
-        return watch_os_exit(heard)
+        return watch_os_exit(on_os_exit)
 
     @contextlib.contextmanager
-    def hearing_early_exit(self, on_exit: Callable[[int], object]) -> Iterator[None]:
-        undo = self.hear_early_exit(on_exit)
+    def watching_early_exit(self, on_exit: Callable[[int], object]) -> Iterator[None]:
+        undo = self.watch_early_exit(on_exit)
         try:
             yield
         finally:
@@ -116,7 +121,8 @@ class ExitWatch:
         self._status_before_hooks = exitstatus
 
         def note_assignment(target: pytest.Session, name: str, value: object) -> None:
-            self._hook_set_status |= target is session and name == "exitstatus"
+            if target is session and name == "exitstatus":
+                self._hook_set_status = True
             object.__setattr__(target, name, value)
 
         # After a failed test the status is 1 already, and a hook's own 1 would not show in it.
@@ -124,8 +130,28 @@ class ExitWatch:
             patch.setattr(type(session), "__setattr__", note_assignment, raising=False)
             yield
 
+    def _is_explained_by_results(self, status: int) -> bool:
+        """Whether the tests' results alone would give this status."""
+        if status == pytest.ExitCode.NO_TESTS_COLLECTED:
+            return status == self._status_before_hooks
+        if status != pytest.ExitCode.TESTS_FAILED:
+            return status == pytest.ExitCode.OK
+        if self._hook_set_status:
+            return False  # It may be red without the failed tests, so forgiving them must not help.
+        # A plugin such as pytest-cov fails the run by counting one failure more than there are.
+        return self._session is not None and 0 < self._session.testsfailed <= self.failed_reports
+
     def _stop_reason(self) -> str:
-        asked = self._session.shouldstop if self._session else ""
+        """Why the whole run is to stop early. Empty if it is not."""
         if self.needs_new_process:
             return ""
-        return self._interruption or clean(str(asked or ""))
+        if self._interruption:
+            return self._interruption
+        if self._session is not None and self._session.shouldstop:
+            return clean(str(self._session.shouldstop))
+        return ""
+
+
+def count_empty_part_as_passed(session: pytest.Session) -> None:
+    """Avoid exit status 5, which says that the suite has no tests, where only a part has none."""
+    session.testscollected = session.testscollected or 1

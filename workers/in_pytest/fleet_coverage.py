@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pytest
@@ -13,19 +12,24 @@ import pytest
 from ...durations.store.store_file import project_root
 from ..fleet.coverage_data import Measured, add_to, export
 from .coverage_gate import CoverageHandover
+from .coverage_saving import coverage_plugin
 
 
 class CoverageSender:
+    """On a fleet's machine: sends the coverage of all its workers, and writes no report."""
+
     def __init__(
         self, config: pytest.Config, gate: CoverageHandover, send: Callable[[list[Measured]], None]
     ) -> None:
-        self._config, self._gate, self._send = config, gate, send
+        self._config = config
+        self._gate = gate
+        self._send = send
         self._root = project_root()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         """pytest-cov's own wrapper, inside this one, combines the data of the machine's workers."""
-        plugin = _coverage_plugin(self._config)
+        plugin = coverage_plugin(self._config)
         if plugin is None:
             return (yield)
         plugin.options.cov_report = {}
@@ -42,25 +46,25 @@ class CoverageSender:
 
 
 class CoverageReceiver:
+    """In the submitter's pytest: gives pytest-cov the machines' coverage, which a file holds."""
+
     def __init__(self, config: pytest.Config, path: Path) -> None:
-        self._config, self._path = config, path
+        self._config = config
+        self._path = path
 
     def pytest_sessionstart(self) -> None:
         """Leave the data where pytest-cov looks for that of further processes."""
-        plugin = _coverage_plugin(self._config)
+        plugin = coverage_plugin(self._config)
         if plugin is None:
             return
         from coverage import CoverageData
 
-        own = plugin.cov_controller.cov
+        measuring = plugin.cov_controller.cov
         # This session runs no test, as xdist's controller runs none.
-        own._warn_no_data = own._warn_unimported_source = own._warn_preimported_source = False
-        data = CoverageData(own.config.data_file, suffix=f"fleet.{os.getpid()}")
+        measuring._warn_no_data = False
+        measuring._warn_unimported_source = False
+        measuring._warn_preimported_source = False
+        data = CoverageData(measuring.config.data_file, suffix=f"fleet.{os.getpid()}")
         measured = msgspec.json.decode(self._path.read_bytes(), type=list[Measured])
         add_to(data, measured, project_root())
         data.write()
-
-
-def _coverage_plugin(config: pytest.Config) -> Any:
-    plugin: Any = config.pluginmanager.getplugin("_cov")
-    return plugin if plugin is not None and plugin.cov_controller is not None else None

@@ -12,7 +12,10 @@ import pytest
 from ..channel import ChildEnd
 from ..protocol import Command, Idle, ProcessSettings, Reply, decode_command, encode
 from . import known_plugins
-from .server import WorkerSession, count_empty_part_as_passed
+from .coverage_saving import leave_coverage_to_others
+from .exit_status import count_empty_part_as_passed
+from .snapshot_checks import limit_snapshot_checks
+from .worker_session import WorkerSession
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
@@ -21,7 +24,7 @@ class FurtherRank(WorkerSession):
     """Runs each test that rank 0 begins. Only rank 0 reports to plugins and to the log."""
 
     __name__ = "shardctl-worker"
-    takes_locks = False
+    takes_locks = False  # Rank 0 holds them.
 
     def __init__(self, channel: ChildEnd, settings: ProcessSettings) -> None:
         super().__init__()
@@ -49,10 +52,10 @@ class FurtherRank(WorkerSession):
 
     @pytest.hookimpl(specname="pytest_sessionstart", trylast=True)
     def pytest_sessionstart_coverage(self) -> None:
-        known_plugins.leave_coverage_to_others(self.config)
+        leave_coverage_to_others(self.config)
 
-    def chosen(self, session: pytest.Session) -> None:
-        known_plugins.limit_snapshot_checks(self.config, "tests", [])
+    def on_tests_chosen(self, session: pytest.Session) -> None:
+        limit_snapshot_checks(self.config, "tests", [])
         known_plugins.leave_last_failed_to_others(self.config)
 
     @pytest.hookimpl(tryfirst=True)
@@ -60,7 +63,7 @@ class FurtherRank(WorkerSession):
         count_empty_part_as_passed(session)
         items = self.importer.items
         while not session.shouldstop and (command := self.next_tests()):
-            ((test,),) = command.tasks
+            ((test,),) = command.tasks  # A rank gets one task of one test at a time.
             nextitem = None if command.following is None else items[command.following]
             self.config.hook.pytest_runtest_protocol(item=items[test], nextitem=nextitem)
             self.send(Idle())

@@ -11,13 +11,16 @@ from ..gpu import calls
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
-POISONED = "a test left the CUDA context dead"
+CUDA_CONTEXT_DEAD = "a test left the CUDA context dead"
+"""A value of ``session.shouldstop`` that ends only this process."""
 
 
 class GpuWatch:
+    """Waits for each test's kernels, measures its GPU memory, and notices a dead CUDA context."""
+
     def __init__(self, *, shares_gpu: bool) -> None:
-        self.poisoned = False
-        """The CUDA context is dead, so every further test in this process would fail."""
+        self.is_context_dead = False
+        """Once it is dead, every further test in this process would fail."""
         self._shares_gpu = shares_gpu
         self._before: dict[int, calls.Counters] = {}
 
@@ -28,7 +31,7 @@ class GpuWatch:
     def end_test(self) -> int:
         """The test's peak memory, or 0 if that cannot be told."""
         with contextlib.suppress(Exception):
-            after = {} if self.poisoned else calls.read_counters()
+            after = {} if self.is_context_dead else calls.read_counters()
             if self._shares_gpu:
                 calls.release_cache(after)
             return calls.peak_between(self._before, after)
@@ -53,11 +56,11 @@ class GpuWatch:
         self._synchronize(item)
 
     def _synchronize(self, item: pytest.Item) -> None:
-        if self.poisoned:
+        if self.is_context_dead:
             return
         try:
             calls.synchronize()
         except Exception:
-            self.poisoned = True
-            item.session.shouldstop = POISONED
+            self.is_context_dead = True
+            item.session.shouldstop = CUDA_CONTEXT_DEAD
             raise

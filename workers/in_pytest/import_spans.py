@@ -42,7 +42,10 @@ class SpanWatch:
         while self._open and self._open[-1].end is not None:
             self._open.pop()
         span = ImportSpan(name, now())
-        (self._open[-1].children if self._open else self.roots).append(span)
+        if self._open:
+            self._open[-1].children.append(span)
+        else:
+            self.roots.append(span)
         self._open.append(span)
 
         def note_end(_: object) -> None:
@@ -51,10 +54,10 @@ class SpanWatch:
         lock = vars(importlib._bootstrap)["_get_module_lock"](name)
         self._locks.append(weakref.ref(lock, note_end))
 
-    def loaded(self, but: str) -> Iterator[ImportSpan]:
-        """The outermost modules that were loaded. One named `but` gives way to those within it."""
+    def loaded(self, test_module: str) -> Iterator[ImportSpan]:
+        """The outermost modules that were loaded. The test module gives way to those within it."""
         for span in self.roots:
-            if span.name.rpartition(".")[2] == but:
+            if span.name.rpartition(".")[2] == test_module:
                 yield from span.children
             elif span.name in sys.modules:
                 yield span

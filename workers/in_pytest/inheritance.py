@@ -10,20 +10,25 @@ from typing import Any
 import pytest
 
 
-def before_conftests(config: pytest.Config) -> dict[str, str | None]:
+def variables_before_conftests(config: pytest.Config) -> dict[str, str | None]:
     """The variables that importing the conftest.py files has changed, as they were. None is unset.
 
     The worker imports those files itself, and may derive other values from its rule's. What a hook
     has set since then is meant for the workers, and stays.
     """
     before, after = vars(config).get("shardctl_variables", ({}, {}))  # From `workers.plugin`.
-    changed = (name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
-    return {name: before.get(name) for name in changed if os.environ.get(name) == after.get(name)}
+    restored = {}
+    for name in before.keys() | after.keys():
+        was_changed_on_import = before.get(name) != after.get(name)
+        was_changed_since = os.environ.get(name) != after.get(name)
+        if was_changed_on_import and not was_changed_since:
+            restored[name] = before.get(name)
+    return restored
 
 
 @contextlib.contextmanager
 def honouring_python_path(variables: Mapping[str, str]) -> Iterator[None]:
-    """xdist overwrites a new worker's ``sys.path`` with the one that the controller began with."""
+    """Keep a rule's PYTHONPATH. xdist would give the worker the controller's first ``sys.path``."""
     from xdist import workermanage  # Not before pytest loads xdist, or pytest would warn.
 
     xdist: Any = workermanage

@@ -17,7 +17,7 @@ import pytest
 from .compat import refuse_conftests
 
 _FOLDERS = pytest.StashKey[tuple[str, ...]]()
-"""Each ends with a separator."""
+"""The folders to keep out of. Each ends with a separator."""
 
 _Collectors = list[pytest.Collector]
 
@@ -35,7 +35,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     given = early_config.known_args_namespace.shardctl_keep_out
-    folders = early_config.stash[_FOLDERS] = tuple(os.path.join(each, "") for each in given)
+    folders = tuple(os.path.join(folder, "") for folder in given)
+    early_config.stash[_FOLDERS] = folders
     refuse_conftests(early_config, lambda folder: _is_in(folder, folders))
     _refuse_modules(folders)
     yield
@@ -59,6 +60,8 @@ def pytest_collect_file(
 
 
 def _refuse_modules(folders: tuple[str, ...]) -> None:
+    """Let Python import nothing from these folders, even if they are on ``sys.path``."""
+
     def finder_for(entry: str) -> FileFinder:
         if not _is_in(entry, folders):
             raise ImportError(entry)  # Python then asks its next hook.

@@ -24,13 +24,17 @@ from ..pool.starting import FirstRank
 from ..ports import free_port, user_has_set_port
 from ..system import usable_cores
 from . import nodes
-from .inheritance import before_conftests, honouring_python_path
+from .inheritance import honouring_python_path, variables_before_conftests
 from .nodes import NodeConnection, WorkerProcess
-from .sources import ProcessSources
+from .process_sources import ProcessSources
 
 
 class Launcher:
-    """xdist starts the first processes as it always does, only through `_make_gateway`."""
+    """Starts each process, forked or new, and has xdist set it up as one of its workers.
+
+    xdist sets the first processes up as it always does, but gets their gateways from
+    `_make_gateway`. Later ones come through `start`.
+    """
 
     def __init__(
         self,
@@ -50,17 +54,21 @@ class Launcher:
         self.deferred: list[str] = []
         """The workers that have no process yet, and wait to be copies of one that has collected."""
         self.sources = sources
-        self._config, self._machine_for, self._scratch = config, machine_for, scratch
-        self._rewrites = Path(tempfile.mkdtemp(prefix="rewrites-", dir=scratch))
+        self._config = config
+        self._machine_for = machine_for
+        self._scratch = scratch
+        self._rewrites_folder = Path(tempfile.mkdtemp(prefix="rewrites-", dir=scratch))
         self._first_id = first_id
-        self._sets_environment, self._own_temp_folders = sets_environment, own_temp_folders
-        self._specs: dict[str, Any] = {}
-        """By worker, as the user and other plugins have them."""
-        self._workers: dict[int, str] = {}
-        """By the identity of a spec that is in use."""
-        self._processes: dict[int, WorkerProcess] = {}
+        self._sets_environment = sets_environment
+        self._own_temp_folders = own_temp_folders
+        self._original_specs: dict[str, Any] = {}
+        """By worker, execnet's spec as the user and other plugins have made it."""
+        self._worker_by_spec: dict[int, str] = {}
+        """By the `id` of a spec, since each process of a worker has a spec of its own."""
+        self._process_by_spec: dict[int, WorkerProcess] = {}
+        """By the `id` of a spec, the process that xdist has not configured yet."""
         self._ports: dict[str, int] = {}
-        self._started: Counter[str] = Counter()
+        self._process_counts: Counter[str] = Counter()
 
     @property
     def session(self) -> Any:
@@ -68,36 +76,48 @@ class Launcher:
         return self._config.pluginmanager.getplugin("dsession")
 
     def home_devices(self, worker: str) -> list[Device]:
+        """The GPU that a worker uses unless a test asks for others."""
         home = self.machine.home_of(worker)
         return [home] if home else []
 
     def start(self, order: Start, variables: Mapping[str, str]) -> NodeConnection:
-        """A worker's first process is mostly there already, and never needs `variables`."""
+        """Return a connection to a worker's next process.
+
+        A worker's first process has mostly started already, and never needs `variables`.
+        """
         worker = order.worker
         if worker not in self.unclaimed:
             # With its predecessor's id, so that what is numbered by worker stays within bounds.
-            spec = nodes.copy_of(self._specs[worker])
-            self._prepare(worker, spec, order.devices)
+            spec = nodes.copy_of(self._original_specs[worker])
+            self._adopt_spec(worker, spec, order.devices)
             spec.env |= variables
             if variables and nodes.is_plain_popen(spec):
-                env = before_conftests(self._config) | self._variables(spec)
-                self._processes[id(spec)] = self.sources.start_special(worker, env)
+                env = variables_before_conftests(self._config) | self._variables(spec)
+                self._process_by_spec[id(spec)] = self.sources.start_special(worker, env)
             self._spawn(spec, order)
             with honouring_python_path(variables):
                 self.session.nodemanager.setup_node(spec, self.session.queue.put)
         return self.unclaimed.pop(worker)
 
+    def take_deferred(self) -> list[str]:
+        """Return the deferred workers, which the caller is to start from now on."""
+        deferred = self.deferred
+        self.deferred = []
+        return deferred
+
     def start_deferred(self) -> None:
-        """For xdist's own loop, which needs all its workers."""
+        """Start every deferred worker now, since xdist's own loop needs all its workers."""
         while self.deferred:
             worker = self.deferred.pop(0)
-            spec = nodes.copy_of(self._specs[worker])
-            self._prepare(worker, spec, self.home_devices(worker))
+            spec = nodes.copy_of(self._original_specs[worker])
+            self._adopt_spec(worker, spec, self.home_devices(worker))
             node = self.session.nodemanager.setup_node(spec, self.session.queue.put)
             self.session._active_nodes.add(node)
+        # xdist has got None for each node that `_keep_xdist_from_starting` has held back.
         self.session._active_nodes.discard(None)
 
     def first_rank(self, connection: Connection) -> FirstRank:
+        """Describe a worker's process, so that its further ranks can be started like it."""
         assert isinstance(connection, NodeConnection)
         node = connection.node
         if connection.os_process is None:
@@ -110,7 +130,7 @@ class Launcher:
         workerinput = {key: value for key, value in node.workerinput.items() if key != "shardctl"}
         arguments = [str(argument) for argument in self._config.invocation_params.args]
         return FirstRank(
-            arguments, self._scratch, before_conftests(self._config) | env, workerinput
+            arguments, self._scratch, variables_before_conftests(self._config) | env, workerinput
         )
 
     @pytest.hookimpl(wrapper=True)
@@ -122,23 +142,28 @@ class Launcher:
         machine = self._machine_for(len(specs))
         self.machine = replace(machine, memory=machine.memory or spare_memory())
         group = self.session.nodemanager.group
-        self._make_foreign_gateway, group.makegateway = group.makegateway, self._make_gateway
+        self._make_foreign_gateway = group.makegateway
+        group.makegateway = self._make_gateway
         patch = pytest.MonkeyPatch()
         patch.setenv("PYTHONHASHSEED", hash_seed())  # Too late in spec.env: Python has started.
         self._config.add_cleanup(patch.undo)
         for worker, spec in zip(self.machine.worker_names, specs, strict=True):
-            self._specs[worker] = nodes.copy_of(spec)
-            self._prepare(worker, spec, self.home_devices(worker))
-        first = self._first_wave(specs)
-        self.deferred = self.machine.worker_names[len(first) :]
-        self.sources.expects_more |= bool(self.deferred)
-        for spec in first:
+            self._original_specs[worker] = nodes.copy_of(spec)
+            self._adopt_spec(worker, spec, self.home_devices(worker))
+        first_wave = self._first_wave(specs)
+        self.deferred = self.machine.worker_names[len(first_wave) :]
+        if self.deferred:
+            self.sources.expect_more_processes()
+        for spec in first_wave:
             self._spawn(spec)  # All at once: xdist would wait for each Python to start.
-        self._keep_xdist_from_starting(specs[len(first) :])
+        self._keep_xdist_from_starting(specs[len(first_wave) :])
         return result
 
     def _first_wave(self, specs: Sequence[Any]) -> Sequence[Any]:
-        """While each has a core, workers collect side by side as fast as one would alone."""
+        """The workers that start now. The others wait to be forked from one that has collected.
+
+        While each has a core, workers collect side by side as fast as one would alone.
+        """
         is_local = all(map(nodes.is_plain_popen, specs)) and not self.machine.in_fleet
         if is_local and self.sources.may_share(self._variables(specs[-1])):
             return specs[: usable_cores()]
@@ -149,27 +174,31 @@ class Launcher:
         set_up = manager.setup_node
 
         def stand_in(spec: Any, *arguments: Any) -> Any:
-            return None if any(spec is each for each in specs) else set_up(spec, *arguments)
+            if any(spec is deferred for deferred in specs):
+                return None
+            return set_up(spec, *arguments)
 
         manager.setup_node = stand_in
 
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
-        worker = self._workers[id(spec)]
-        connection = NodeConnection(
-            node, self._processes.pop(id(spec), None), self.session.queue.put
-        )
-        self.unclaimed[worker] = self.connections[node] = connection
+        worker = self._worker_by_spec[id(spec)]
+        process = self._process_by_spec.pop(id(spec), None)
+        connection = NodeConnection(node, process, self.session.queue.put)
+        self.unclaimed[worker] = connection
+        self.connections[node] = connection
+        # `XdistWorker` reads this.
         node.workerinput["shardctl"] = {
             "channel": connection.channel,
             "dist": self._config.option.dist,
-            "rewrites": str(self._rewrites),
-            "replaces": self._started[worker],
+            "rewrites": str(self._rewrites_folder),
+            "replaces": self._process_counts[worker],
         }
-        self._started[worker] += 1
+        self._process_counts[worker] += 1
 
-    def _prepare(self, worker: str, spec: Any, devices: Sequence[Device]) -> None:
-        self._workers[id(spec)] = worker
+    def _adopt_spec(self, worker: str, spec: Any, devices: Sequence[Device]) -> None:
+        """Note whose spec this is, and add our variables to it. Those that it has already win."""
+        self._worker_by_spec[id(spec)] = worker
         env = {WORKER_MARK: "1"}
         if self._sets_environment:
             env |= self.machine.identity_variables(worker)
@@ -182,9 +211,9 @@ class Launcher:
         spec.env = env | spec.env
 
     def _port_variable(self, worker: str) -> dict[str, str]:
-        """For tests that start ranks themselves. All workers would use the same default port."""
-        has_company = self.machine.workers > 1 or self.machine.in_fleet
-        if not has_company or user_has_set_port():
+        """A port for tests that start ranks themselves. All workers would use the same default."""
+        has_neighbours = self.machine.workers > 1 or self.machine.in_fleet
+        if not has_neighbours or user_has_set_port():
             return {}
         if worker not in self._ports:
             self._ports[worker] = free_port()
@@ -200,12 +229,13 @@ class Launcher:
         return env
 
     def _spawn(self, spec: Any, order: Start | None = None) -> None:
-        if nodes.is_plain_popen(spec) and id(spec) not in self._processes:
-            worker = self._workers[id(spec)]
-            self._processes[id(spec)] = self.sources.start(
+        """Start the process for a spec, unless it has one or only xdist can start it."""
+        if nodes.is_plain_popen(spec) and id(spec) not in self._process_by_spec:
+            worker = self._worker_by_spec[id(spec)]
+            self._process_by_spec[id(spec)] = self.sources.start(
                 worker,
                 self._variables(spec),
-                is_first=not self._started[worker],
+                is_first=not self._process_counts[worker],
                 order=order,
             )
 
@@ -213,4 +243,4 @@ class Launcher:
         if not nodes.is_plain_popen(spec):
             return self._make_foreign_gateway(spec)
         self._spawn(spec)
-        return self._processes[id(spec)].connect(self.session.nodemanager.group, spec)
+        return self._process_by_spec[id(spec)].connect(self.session.nodemanager.group, spec)

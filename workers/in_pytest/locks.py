@@ -14,21 +14,23 @@ from .collection import FileImporter
 __tracebackhide__ = True  # Its hook wraps the tests, and has no part in their errors.
 
 
-class Locks:
-    """Register it after the `Recorder`, so that the wait is no part of a test's time.
+class LockHolder:
+    """Holds a test's locks while it runs.
 
     The engine keeps its own workers apart. This also holds off other shards and other runs.
+    Register it after the `ResultRecorder`, so that the wait is no part of a test's time.
     """
 
-    def __init__(self, importer: FileImporter, waiting: Callable[[], None] = lambda: None) -> None:
-        self._importer, self._waiting = importer, waiting
+    def __init__(self, importer: FileImporter, on_wait: Callable[[], None] = lambda: None) -> None:
+        self._importer = importer
+        self._on_wait = on_wait
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         names = self._importer.locks.get(item)
         if not names:
             return (yield)
-        self._waiting()
+        self._on_wait()
         with contextlib.ExitStack() as held:
             for name in sorted(names):  # In one order everywhere, or two tests could deadlock.
                 held.enter_context(machine_lock(digest(name)))

@@ -26,37 +26,44 @@ from ..protocol import (
 )
 from . import compat, known_plugins
 from .coverage_gate import CoverageHandover
+from .exit_status import count_empty_part_as_passed
+from .forking_plugins import obstacle_to_forks
 from .relay import ReportReplayer, ReportWriter
-from .server import WorkerSession, count_empty_part_as_passed
+from .snapshot_checks import limit_snapshot_checks
+from .worker_session import WorkerSession, tests_of
 
 if TYPE_CHECKING:
     from ..forking.template import TemplateParent
 
 
 def use_own_temporary_folder(config: pytest.Config, settings: ProcessSettings) -> None:
-    """pytest would empty the ``--basetemp`` that the run's earlier processes have used."""
-    if settings.continues and (given := config.option.basetemp):
+    """Move into a subfolder of ``--basetemp``, or pytest would empty the earlier processes'."""
+    given = config.option.basetemp
+    if settings.continues and given:
         os.makedirs(given, exist_ok=True)
         own = os.path.join(given, f"process-{settings.continues + 1}")
         compat.move_temporary_folders(config, own)
 
 
-class LoneServer(WorkerSession):
+class LoneWorkerSession(WorkerSession):
+    """Runs one batch in pytest's own loop, after replaying the earlier processes' reports."""
+
     __name__ = "shardctl-worker"
 
     def __init__(self, channel: ChildEnd, settings: ProcessSettings) -> None:
         super().__init__()
-        self._channel, self._settings = channel, settings
+        self._channel = channel
+        self._settings = settings
         self.explains = settings.explains
         self._writer: ReportWriter | None = None
-        self._earlier: list[str] = []
+        self._earlier_reports: list[str] = []
         self._left_reports = False
-        self._origin: TemplateParent | None = None
+        self._template_parent: TemplateParent | None = None
         if settings.template_link is not None:
             from ..forking import template  # Most runs need none.
 
             os.set_inheritable(settings.template_link, False)
-            self._origin = template.TemplateParent()
+            self._template_parent = template.TemplateParent()
 
     def send(self, reply: Reply) -> None:
         self._channel.send(encode(reply))
@@ -70,41 +77,48 @@ class LoneServer(WorkerSession):
         done.left_reports = self._left_reports
         return done
 
-    def collected(self, session: pytest.Session, collections: list[Collected]) -> list[Collected]:
-        if self._origin is None or self._settings.template_link is None:
+    def on_collected(
+        self, session: pytest.Session, collections: list[Collected]
+    ) -> list[Collected]:
+        """Leave a template, if one is wanted. Each of its copies returns from here too."""
+        if self._template_parent is None or self._settings.template_link is None:
             return collections
-        self._origin.watch.stop()
+        self._template_parent.watch.stop()
         capture_files, _ = compat.capture_descriptors(self.config)
-        descriptors = self._origin.leave_template(
+        descriptors = self._template_parent.leave_template(
             self._settings.template_link,
-            obstacle=known_plugins.obstacle_to_forks(self.config),
+            obstacle=obstacle_to_forks(self.config),
             private=[self._channel.descriptor],
             scratch_files=capture_files,
             own_threads=1,
         )
         if descriptors is None:
             return collections
+        # From here on, this process is a copy.
         self._channel.connect(*descriptors)
-        self._settings = msgspec.json.decode(self._channel.receive() or b"{}", type=ProcessSettings)
+        message = self._channel.receive() or b"{}"
+        self._settings = msgspec.json.decode(message, type=ProcessSettings)
         use_own_temporary_folder(self.config, self._settings)
-        self._reports.connect(self._reports.descriptor)  # It stays silent in any other fork.
-        self._read_earlier()
+        self._report_file.connect(
+            self._report_file.descriptor
+        )  # Or it would stay silent in a fork.
+        self._read_earlier_reports()
         return self.begin_as_copy(session, collections)
 
-    def chosen(self, session: pytest.Session) -> None:
+    def on_tests_chosen(self, session: pytest.Session) -> None:
         command = self.next_tests()
-        tests = [test for task in command.tasks for test in task] if command else []
+        tests = tests_of(command) if command else []
         if self._settings.continues:
             # Earlier processes' tests are replayed, and were not deselected.
             session.items[:] = [self.importer.items[test] for test in tests]
         if self._settings.continues or len(tests) < len(self.importer.order):
-            known_plugins.limit_snapshot_checks(self.config, "tests", [])
+            limit_snapshot_checks(self.config, "tests", [])
         self.importer.keep_only(session, tests)
 
     @pytest.hookimpl(specname="pytest_configure", trylast=True)
     def pytest_configure_reports(self, config: pytest.Config) -> None:
-        self._replay = ReportReplayer(config)
-        config.pluginmanager.register(self._replay, "shardctl-replay")
+        self._replayer = ReportReplayer(config)
+        config.pluginmanager.register(self._replayer, "shardctl-replay")
         if self._settings.leaves_gates_to_merge:
             config.pluginmanager.register(CoverageHandover(config, self.emit))
         if self._settings.coverage is not None:
@@ -112,16 +126,15 @@ class LoneServer(WorkerSession):
 
             config.pluginmanager.register(CoverageReceiver(config, Path(self._settings.coverage)))
         if self._settings.reports is not None:
-            self._reports = ChildEnd(
-                os.open(self._settings.reports, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-            )
-            self._read_earlier()
-            self._writer = ReportWriter(config, self._keep_report)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            self._report_file = ChildEnd(os.open(self._settings.reports, flags))
+            self._read_earlier_reports()
+            self._writer = ReportWriter(config, self._write_report)
             config.pluginmanager.register(self._writer, "shardctl-reports")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        self._replay_earlier(session)
+        self._replay_earlier_reports(session)
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
         try:
@@ -131,31 +144,32 @@ class LoneServer(WorkerSession):
                 raise
             result = True  # The run goes on in another process.
         self.send(Finishing())
-        answer = self.answer(Answer)
-        if isinstance(answer, Answer) and answer.more_follows:
+        answer = self.wait_for(Answer)
+        if answer is not None and answer.more_follows:
             self._left_reports = True
             known_plugins.leave_gates_to_next_process(self.config)
         if self.keep.part != "all":
             count_empty_part_as_passed(session)
         return result
 
-    def _read_earlier(self) -> None:
-        self._earlier = Path(str(self._settings.reports)).read_text(encoding="utf-8").splitlines()
+    def _read_earlier_reports(self) -> None:
+        path = Path(str(self._settings.reports))
+        self._earlier_reports = path.read_text(encoding="utf-8").splitlines()
 
-    def _keep_report(self, line: str) -> None:
+    def _write_report(self, line: str) -> None:
         try:
-            self._reports.send(line.encode())
+            self._report_file.send(line.encode())
         except OSError as error:  # As on a full disk. The run is then incomplete, not failed.
             refusal = cannot_write(Path(str(self._settings.reports)), error)
             pytest.exit(f"shardctl: {refusal.message}")
 
-    def _replay_earlier(self, session: pytest.Session) -> None:
-        if self._writer is None or not self._earlier:
+    def _replay_earlier_reports(self, session: pytest.Session) -> None:
+        if self._writer is None or not self._earlier_reports:
             return
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.recorder.not_listening())
             if not self._settings.shows_replay:
                 stack.enter_context(compat.terminal_muted(self.config))
-            self._writer.listening = False
-            self._replay.replay(session, self._earlier)
-            self._writer.listening, self._earlier = True, []
+            stack.enter_context(self._writer.not_listening())
+            self._replayer.replay(session, self._earlier_reports)
+            self._earlier_reports = []

@@ -21,13 +21,13 @@ from ..text import clean
 from . import known_plugins, modes
 from .further_rank import FurtherRank
 from .heap import little_garbage_collection
-from .lone_worker import LoneServer, use_own_temporary_folder
+from .lone_worker import LoneWorkerSession, use_own_temporary_folder
 
 if TYPE_CHECKING:
     from .supervised_controller import SupervisedController
 
 
-class Setup:
+class OptionAdjuster:
     """A pytest plugin that adjusts pytest's options, and refuses those that are no run."""
 
     __name__ = "shardctl-supervised"
@@ -36,7 +36,9 @@ class Setup:
         """`workers` is 0 for a process that runs tests itself."""
         self._conftest_error = ""
         self._has_options = False
-        self._channel, self._settings, self._workers = channel, settings, workers
+        self._channel = channel
+        self._settings = settings
+        self._workers = workers
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
@@ -55,22 +57,25 @@ class Setup:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        option, self._has_options = config.option, True
+        option = config.option
+        self._has_options = True
         if flag := modes.listing_flag(option):
             hint = "give it to pytest itself; add --shardctl-shard I/N to see one shard"
-            self._leave(Done(refusal=f"pytest's {flag} runs no test\nhint: {hint}"))
+            self._exit_unstarted(Done(refusal=f"pytest's {flag} runs no test\nhint: {hint}"))
         if self._workers and (flag := modes.debugger_flag(option)):
             hint = "use -j 1, without --isolate or --recycle-after"
-            self._leave(Done(refusal=f"pytest's {flag} needs the terminal to itself\nhint: {hint}"))
+            self._exit_unstarted(
+                Done(refusal=f"pytest's {flag} needs the terminal to itself\nhint: {hint}")
+            )
         self._adjust(config, option)
         use_own_temporary_folder(config, self._settings)
         try:
             return (yield)
         except pytest.UsageError as error:
-            self._leave(Done(refusal=clean("\n".join(map(str, error.args)))))
+            self._exit_unstarted(Done(refusal=clean("\n".join(map(str, error.args)))))
 
     def conclude(self, done: Done) -> Done:
-        """pytest gives a conftest.py that it cannot import the exit code of a usage error."""
+        """Tell a broken conftest.py from bad arguments. pytest gives both one exit code."""
         if self._conftest_error:
             problem = Problem(
                 message="a conftest.py could not be imported", detail=self._conftest_error
@@ -82,8 +87,10 @@ class Setup:
 
     def _adjust(self, config: pytest.Config, option: Namespace) -> None:
         settings = self._settings
-        if settings.adopt_xdist and (wanted := modes.xdist_workers(option)) > 1:
-            self._leave(Done(wants_workers=wanted))
+        if settings.adopt_xdist:
+            wanted = modes.xdist_workers(option)
+            if wanted > 1:
+                self._exit_unstarted(Done(wants_workers=wanted))
         modes.note_dist(config, vars(option).get("dist"))
         if self._workers or hasattr(option, "numprocesses"):
             modes.set_xdist_workers(option, self._workers)
@@ -96,20 +103,22 @@ class Setup:
         elif settings.continues or settings.resumes:
             known_plugins.continue_reports(option, keeps_coverage=settings.coverage is None)
 
-    def _leave(self, done: Done) -> NoReturn:
+    def _exit_unstarted(self, done: Done) -> NoReturn:
+        """End this process before any test, and tell the supervisor why."""
         done.status = pytest.ExitCode.USAGE_ERROR
         self._channel.send(encode(done))
         raise SystemExit(done.status)
 
 
 def _wait_for_late_start(channel: ChildEnd) -> tuple[ProcessSettings, list[str]]:
-    """In a process that has a head start. Returns its settings, and pytest's arguments."""
+    """In a process that was started early, wait for its settings and pytest's arguments."""
     with socket.socket(fileno=os.dup(channel.descriptor)) as connection:
         _, links, _, _ = socket.recv_fds(connection, 1, 1)
-    if (message := channel.receive()) is None:
+    message = channel.receive()
+    if message is None:  # The supervisor does not need this process after all.
         raise SystemExit(0)
     start = msgspec.json.decode(message, type=LateStart)
-    start.settings.template_link = next(iter(links), None)
+    start.settings.template_link = links[0] if links else None
     os.environ.update({name: os.fsdecode(value) for name, value in start.variables.items()})
     if start.prints_to_stderr:
         os.dup2(2, 1)
@@ -120,34 +129,42 @@ def main() -> int:
     descriptor, *given = lifeline.hold(sys.argv[1:])
     channel = ChildEnd(int(descriptor))
     if given:
-        settings, arguments = msgspec.json.decode(given[0], type=ProcessSettings), given[1:]
+        settings = msgspec.json.decode(given[0], type=ProcessSettings)
+        arguments = given[1:]
     else:
         settings, arguments = _wait_for_late_start(channel)
     sys.argv = ["pytest", *arguments]
-    # Last, it finds what `python -m pytest` finds without hiding what plain `pytest` would import.
-    sys.path.insert(0 if settings.cwd_first else len(sys.path), os.getcwd())
-    role: LoneServer | FurtherRank | SupervisedController
+    if settings.cwd_first:
+        sys.path.insert(0, os.getcwd())
+    else:
+        # This finds what `python -m pytest` finds, and hides nothing that plain `pytest` imports.
+        sys.path.append(os.getcwd())
+    plugin: LoneWorkerSession | FurtherRank | SupervisedController
+    workers = 0
     if settings.further_rank is not None:
         restore_default_folder()
-        role = FurtherRank(channel, settings)
-        setup = Setup(channel, settings, 0)
+        plugin = FurtherRank(channel, settings)
     elif settings.controller is None:
-        role = LoneServer(channel, settings)
-        setup = Setup(channel, settings, 0)
+        plugin = LoneWorkerSession(channel, settings)
     else:
         from .supervised_controller import SupervisedController
 
-        role = SupervisedController(channel, settings.controller)
-        setup = Setup(channel, settings, role.workers)
+        plugin = SupervisedController(channel, settings.controller)
+        workers = plugin.workers
+    adjuster = OptionAdjuster(channel, settings, workers)
+
+    def on_early_exit(code: int) -> None:
+        channel.send(encode(plugin.done(code)))
+
     try:
-        with role.exit.hearing_early_exit(lambda code: channel.send(encode(role.done(code)))):
-            status = int(pytest.main(arguments, plugins=[setup, role]))
+        with plugin.exit.watching_early_exit(on_early_exit):
+            status = int(pytest.main(arguments, plugins=[adjuster, plugin]))
     except BrokenPipeError:  # As after `| head`. A new process would meet the same.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         problem = Problem(message="pytest's output was closed", failure=False)
         done = Done(pytest.ExitCode.INTERRUPTED, problem, halted=True)
     else:
-        done = setup.conclude(role.done(status))
+        done = adjuster.conclude(plugin.done(status))
     channel.send(encode(done))
     return done.status
 

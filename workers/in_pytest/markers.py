@@ -14,61 +14,71 @@ from ...scheduler.rules import Rule, environment_of
 from ..protocol import Applied
 from .compat import marker_matcher
 
-_MARKER = "its marker"
+_ORIGIN_MARKER = "its marker"
 
 
-class Declarations:
+class RuleMatcher:
+    """Finds the rules that select a test, by its name and its markers."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = [(rule, _matcher(rule)) for rule in rules]
+        self._rules = [(rule, _marker_matcher_of(rule)) for rule in rules]
 
     def rules_for(self, name: str, item: pytest.Item) -> list[Rule]:
-        """`name` is the test's id from the project's root."""
+        """The rules that select a test. `name` is its id from the project's root."""
         return [rule for rule, is_marked in self._rules if rule.covers(name) and is_marked(item)]
 
 
 def needs_of(item: pytest.Item, rules: Sequence[Rule]) -> Needs | None:
-    """`rules` are those that select the test. A malformed marker raises ValueError."""
+    """What a test needs, given the `rules` that select it. A malformed marker raises ValueError."""
     values: dict[str, Any] = {}
-    for each in applied_to(item, rules):
-        if each.key == "lock":
-            values["lock"] = tuple(sorted({*values.get("lock", ()), *each.value}))
-        elif not each.key.startswith("env."):
-            values[each.key] = each.value
+    for setting in applied_to(item, rules):
+        if setting.key == "lock":
+            locks = {*values.get("lock", ()), *setting.value}
+            values["lock"] = tuple(sorted(locks))
+        elif not setting.key.startswith("env."):
+            values[setting.key] = setting.value
     if numbers := environment_of(rules).rules:
         values["env"] = numbers
     return Needs(**values) if values else None
 
 
 def applied_to(item: pytest.Item, rules: Sequence[Rule]) -> list[Applied]:
-    """The first rule that sets a key wins, and then the nearest marker. Locks add up."""
+    """A test's settings. The first rule that sets a key wins, and then the nearest marker."""
     found: list[Applied] = []
     for rule in rules:
         origin = f"rule {rule.number}"
         found += [Applied(key, value, origin) for key, value in rule.values.items()]
         found += [Applied(f"env.{name}", value, origin) for name, value in rule.env.items()]
-    found += _marked(item)
+    found += _settings_of_markers(item)
     applied: dict[object, Applied] = {}
-    for each in found:
-        applied.setdefault((each.key, each.value) if each.key == "lock" else each.key, each)
-    return [each for each in applied.values() if each.value is not None]
+    for setting in found:
+        if setting.key == "lock":  # Locks add up, so only the same lock counts as a repeat.
+            applied.setdefault((setting.key, setting.value), setting)
+        else:
+            applied.setdefault(setting.key, setting)
+    return [setting for setting in applied.values() if setting.value is not None]
 
 
-def _marked(item: pytest.Item) -> list[Applied]:
-    found, groups = [], set()
+def _settings_of_markers(item: pytest.Item) -> list[Applied]:
+    found = []
+    groups = set()
     for mark in item.iter_markers():
         if mark.name == "xdist_group":
-            groups.add(str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")))
+            name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
+            groups.add(str(name))
         elif mark.name == "shardctl":
             if mark.args:
                 raise ValueError("the shardctl marker takes only keywords, such as gpus=2")
-            found += [Applied(key, _convert(key, v), _MARKER) for key, v in mark.kwargs.items()]
+            for key, value in mark.kwargs.items():
+                found.append(Applied(key, _convert(key, value), _ORIGIN_MARKER))
     if groups:
-        found.append(Applied("group", convert("group", "_".join(sorted(groups))), "xdist_group"))
+        group = convert("group", "_".join(sorted(groups)))
+        found.append(Applied("group", group, "xdist_group"))
     return found
 
 
 def _convert(key: str, value: object) -> Any:
-    """None undoes what a marker further out has set."""
+    """Check a marker's value, and convert it. None undoes what a marker further out has set."""
     if key == "env":
         raise ValueError("the shardctl marker comes too late for env: set it in a rule")
     try:
@@ -77,7 +87,7 @@ def _convert(key: str, value: object) -> Any:
         raise ValueError(f"the shardctl marker has {key}={value!r}; {error}") from None
 
 
-def _matcher(rule: Rule) -> Callable[[pytest.Item], bool]:
+def _marker_matcher_of(rule: Rule) -> Callable[[pytest.Item], bool]:
     if not rule.markers:
         return lambda item: True
     try:

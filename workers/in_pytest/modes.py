@@ -9,6 +9,7 @@ import pytest
 
 from ..system import usable_cores
 
+# These three tables give each flag by its option's `dest`.
 _RUN_NO_TEST = {
     "help": "--help",
     "markers": "--markers",
@@ -19,7 +20,7 @@ _RUN_NO_TEST = {
     "setupplan": "--setup-plan",
     "setuponly": "--setup-only",
 }
-_DEBUG = {"usepdb": "--pdb", "trace": "--trace"}
+_OPEN_DEBUGGER = {"usepdb": "--pdb", "trace": "--trace"}
 # Options with which what is selected in one file depends on the tests of all others.
 _NEED_ALL = {"lf": "--last-failed", "stepwise": "--stepwise", "testmon": "--testmon"}
 _TOGETHER: dict[str, Literal["file", "scope"]] = {"loadfile": "file", "loadscope": "scope"}
@@ -28,23 +29,24 @@ _DIST = pytest.StashKey[str]()
 
 def listing_flag(option: Namespace) -> str | None:
     """The flag by which pytest only shows something, and runs no test."""
-    return _given(option, _RUN_NO_TEST)
+    return _first_given_flag(option, _RUN_NO_TEST)
 
 
 def debugger_flag(option: Namespace) -> str | None:
-    return _given(option, _DEBUG)
+    return _first_given_flag(option, _OPEN_DEBUGGER)
 
 
 def whole_suite_flag(option: Namespace) -> str | None:
-    return _given(option, _NEED_ALL)
+    """The flag, if any, with which a process must import every file to select its tests."""
+    return _first_given_flag(option, _NEED_ALL)
 
 
 def xdist_workers(option: Namespace) -> int:
     """How many workers xdist is asked for. A debugger needs the terminal to itself."""
-    asked = getattr(option, "numprocesses", None)
-    if not asked or debugger_flag(option):
+    requested = getattr(option, "numprocesses", None)
+    if not requested or debugger_flag(option):
         return 0
-    count = asked if isinstance(asked, int) else usable_cores()
+    count = requested if isinstance(requested, int) else usable_cores()
     return min(count, option.maxprocesses or count)
 
 
@@ -56,15 +58,21 @@ def note_dist(config: pytest.Config, dist: str | None) -> None:
 
 def xdist_together(config: pytest.Config) -> Literal["file", "scope"] | None:
     """What ``--dist`` holds on one worker."""
-    return _TOGETHER.get(config.stash.get(_DIST, None) or config.getoption("dist", "no"))
+    dist = config.stash.get(_DIST, None) or config.getoption("dist", "no")
+    return _TOGETHER.get(dist)
 
 
 def set_xdist_workers(option: Namespace, count: int) -> None:
-    """With 0, xdist is switched off."""
-    option.numprocesses, option.maxprocesses, option.distload = count, None, False
+    """Overrule the user's ``-n``. A count of 0 switches xdist off."""
+    option.numprocesses = count
+    option.maxprocesses = None
+    option.distload = False
     if not count:
         option.dist = "no"
 
 
-def _given(option: Namespace, flags: dict[str, str]) -> str | None:
-    return next((flag for dest, flag in flags.items() if getattr(option, dest, None)), None)
+def _first_given_flag(option: Namespace, flags: dict[str, str]) -> str | None:
+    for dest, flag in flags.items():
+        if getattr(option, dest, None):
+            return flag
+    return None

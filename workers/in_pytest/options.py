@@ -37,30 +37,47 @@ from ..runs.workspace import Code
 
 T = TypeVar("T")
 
-_FLAGS = ("shard", "plan", "store", "durations", "logs", "profile", "run-id", "suite", "keep")
+_OPTIONS_WITH_VALUE = (
+    "shard",
+    "plan",
+    "store",
+    "durations",
+    "logs",
+    "profile",
+    "run-id",
+    "suite",
+    "keep",
+    "collect",
+)
 _SWITCHES = ("--shardctl", "--shardctl-debug", "--shardctl-no-update")
 
 
-class Options:
-    """Everything is read at once: later, a bad setting would be an internal error to pytest."""
+class PluginOptions:
+    """The settings of ``run``, from pytest's command line and the project's files.
+
+    All are read at once, since later a bad setting would be an internal error to pytest.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._since = now() - time.process_time()
+        self._since = now() - time.process_time()  # About when this process has started.
         here = config.invocation_params.dir
         self.root = project_root(here)
-        flags = {key: config.getoption(f"--shardctl-{key}", None) for key in (*_FLAGS, "collect")}
-        self._settings = settings = CommandSettings(self.root, "run", flags=flags, here=here)
+        flags = {key: config.getoption(f"--shardctl-{key}", None) for key in _OPTIONS_WITH_VALUE}
+        settings = CommandSettings(self.root, "run", flags=flags, here=here)
+        self._settings = settings
         self._rules = load_rules(self.root)
         self.memory = settings.size("memory")
         self.warnings: list[str] = []
         self.store = settings.store()
         self._no_update = config.option.shardctl_no_update or settings.switch("no-update")
-        self._durations, self._select = settings.path("durations"), settings.text("select")
+        self._durations = settings.path("durations")
+        self._select = settings.text("select")
         self._fetched = self._fetch_timings(_sharding(settings))
         self.sharding = self._fetched.sharding
         self.warnings += self._fetched.warnings
-        self.logs, self.junit = settings.path("logs"), settings.path("junit")
+        self.logs = settings.path("logs")
+        self.junit = settings.path("junit")
         self.profile = settings.text("profile")
         self.maxfail = 1 if settings.switch("exitfirst") else settings.count("maxfail")
         self.gpus = settings.text("gpus")
@@ -69,7 +86,8 @@ class Options:
             if not runner.gpus:  # One setting serves all runners of a matrix.
                 self.gpus = None
             check_runner(runner, self.devices)
-        self._quarantine = quarantine = settings.path("quarantine")
+        quarantine = settings.path("quarantine")
+        self._quarantine = quarantine
         self.job = Job(
             sharding=self.sharding,
             load_history=self.load_history,
@@ -82,9 +100,10 @@ class Options:
         )
 
     def refuse_what_needs_run(self, *, has_engine: bool) -> None:
-        """Ignoring these settings would give another result than ``shardctl run`` does."""
-        settings, job = self._settings, self.job
-        asked = {
+        """Refuse the settings that only ``shardctl run`` honours, and that change the result."""
+        settings = self._settings
+        job = self.job
+        unsupported = {
             "resume": settings.switch("resume"),
             "replay": settings.text("replay"),
             "kernels": settings.switch("kernels"),
@@ -93,14 +112,16 @@ class Options:
         if not has_engine:  # These take a process that watches the one with the tests.
             if not self._config.getoption("tx", None):
                 refuse_unsupervised(self._rules, NEED_SUPERVISOR, "pytest's own process")
-            asked |= {
+            unsupported |= {
                 "retries": bool(job.retries),
                 "timeout": bool(job.timeout),
                 "isolate": job.isolate,
                 "recycle-after": bool(job.recycle_after),
                 "gpus": self.gpus not in (None, "auto"),
             }
-        for key in (key for key, value in asked.items() if value):
+        for key, value in unsupported.items():
+            if not value:
+                continue
             setting = settings.find(key)
             assert setting is not None
             raise ShardctlError(
@@ -130,7 +151,7 @@ class Options:
             run_id=self._settings.text("run-id"),
             suite=self._settings.text("suite") or "",
             profile=self._recording_profile,
-            arguments=_without_ours(self._config.invocation_params.args),
+            arguments=_without_our_options(self._config.invocation_params.args),
             since=self._since,
             logs=self.logs,
             code=code,
@@ -155,7 +176,8 @@ class Options:
         if isinstance(self._fetched.store, NoTimings):  # That has been waited for, and said.
             return
         try:
-            self.warnings += self._with_store(partial(record, self.store, measure(verdict)))
+            save = partial(record, self.store, measure(verdict))
+            self.warnings += self._call_with_store(save)
         except ShardctlError as error:
             self.warnings.append(f"the timings were not saved: {error}")
 
@@ -170,15 +192,17 @@ class Options:
             no_update=self._no_update,
             names_suite=bool(self._settings.text("suite")),
         )
-        return self._with_store(fetch)
+        return self._call_with_store(fetch)
 
-    def _with_store(self, call: Callable[[], T]) -> T:
+    def _call_with_store(self, call: Callable[[], T]) -> T:
+        """Call something that uses the store. A remote one is used from a process of its own."""
         if is_local(self.store):
             return call()
         from ..runs.apart import call_apart
 
-        before_conftests, _ = vars(self._config).get("shardctl_variables", (os.environ, None))
-        return call_apart(call, before_conftests, self.root)
+        # That process gets the variables from before the conftest.py files: see `workers.plugin`.
+        variables, _ = vars(self._config).get("shardctl_variables", (os.environ, None))
+        return call_apart(call, variables, self.root)
 
     @property
     def _recording_profile(self) -> str:
@@ -186,8 +210,10 @@ class Options:
 
 
 def _sharding(settings: CommandSettings) -> Sharding:
-    shard, plan = settings.text("shard"), settings.path("plan")
-    index, count = 1, 1
+    shard = settings.text("shard")
+    plan = settings.path("plan")
+    index = 1
+    count = 1
     if shard == "auto":
         _, index, count = find_shard()
     elif shard is not None:
@@ -205,12 +231,12 @@ def _sharding(settings: CommandSettings) -> Sharding:
     )
 
 
-def _without_ours(arguments: tuple[str, ...]) -> list[str]:
+def _without_our_options(arguments: tuple[str, ...]) -> list[str]:
     words = map(str, arguments)
     kept = []
     for word in words:
         if not word.startswith("--shardctl"):
             kept.append(word)
         elif word not in _SWITCHES and "=" not in word:
-            next(words, None)
+            next(words, None)  # Its value.
     return kept

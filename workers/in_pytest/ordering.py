@@ -31,18 +31,19 @@ class _WatchedItems(list[pytest.Item]):
         self._last_seen = list(items)
 
     def check_for_unseen_moves(self) -> None:
-        """As by ``list.sort(items)``, which passes these methods by."""
+        """Notice a change of order that has passed these methods by, as ``list.sort`` can."""
         if not self.writers and not _keeps_order(self, self._last_seen):
             self.writers.add("unknown")
 
-    def _note(self) -> None:
+    def _note_writer(self) -> None:
+        """Call this directly from the writing method: the writer is two frames up."""
         package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
         if package != "_pytest":
             self.writers.add(package)
 
     def sort(self, *, key: Callable[[pytest.Item], Any] | None = None, **options: Any) -> None:
         if key is None:
-            self._note()
+            self._note_writer()
             super().sort(**options)
             return
         self.check_for_unseen_moves()
@@ -51,43 +52,46 @@ class _WatchedItems(list[pytest.Item]):
         self._last_seen = list(self)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._note()
+        self._note_writer()
         self.check_for_unseen_moves()
         super().__setitem__(index, value)
         if not self.writers:
             self._last_seen = list(self)
 
     def insert(self, index: Any, item: pytest.Item) -> None:
-        self._note()
+        self._note_writer()
         super().insert(index, item)
 
     def append(self, item: pytest.Item) -> None:
-        self._note()
+        self._note_writer()
         super().append(item)
 
     def extend(self, items: Any) -> None:
-        self._note()
+        self._note_writer()
         super().extend(items)
 
     def __iadd__(self, items: Any) -> Any:  # type: ignore[misc]
-        self._note()
+        self._note_writer()
         return super().__iadd__(items)
 
     def reverse(self) -> None:
-        self._note()
+        self._note_writer()
         super().reverse()
 
 
 class OrderWatch:
+    """A pytest plugin that hands ``pytest_collection_modifyitems`` a list which notes writes."""
+
     def __init__(self) -> None:
-        self._is_replaced = False
+        self._list_was_replaced = False
         self._original: list[pytest.Item] | None = None
         self._watched = _WatchedItems([])
         self._after_hooks: list[pytest.Item] = []
 
     def is_ordered(self, session: pytest.Session) -> bool:
+        """Whether a plugin, a hook or an option has put the tests in an order that must hold."""
         watched = self._watched
-        return bool(watched.writers or watched.sort_keys) or self._is_ordered_unseen(session)
+        return bool(watched.writers or watched.sort_keys) or self._is_ordered_otherwise(session)
 
     def tiers(self, session: pytest.Session) -> list[int]:
         """A number for each item, the same for neighbours that no plugin has put in an order.
@@ -96,23 +100,27 @@ class OrderWatch:
         """
         keys = list(self._watched.sort_keys)
         writers = set(self._watched.writers)
-        if "pytest_order" in writers and (by_marker := _keys_of_pytest_order(session)):
-            writers.remove("pytest_order")
-            keys.append(by_marker)
-        if writers or self._is_ordered_unseen(session):
+        if "pytest_order" in writers:
+            marker_keys = _keys_of_pytest_order(session)
+            if marker_keys:
+                writers.remove("pytest_order")
+                keys.append(marker_keys)
+        if writers or self._is_ordered_otherwise(session):
             return []
         tiers = [0]
         for earlier, later in pairwise(session.items):
-            is_tie = all(_is_tie(each, earlier, later) for each in keys)
+            is_tie = all(_is_tie(sort_keys, earlier, later) for sort_keys in keys)
             tiers.append(tiers[-1] if is_tie else tiers[-1] + 1)
-        return tiers if tiers[-1] + 1 < len(tiers) else []
+        has_ties = tiers[-1] + 1 < len(tiers)
+        return tiers if has_ties else []
 
-    def _is_ordered_unseen(self, session: pytest.Session) -> bool:
+    def _is_ordered_otherwise(self, session: pytest.Session) -> bool:
+        """Whether the tests were ordered in a way that the watched list has not seen."""
         option = session.config.option
         by_pytest = any(getattr(option, name, False) for name in _ORDERING_OPTIONS)
         # A pytest_collection_finish hook may have changed the order since.
         same_order = _keeps_order(session.items, self._after_hooks)
-        return bool(self._is_replaced or by_pytest or not same_order)
+        return bool(self._list_was_replaced or by_pytest or not same_order)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -123,28 +131,33 @@ class OrderWatch:
             undo()
 
     def _swap_items(self, hook: str, arguments: dict[str, Any]) -> None:
+        """Put the watched list in before the ordering hooks, and take it out after them."""
         if hook == "pytest_collection_modifyitems" and self._original is None:
             session = arguments["session"]
             self._original = arguments["items"]
-            arguments["items"] = session.items = self._watched = _WatchedItems(self._original)
+            self._watched = _WatchedItems(self._original)
+            session.items = self._watched
+            arguments["items"] = self._watched
         elif hook == "pytest_collection_finish" and self._original is not None:
             session = arguments["session"]
             self._watched.check_for_unseen_moves()
-            self._is_replaced = session.items is not self._watched
+            self._list_was_replaced = session.items is not self._watched
             self._after_hooks = list(session.items)
             # pytest counts its own list, so that one must be the session's again.
             self._original[:] = session.items
-            session.items, self._original = self._original, None
+            session.items = self._original
+            self._original = None
 
 
 def _keeps_order(items: list[pytest.Item], earlier: list[pytest.Item]) -> bool:
     """Whether the items are the earlier ones in the same order, though some may be gone."""
     remaining = iter(earlier)
+    # Each `in` consumes the iterator up to the item, so the next one must come after it.
     return all(item in remaining for item in items)
 
 
 def _is_tie(keys: dict[pytest.Item, Any], one: pytest.Item, other: pytest.Item) -> bool:
-    """By the comparison that the sort has used. A key need have no other."""
+    """Whether a sort's keys rank two items alike. A key need support no comparison but ``<``."""
     if one not in keys or other not in keys:
         return False
     try:
@@ -154,9 +167,14 @@ def _is_tie(keys: dict[pytest.Item, Any], one: pytest.Item, other: pytest.Item) 
 
 
 def _keys_of_pytest_order(session: pytest.Session) -> dict[pytest.Item, int]:
-    """It leaves the tests without its marker in pytest's order, unless it is given options."""
-    options = vars(session.config.option)
-    if any(value for name, value in options.items() if name.startswith(("order_", "sparse_order"))):
-        return {}
-    marked = enumerate(session.items, 1)
-    return {item: place if item.get_closest_marker("order") else 0 for place, item in marked}
+    """Sort keys that stand for pytest-order's work. Empty if it is given options.
+
+    Without options, it leaves the tests that lack its marker in pytest's order.
+    """
+    for name, value in vars(session.config.option).items():
+        if name.startswith(("order_", "sparse_order")) and value:
+            return {}
+    keys = {}
+    for place, item in enumerate(session.items, 1):
+        keys[item] = place if item.get_closest_marker("order") else 0
+    return keys

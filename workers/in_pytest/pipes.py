@@ -20,7 +20,7 @@ from .. import system
 _REST_SECONDS = 0.03
 """Too short for a person to see in the progress."""
 
-_ROOM = 16_000
+_MOST_UNANNOUNCED_BYTES = 16_000
 """A worker rings after this many bytes, or it would block on a pipe that holds only 16 KB."""
 
 _HEADER_BYTES = 9
@@ -28,6 +28,8 @@ _HEADER_BYTES = 9
 
 
 class WorkerPipes(gateway_base.Popen2IO):
+    """The worker's side. It rings the bell after each write, unless that is made `quietly`."""
+
     def __init__(self, commands: int, replies: int, bell: int, model: Any) -> None:
         # Without a buffer, whose lock the receiving thread would hold in every fork.
         super().__init__(os.fdopen(replies, "wb"), io.FileIO(commands), model)
@@ -46,7 +48,7 @@ class WorkerPipes(gateway_base.Popen2IO):
 
     def write(self, data: bytes) -> None:
         self._unannounced += len(data)
-        if self._unannounced > _ROOM:
+        if self._unannounced > _MOST_UNANNOUNCED_BYTES:
             self._ring()
         super().write(data)
         if not self._can_wait:
@@ -63,9 +65,12 @@ class WorkerPipes(gateway_base.Popen2IO):
 
 
 class ControllerPipes(gateway_base.Popen2IO):
+    """The controller's side. With nothing left to read, it rests until the bell or a timeout."""
+
     def __init__(self, commands: int, replies: int, bell: int, model: Any) -> None:
         super().__init__(os.fdopen(commands, "wb"), io.FileIO(replies), model)
-        self._replies, self._bell = replies, io.FileIO(bell)
+        self._replies = replies
+        self._bell = io.FileIO(bell)
         self._received = bytearray()
 
     def read(self, numbytes: int) -> bytes:
@@ -73,7 +78,8 @@ class ControllerPipes(gateway_base.Popen2IO):
         if is_between_messages and system.readable([self._bell.fileno()], _REST_SECONDS):
             self._bell.read(1 << 16)
         while len(self._received) < numbytes:
-            if not (data := os.read(self._replies, 1 << 16)):
+            data = os.read(self._replies, 1 << 16)
+            if not data:
                 raise EOFError
             self._received += data
         wanted = bytes(self._received[:numbytes])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 import sys
@@ -30,7 +29,7 @@ from ..reproducing.probe_protocol import (
 from ..text import clean
 from . import known_plugins, modes
 from .compat import Node, files_with_named_tests, filtering_files, name_only_files
-from .naming import Names
+from .naming import NodeNames
 from .ordering import OrderWatch
 from .reports import conclude, is_failure, message_of
 
@@ -46,14 +45,15 @@ class ProbePlugin:
     __name__ = "shardctl-probe"
 
     def __init__(self, request: ProbeRequest, events: BinaryIO) -> None:
-        self._request, self._events = request, events
+        self._request = request
+        self._events = events
         self._encode = msgspec.json.Encoder().encode
         self._given_names = {Path(os.fsdecode(path)): name for name, path in request.names.items()}
         self._wanted_files = None if request.files is None else set(request.files)
-        self._flags: list[str] = []
-        self._found: dict[str, bytes] = {}
+        self._plain_order_flags: list[str] = []
+        self._found_files: dict[str, bytes] = {}
         self._tests: dict[pytest.Item, str] = {}
-        self._copies: dict[str, int] = defaultdict(int)
+        self._copies_by_id: dict[str, int] = defaultdict(int)
         self._order_watch = OrderWatch()
         self._target_reports: list[pytest.TestReport] | None = None
         """None while another test runs."""
@@ -66,27 +66,27 @@ class ProbePlugin:
         if not early_config.pluginmanager.has_plugin("cacheprovider"):
             parser.addini("cache_dir", "Every probe sets it, and --strict-config must not object.")
         # pytest-cov starts before the options are parsed for good, and goes by these.
-        known_plugins.leave_no_trace(early_config, early_config.known_args_namespace)
+        known_plugins.write_no_files(early_config, early_config.known_args_namespace)
         yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        self._flags = known_plugins.flags_for_plain_order(config.option)
-        known_plugins.leave_no_trace(config, config.option)
+        self._plain_order_flags = known_plugins.flags_for_plain_order(config.option)
+        known_plugins.write_no_files(config, config.option)
         if self._request.order is not None:
             _run_all_here(config.option)
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._names = Names(session.config)
+        self._names = NodeNames(session.config)
         session.config.pluginmanager.register(self._order_watch)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         with filtering_files(session, self._admit):
             result = yield
-        self._send(self._layout(session.config))
-        self._arrange(session)
+        self._send(self._describe_paths(session.config))
+        self._list_and_order_tests(session)
         return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -99,10 +99,11 @@ class ProbePlugin:
         return (yield)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """Give the item the id that it had in the logged run."""
         file, separator, rest = self._names.node(item).partition("::")
         test = self._given_names.get(item.path, file) + separator + rest
-        self._copies[test] += 1
-        copies = self._copies[test]
+        self._copies_by_id[test] += 1
+        copies = self._copies_by_id[test]
         self._tests[item] = test if copies == 1 else f"{test}#{copies}"
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -134,28 +135,28 @@ class ProbePlugin:
 
     def _admit(self, node: Node) -> bool:
         name = self._file_name(node.path)
-        self._found[name] = os.fsencode(node.path)
+        self._found_files[name] = os.fsencode(node.path)
         return self._wanted_files is None or name in self._wanted_files
 
     def _file_name(self, path: Path) -> str:
         return self._given_names.get(path) or self._names.path(path)
 
-    def _layout(self, config: pytest.Config) -> ProbePaths:
+    def _describe_paths(self, config: pytest.Config) -> ProbePaths:
         conftests = {}
         for name, _ in config.pluginmanager.list_name_plugin():
             if os.path.basename(name) == "conftest.py":
                 conftests[self._file_name(Path(name))] = os.fsencode(name)
         return ProbePaths(
-            files=self._found,
+            files=self._found_files,
             conftests=conftests,
             paths=list(map(os.fsencode, config.option.file_or_dir)),
             root=os.fsencode(config.rootpath),
             settings_file=os.fsencode(config.inipath) if config.inipath else None,
-            flags=self._flags,
+            flags=self._plain_order_flags,
         )
 
-    def _arrange(self, session: pytest.Session) -> None:
-        """This comes after every hook that could order the tests."""
+    def _list_and_order_tests(self, session: pytest.Session) -> None:
+        """Report the tests, and put them in the requested order. Every ordering hook has run."""
         for item in session.items:
             if item not in self._tests:  # A hook has made it.
                 self.pytest_itemcollected(item)
@@ -170,18 +171,21 @@ class ProbePlugin:
         missing = [test for test in order or () if test not in by_name]
         self._send(ListedTests([self._tests[item] for item in unsorted], is_reordered, missing))
         if order is not None:
-            session.items[:] = [item for test in order for item in by_name.get(test, ())]
+            requested = []
+            for test in order:
+                requested += by_name.get(test, [])
+            session.items[:] = requested
 
     def _report_target(self, reports: list[pytest.TestReport]) -> None:
-        concluded = conclude(reports)
-        if concluded is None:
+        conclusion = conclude(reports)
+        if conclusion is None:
             return
-        outcome, telling = concluded
+        outcome, explaining = conclusion
         ended = TargetEnded(outcome)
-        if telling:
-            ended.message = self._names.secrets.in_text(message_of(telling[0]))
-        if telling and is_failure(telling[0]):
-            crash = getattr(telling[0].longrepr, "reprcrash", None)
+        if explaining:
+            ended.message = self._names.secrets.in_text(message_of(explaining[0]))
+        if explaining and is_failure(explaining[0]):
+            crash = getattr(explaining[0].longrepr, "reprcrash", None)
             place = f"{crash.path}:{crash.lineno}" if crash else ""
             ended.cause = clean(f"{self._exception} {place}")
         self._send(ended)
@@ -191,9 +195,11 @@ class ProbePlugin:
 
 
 def _run_all_here(option: Namespace) -> None:
+    """Have this one process run every test, whatever fails, and open no debugger."""
     option.maxfail = 0
     option.continue_on_collection_errors = True
-    option.usepdb = option.trace = False
+    option.usepdb = False
+    option.trace = False
     if hasattr(option, "numprocesses"):
         modes.set_xdist_workers(option, 0)
 
@@ -205,10 +211,12 @@ def main() -> int:
     arguments = list(map(os.fsdecode, request.arguments))
     sys.argv = ["pytest", *arguments]
     restore_default_folder()
-    if request.current_folder != "absent":
-        sys.path.insert(0 if request.current_folder == "first" else len(sys.path), os.getcwd())
+    if request.current_folder == "first":
+        sys.path.insert(0, os.getcwd())
+    elif request.current_folder != "absent":
+        sys.path.append(os.getcwd())
     # Unbuffered, so that the events outlast a crash.
-    with contextlib.closing(open(request.events, "ab", buffering=0)) as events:
+    with open(request.events, "ab", buffering=0) as events:
         return int(pytest.main(arguments, plugins=[ProbePlugin(request, events)]))
 
 

@@ -22,22 +22,24 @@ _LONGEST_MESSAGE = 1000
 
 
 def is_failure(report: pytest.TestReport) -> bool:
-    """Also true for the outcomes that plugins give a try that they repeat, such as "rerun"."""
+    """Whether a report has failed. A plugin's outcome for a try it repeats, as "rerun", counts."""
     return report.outcome not in ("passed", "skipped")
 
 
 def conclude(reports: list[pytest.TestReport]) -> tuple[Outcome, list[pytest.TestReport]] | None:
     """One try's outcome and the reports that explain it; None if the test never got its turn."""
-    if failed := [report for report in reports if is_failure(report)]:
-        return "failed" if any(report.when == "call" for report in failed) else "error", failed
+    failures = [report for report in reports if is_failure(report)]
+    if failures:
+        has_failed_call = any(report.when == "call" for report in failures)
+        return ("failed" if has_failed_call else "error"), failures
     # A subtest can fail its parent, but neither pass nor skip it.
     own = [report for report in reports if not hasattr(report, "context")]
     for report in own:
         if report.skipped:
-            return "xfailed" if hasattr(report, "wasxfail") else "skipped", [report]
+            return ("xfailed" if hasattr(report, "wasxfail") else "skipped"), [report]
     for report in own:
         if report.when == "call":
-            return "xpassed" if hasattr(report, "wasxfail") else "passed", []
+            return ("xpassed" if hasattr(report, "wasxfail") else "passed"), []
     return None
 
 
@@ -52,10 +54,18 @@ def message_of(report: Report) -> str:
     elif crash := getattr(report.longrepr, "reprcrash", None):
         text = crash.message
     else:
-        lines = report.longreprtext.splitlines()
-        text = next((line[1:] for line in reversed(lines) if line.startswith("E ")), "")
-        text = text or "".join(lines[:1])
-    return clean(text.strip().partition("\n")[0][:_LONGEST_MESSAGE])
+        text = _error_line(report.longreprtext)
+    first_line = text.strip().partition("\n")[0]
+    return clean(first_line[:_LONGEST_MESSAGE])
+
+
+def _error_line(text: str) -> str:
+    """The last line that pytest has marked with "E", or else the first line."""
+    lines = text.splitlines()
+    for line in reversed(lines):
+        if line.startswith("E "):
+            return line[1:]
+    return lines[0] if lines else ""
 
 
 def detail_of(report: Report, config: pytest.Config) -> str:
@@ -71,9 +81,9 @@ def detail_of(report: Report, config: pytest.Config) -> str:
 
 def relabel(report: pytest.TestReport, label: Label | Literal["xfailed"]) -> None:
     """Turn a failure that does not stand into an outcome that plugins know."""
-    if label != "rerun":
+    if label == "rerun":
+        # The outcome is the one that pytest-rerunfailures gives.
+        vars(report).update({"outcome": "rerun", RUNS_AGAIN: True})
+    else:
         report.outcome = "skipped"
         report.wasxfail = label
-    else:
-        # As pytest-rerunfailures has it.
-        vars(report).update({"outcome": "rerun", RUNS_AGAIN: True})

@@ -20,12 +20,18 @@ __tracebackhide__ = True  # A test file's syntax error passes through here.
 
 
 class SharedRewrites:
+    """A folder of rewritten test files, to which each worker adds those that it claims first."""
+
     def __init__(self, folder: Path, files_after: Callable[[Path], Iterable[Path]]) -> None:
         """`folder` is private to the run. `files_after` guesses which files come after one."""
-        self._folder, self._files_after = folder, files_after
+        self._folder = folder
+        self._files_after = files_after
 
     def rewrite(self, file: Path, usual: Callable[[Path], Rewritten]) -> Rewritten:
-        """While another worker rewrites this file, rewrite later ones. Nobody ever waits."""
+        """Return a file's rewritten code. `usual` is pytest's own way to make it.
+
+        While another worker rewrites this file, this one rewrites later files. Nobody ever waits.
+        """
         with contextlib.suppress(OSError):
             entry = self._entry(file)
             if not self._contribute(file, usual):
@@ -35,6 +41,7 @@ class SharedRewrites:
                     self._contribute(later, usual)
             stamp, code = pickle.loads(entry.read_bytes())
             return stamp, marshal.loads(code)
+        # The entry is not there yet, or never will be.
         return usual(file)
 
     def _contribute(self, file: Path, usual: Callable[[Path], Rewritten]) -> bool:

@@ -19,20 +19,23 @@ from .early_templates import EarlyTemplates
 from .exit_status import ExitWatch
 from .heap import freeze_for_good
 from .launcher import Launcher
-from .sources import ProcessSources
+from .process_sources import ProcessSources
 
 
 class SupervisedController:
+    """Leaves the early templates, and then sets up the `Controller` for the supervisor's job."""
+
     __name__ = "shardctl-worker"
 
     def __init__(self, channel: ChildEnd, job_file: str) -> None:
-        self._channel, self._given = channel, ControllerJob.load(job_file)
+        self._channel = channel
+        self._controller_job = ControllerJob.load(job_file)
         self.exit = ExitWatch()
         self._early_templates = EarlyTemplates(self.workers, private=[channel.descriptor])
 
     @property
     def workers(self) -> int:
-        return self._given.job.machine.workers
+        return self._controller_job.job.machine.workers
 
     def done(self, status: int) -> Done:
         return Done(status, self.exit.problem(status), self.exit.halted)
@@ -46,27 +49,31 @@ class SupervisedController:
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        given = self._given
+        controller_job = self._controller_job
         config.pluginmanager.register(self.exit, "shardctl-exit")
-        debug = debug_log(given.job, say)
-        sources = ProcessSources(config, given.scratch, debug, self._early_templates.templates)
+        debug = debug_log(controller_job.job, say)
+        sources = ProcessSources(
+            config, controller_job.scratch, debug, self._early_templates.templates
+        )
         launcher = Launcher(
             config,
-            lambda workers: replace(given.job.machine, workers=workers),
-            given.scratch,
+            lambda workers: replace(controller_job.job.machine, workers=workers),
+            controller_job.scratch,
             sources,
-            first_id=given.first_id,
+            first_id=controller_job.first_id,
             own_temp_folders=self.workers > 1,
         )
         controller: Controller
-        if isinstance(given.log, Started):
+        if isinstance(controller_job.log, Started):
             from .fleet_controller import FleetController
 
-            controller = FleetController(config, given.job, launcher, self._channel, given.log)
+            controller = FleetController(
+                config, controller_job.job, launcher, self._channel, controller_job.log
+            )
         else:
-            given.log.on_new_log = self._tell_of_log
-            controller = Controller(config, given.job, launcher, given.log, say)
+            controller_job.log.on_new_log = self._report_new_log
+            controller = Controller(config, controller_job.job, launcher, controller_job.log, say)
         config.pluginmanager.register(controller, "shardctl-controller")
 
-    def _tell_of_log(self, path: Path) -> None:
+    def _report_new_log(self, path: Path) -> None:
         self._channel.send(encode(NewLog(os.fsencode(path))))

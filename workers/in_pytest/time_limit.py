@@ -27,7 +27,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    descriptor = config.stash[_STDERR] = os.dup(2)  # While a test runs, pytest captures this one.
+    descriptor = os.dup(2)  # While a test runs, pytest captures descriptor 2.
+    config.stash[_STDERR] = descriptor
     config.add_cleanup(partial(os.close, descriptor))
 
 

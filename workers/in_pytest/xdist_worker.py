@@ -35,19 +35,18 @@ from ..protocol import (
 )
 from ..text import clean
 from . import compat, known_plugins, modes
-from .gateway import Gateway, Welcome
+from .exit_status import count_empty_part_as_passed
+from .gateway import ReplaceableGateway, WorkerAssignment
 from .heap import little_garbage_collection
 from .late_template import LateTemplate
-from .relay import WholeTries
+from .relay import ReportBuffer, ReportData
 from .rewrites import SharedRewrites
-from .server import WorkerSession, count_empty_part_as_passed
+from .worker_session import WorkerSession, tests_of
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
-_DEAF_SECONDS = 5.0
+_INTERRUPT_GRACE_SECONDS = 5.0
 """After a stop, a test that takes no notice of the interrupt gets this long."""
-
-_FREQUENT_EVENTS = ("logstart", "testreport", "logfinish")
 
 
 def prepare(early_config: pytest.Config) -> contextlib.AbstractContextManager[None]:
@@ -58,19 +57,27 @@ def prepare(early_config: pytest.Config) -> contextlib.AbstractContextManager[No
 
 
 class XdistWorker(WorkerSession):
+    """Takes over the loop of xdist's worker, and bundles xdist's messages with our own."""
+
     shares_gpu = True
 
     def __init__(self, config: pytest.Config) -> None:
         super().__init__()
         self.config = config
         plugins = config.pluginmanager.get_plugins()
-        self._xdist: Any = next(p for p in plugins if type(p).__name__ == "WorkerInteractor")
-        self._send_to_xdist, self._xdist.sendevent = self._xdist.sendevent, self._relay
+        # By name, since xdist sends its script as text, and the class cannot be imported.
+        self._xdist: Any = next(
+            plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor"
+        )
+        self._send_to_xdist = self._xdist.sendevent
+        self._xdist.sendevent = self._send_xdist_event
         self._getpid = os.getpid
-        self._tries = WholeTries()
+        self._report_buffer = ReportBuffer()
         self._unreported: set[str] = set()
+        """The node ids of the tests whose reports plugins are not to get."""
         self._has_chosen = False
-        self._in_call = self._broke_off_a_test = False
+        self._in_call = False
+        self._broke_off_a_test = False
         self._join_controller(config.option.basetemp)
         known_plugins.continue_reports(config.option)
         self._late_template = LateTemplate(config, self._channel.gateway)
@@ -91,19 +98,22 @@ class XdistWorker(WorkerSession):
         self._call_lock = threading.Lock()
         self._channel.setcallback(self._on_command, endmarker=None)
 
-    def collected(self, session: pytest.Session, collections: list[Collected]) -> list[Collected]:
+    def on_collected(
+        self, session: pytest.Session, collections: list[Collected]
+    ) -> list[Collected]:
+        """Leave a template, if one is wanted. Each of its copies returns from here too."""
         self._flush()
-        welcome = self._late_template.leave()
-        if welcome is None:
+        assignment = self._late_template.leave()
+        if assignment is None:
             return collections
-        self._become_another_worker(session, welcome)
+        self._become_another_worker(session, assignment)
         return self.begin_as_copy(session, collections)
 
-    def _become_another_worker(self, session: pytest.Session, welcome: Welcome) -> None:
-        """In a copy of the template: all that xdist's script and the session's start have done."""
-        self._xdist.channel = welcome.channel
-        self._xdist.workerid = welcome.workerinput["workerid"]
-        self._join_controller(welcome.basetemp)
+    def _become_another_worker(self, session: pytest.Session, assignment: WorkerAssignment) -> None:
+        """In a template's copy, repeat what xdist's script and the session's start have done."""
+        self._xdist.channel = assignment.channel
+        self._xdist.workerid = assignment.workerinput["workerid"]
+        self._join_controller(assignment.basetemp)
         self._xdist.pytest_sessionstart(session)
         self._xdist.pytest_collection()
 
@@ -113,7 +123,9 @@ class XdistWorker(WorkerSession):
         if _can_wait(reply) and not self.keep.xdist_schedules:
             return
         gateway = self._channel.gateway
-        if isinstance(reply, Began | Importing | TearingDown) and isinstance(gateway, Gateway):
+        if isinstance(reply, Began | Importing | TearingDown) and isinstance(
+            gateway, ReplaceableGateway
+        ):
             with gateway.pipes.quietly():  # These matter only if the process dies or hangs.
                 self._flush()
         else:
@@ -121,22 +133,24 @@ class XdistWorker(WorkerSession):
 
     def receive(self) -> Command | None:
         self._flush()
-        return self._commands.get() if self._getpid() == self._pid else None
+        if self._getpid() != self._pid:  # No command reaches a test's forked child.
+            return None
+        return self._commands.get()
 
-    def chosen(self, session: pytest.Session) -> None:
+    def on_tests_chosen(self, session: pytest.Session) -> None:
         self._has_chosen = True
         self._xdist.pytest_collection_finish(session)  # xdist knows tests by their positions.
 
     def done(self, status: int) -> Done:
         done = super().done(status)
         if self._broke_off_a_test and status == pytest.ExitCode.INTERRUPTED:
-            done.problem = None
+            done.problem = None  # The interrupt was our own.
         return done
 
     def run_session(self) -> Generator[None, Any, Any]:
         """Wraps ``pytest_cmdline_main``. xdist itself ignores what a worker's session returns."""
         try:
-            with self.exit.hearing_early_exit(lambda code: self.send(self.done(code))):
+            with self.exit.watching_early_exit(lambda code: self.send(self.done(code))):
                 status = yield
         except pytest.UsageError as error:
             refusal = clean("\n".join(map(str, error.args)))
@@ -155,7 +169,8 @@ class XdistWorker(WorkerSession):
     def pytest_collection(self) -> Generator[None, object, object]:
         patterns = self.config.getini("python_files")
         files_after = partial(self.importer.walker.files_after, patterns=patterns)
-        with compat.rewriting_through(SharedRewrites(self._rewrites_folder, files_after).rewrite):
+        rewrites = SharedRewrites(self._rewrites_folder, files_after)
+        with compat.rewriting_through(rewrites.rewrite):
             return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -164,9 +179,9 @@ class XdistWorker(WorkerSession):
             count_empty_part_as_passed(session)
         if self.keep.xdist_schedules:
             return None
-        positions = {test: at for at, test in enumerate(self.importer.order)}
+        positions = {test: position for position, test in enumerate(self.importer.order)}
         while command := self.next_tests():
-            if not self._run(session, command, positions):
+            if not self._run_tasks(session, command, positions):
                 break
             self.send(Idle())
         self._flush()
@@ -183,14 +198,18 @@ class XdistWorker(WorkerSession):
             if self._broke_off_a_test:
                 faulthandler.cancel_dump_traceback_later()
 
-    def _run(self, session: pytest.Session, command: RunTests, positions: dict[str, int]) -> bool:
-        """Says whether the process goes on afterwards."""
+    def _run_tasks(
+        self, session: pytest.Session, command: RunTests, positions: dict[str, int]
+    ) -> bool:
+        """Run a command's tests, as far as its budget goes. Returns whether the process goes on."""
         items = self.importer.items
         self._unreported = {items[test].nodeid for test in command.unreported}
-        tests = [test for task in command.tasks for test in task]
+        tests = tests_of(command)
+        # The budget ends a command only between two tasks, and shared fixtures do not use it up.
         first_tests = {task[0] for task in command.tasks[1:]}
         start = now() - self.recorder.fixtures.seconds
-        for test, following in zip(tests, [*tests[1:], command.following], strict=True):
+        next_tests = [*tests[1:], command.following]
+        for test, following in zip(tests, next_tests, strict=True):
             if self.stopped or session.shouldfail or session.shouldstop:
                 return False
             spent = now() - self.recorder.fixtures.seconds - start
@@ -202,7 +221,11 @@ class XdistWorker(WorkerSession):
             if self._getpid() != self._pid:
                 # A test's forked child has come back here, where plain pytest fails it too.
                 os._exit(pytest.ExitCode.TESTS_FAILED)
-        return command.following is not None and not (session.shouldfail or session.shouldstop)
+        if session.shouldfail or session.shouldstop:
+            return False
+        return (
+            command.following is not None
+        )  # Without a next item, pytest has torn everything down.
 
     def _on_command(self, message: bytes | None) -> None:
         """Runs in execnet's receiving thread."""
@@ -215,32 +238,41 @@ class XdistWorker(WorkerSession):
         """Only a test's own body is broken off. A set-up or teardown that has begun finishes."""
         with self._call_lock:
             self.stopped = True
-            if self._in_call and (main := threading.main_thread().ident):
+            main_thread = threading.main_thread().ident
+            if self._in_call and main_thread:
                 self._broke_off_a_test = True
-                faulthandler.dump_traceback_later(_DEAF_SECONDS, exit=True, file=2)
-                signal.pthread_kill(main, signal.SIGINT)
+                faulthandler.dump_traceback_later(_INTERRUPT_GRACE_SECONDS, exit=True, file=2)
+                signal.pthread_kill(main_thread, signal.SIGINT)
 
-    def _relay(self, name: str, **arguments: Any) -> None:
+    def _send_xdist_event(self, name: str, **arguments: Any) -> None:
         """Stands in for xdist's way to send, which costs more for a short test than the test."""
-        if name == "collectionfinish" and not self._has_chosen:
-            return
-        if name not in _FREQUENT_EVENTS:
+        if name == "testreport":
+            self._queue_report(arguments["data"])
+        elif name in ("logstart", "logfinish"):
+            if arguments["nodeid"] not in self._unreported:
+                self._outgoing.append((name, arguments))
+            if (
+                name == "logstart" and self.config.option.verbose > 0
+            ):  # The terminal names the test now.
+                self._flush()
+        elif name == "collectionfinish" and not self._has_chosen:
+            return  # `on_tests_chosen` has it sent again, with the tests that are left.
+        else:
             self._flush()
             if self._getpid() == self._pid:
                 self._send_to_xdist(name, **arguments)
-        elif name != "testreport":
-            if arguments["nodeid"] not in self._unreported:
-                self._outgoing.append((name, arguments))
-            if name == "logstart" and self.config.option.verbose > 0:
-                self._flush()
-        elif arguments["data"]["nodeid"] not in self._unreported:
-            whole = self._tries.add(arguments["data"])
-            self._outgoing += [(name, {"data": data}) for data in whole]
-            if any(data["outcome"] == "failed" for data in whole):
-                self._flush()
+
+    def _queue_report(self, data: ReportData) -> None:
+        if data["nodeid"] in self._unreported:
+            return
+        released = self._report_buffer.add(data)
+        self._outgoing += [("testreport", {"data": report}) for report in released]
+        if any(report["outcome"] == "failed" for report in released):
+            self._flush()
 
     def _flush(self) -> None:
-        outgoing, self._outgoing = self._outgoing, []
+        outgoing = self._outgoing
+        self._outgoing = []
         if not outgoing or self._getpid() != self._pid:  # A forked child stays silent.
             return
         stream = io.BytesIO()
@@ -250,9 +282,9 @@ class XdistWorker(WorkerSession):
 
 
 def _can_wait(reply: Reply) -> bool:
-    return isinstance(reply, Reached | Shared) or (
-        isinstance(reply, TryResult) and not reply.failed
-    )
+    if isinstance(reply, TryResult):
+        return not reply.failed
+    return isinstance(reply, Reached | Shared)
 
 
 class _PlainPickler(pickle.Pickler):

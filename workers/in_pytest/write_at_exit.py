@@ -1,4 +1,4 @@
-"""Leaving a line in a file only if this process ends in good order."""
+"""Appending a line to a file only if this process ends in good order."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _ENTRY_POINTS = {"console_main", "_console_main"}
 
 
 def ends_with_pytest() -> bool:
-    """False where a program has called ``pytest.main``, and may go on for long after it."""
+    """Whether Python ends when pytest does. A program that calls ``pytest.main`` may go on."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         is_pytest = frame.f_globals.get("__name__") == "_pytest.config"
@@ -23,10 +23,10 @@ def ends_with_pytest() -> bool:
 
 
 def append_at_exit(path: Path, line: bytes) -> bool:
-    """Says whether the line will be written.
+    """Leave the line in a buffer of the C library. Returns whether that has worked.
 
-    An extension can crash after the last of Python's own exit handlers. The C library empties
-    its buffers later still, as the last step of ``exit``, and a crash or ``_exit`` skips that step.
+    An extension can crash after the last of Python's own exit handlers. The C library empties its
+    buffers later still, as the last step of ``exit``, and a crash or ``_exit`` skips that step.
     """
     libc = ctypes.CDLL(None)
     libc.fopen.restype = ctypes.c_void_p

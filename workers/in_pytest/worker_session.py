@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Container, Generator
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar
 
 import pytest
 from msgspec.structs import replace
@@ -38,35 +39,47 @@ from ..protocol import (
 )
 from . import compat, known_plugins, modes
 from .collection import FileImporter
+from .coverage_saving import CoverageSaver
 from .exit_status import RETRY_AT_ONCE, ExitWatch
-from .locks import Locks
+from .locks import LockHolder
 from .markers import applied_to
 from .naming import secrets_of
 from .ordering import OrderWatch
 from .rank_barrier import RankBarrier
 from .recorder import ResultRecorder
 from .reports import RUNS_AGAIN
+from .snapshot_checks import limit_snapshot_checks
 
 if TYPE_CHECKING:
-    from .learning import Learner
+    from .learning import ReachLearner
+
+
+_Expected = TypeVar("_Expected", bound=Command)
 
 
 class WorkerSession:
-    """What a lone worker and an xdist worker have in common. Register it before configuration."""
+    """What a lone worker, an xdist worker and a further rank have in common.
+
+    It leads the exchange in `protocol` up to the first test. A subclass carries the messages and
+    runs the tests. Register it before pytest is configured.
+    """
 
     shares_gpu = False
+    """Other workers may use this one's GPU, so it gives its cached memory back after each test."""
     explains = False
+    """See `ProcessSettings.explains`."""
     takes_locks = True
 
     def __init__(self) -> None:
         self.exit = ExitWatch()
         self.stopped = False
-        """It was told to run no further test."""
+        """The process was told to run no further test."""
         self.keep = Keep(part="tests")
-        self._order = OrderWatch()
+        self._order_watch = OrderWatch()
         self._uncollected: list[Uncollected] = []
+        """Kept since a template's copy must send them again."""
         self._recorder: ResultRecorder | None = None
-        self._learner: Learner | None = None
+        self._learner: ReachLearner | None = None
 
     def send(self, reply: Reply) -> None:
         raise NotImplementedError
@@ -82,29 +95,36 @@ class WorkerSession:
             mask_event(event, secrets_of(self.config))
         self.send(event)
 
-    def collected(self, session: pytest.Session, collections: list[Collected]) -> list[Collected]:
-        """Every file is imported. Returns what this process is to report of them."""
+    def on_collected(
+        self, session: pytest.Session, collections: list[Collected]
+    ) -> list[Collected]:
+        """Called when every file is imported. Returns what this process is to report of them."""
         return collections
 
     def begin_as_copy(
         self, session: pytest.Session, collections: list[Collected]
     ) -> list[Collected]:
-        """In a template's copy, say what a new process would. The pool may want only some files."""
-        self._leave_last_words()
-        self.exit.hear_early_exit(lambda code: self.send(self.done(code)))
+        """In a template's copy, send what a new process would. It may get only some files."""
+        self._prepare_for_crash()
+        self.exit.watch_early_exit(lambda code: self.send(self.done(code)))
         self._preset()
         wanted = set(self._choose(self._walk))
         importer = self.importer
-        unwanted = {importer.names.path(node.path) for node in importer.walker.taken} - wanted
+        imported = {importer.names.path(node.path) for node in importer.walker.taken}
+        unwanted = imported - wanted
         importer.forget_files(session, unwanted)
         for event in self._uncollected:
             if file_of(event.name) not in unwanted:
                 self.send(event)
         # Without a time, since the import is no part of this process's life.
-        return [replace(each, time=0.0) for each in collections if each.file not in unwanted]
+        return [
+            replace(collected, time=0.0)
+            for collected in collections
+            if collected.file not in unwanted
+        ]
 
-    def chosen(self, session: pytest.Session) -> None:
-        """The session's items are now those that this process may run."""
+    def on_tests_chosen(self, session: pytest.Session) -> None:
+        """Called when the session's items are those that this process may run."""
 
     @property
     def recorder(self) -> ResultRecorder:
@@ -112,27 +132,30 @@ class WorkerSession:
         return self._recorder
 
     def done(self, status: int) -> Done:
-        exit = self.exit
-        return Done(status, exit.problem(status), exit.halted, poisoned=exit.needs_new_process)
+        problem = self.exit.problem(status)
+        return Done(status, problem, self.exit.halted, poisoned=self.exit.needs_new_process)
 
-    def answer(self, *kinds: type[Command]) -> Command | None:
-        """The answer to what was just sent. A `Stop` may come first, and does not replace it."""
-        while (command := self.receive()) is not None and not isinstance(command, kinds):
-            self.stopped = True
-        return command
+    def wait_for(self, *kinds: type[_Expected]) -> _Expected | None:
+        """Wait for the answer to what was just sent. None if the supervisor has gone."""
+        while (command := self.receive()) is not None:
+            if isinstance(command, kinds):
+                return command
+            self.stopped = True  # It is a `Stop`, which may come first and replaces no answer.
+        return None
 
     def next_tests(self) -> RunTests | None:
+        """Wait for the next tests, and prepare for them. None if there are no more."""
         command = None if self.stopped else self.receive()
         if not isinstance(command, RunTests):
             self.stopped = True
             return None
         for test, why in command.refusals.items():
             self.importer.refusals[self.importer.items[test]] = why
-        self.importer.expect(test for task in command.tasks for test in task)
-        self._trace(command.to_trace)
+        self.importer.expect(tests_of(command))
+        self._expect_traces(command.to_trace)
         return command
 
-    def _trace(self, shares: dict[str, float]) -> None:
+    def _expect_traces(self, shares: dict[str, float]) -> None:
         if self._learner is None and shares and self.config.getini("shardctl_learn"):
             from .learning import start_learning  # Most runs learn nothing.
 
@@ -148,7 +171,8 @@ class WorkerSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         # This late, so that of the hook wrappers that ask to be outermost, ours are.
-        config, self._session = self.config, session
+        config = self.config
+        self._session = session
         self.importer = FileImporter(
             config,
             preset=self._preset,
@@ -157,19 +181,19 @@ class WorkerSession:
             importing=lambda file: self.send(Importing(file)),
         )
         self._recorder = ResultRecorder(
-            config, self.importer, self.emit, ask=self._ask, shares_gpu=self.shares_gpu
+            config, self.importer, self.emit, ask=self._ask_for_label, shares_gpu=self.shares_gpu
         )
         self._recorder.fixtures.on_teardown = lambda fixture: self.send(TearingDown(fixture))
         config.pluginmanager.register(self.importer, "shardctl-importer")
         config.pluginmanager.register(self._recorder, "shardctl-recorder")
-        config.pluginmanager.register(self._order, "shardctl-order")
+        config.pluginmanager.register(self._order_watch, "shardctl-order")
         if self.takes_locks:
-            config.pluginmanager.register(Locks(self.importer, lambda: self.send(Locking())))
+            config.pluginmanager.register(LockHolder(self.importer, lambda: self.send(Locking())))
         if config.pluginmanager.has_plugin("_cov"):
-            config.pluginmanager.register(known_plugins.CoverageSaver(config))
-        self._leave_last_words()
+            config.pluginmanager.register(CoverageSaver(config))
+        self._prepare_for_crash()
 
-    def _leave_last_words(self) -> None:
+    def _prepare_for_crash(self) -> None:
         """Let the supervisor read this process's stack and output, should it die."""
         if lifeline.current is not None:
             lifeline.current.watch_faults()
@@ -188,22 +212,26 @@ class WorkerSession:
         if not importer.has_collected:
             return
         collections = importer.describe(session)
-        ready = self._ready(session)
-        for collected in self.collected(session, collections):
+        ready = self._describe_collection(session)
+        for collected in self.on_collected(session, collections):
             self.send(collected)
-        ready.order = importer.order
+        ready.order = importer.order  # A copy may have dropped some files.
         self.send(ready)
-        keep = self.answer(Keep)
-        self.keep = keep if isinstance(keep, Keep) else Keep(importer.order, "tests")
+        keep = self.wait_for(Keep)
+        if keep is None:  # The supervisor has gone, so no test is to run.
+            keep = Keep(importer.order, "tests")
+        self.keep = keep
         if self.keep.xdist_schedules:
             importer.refuse_declared(NEED_ENGINE, "xdist's own scheduler")
-        if (environment := importer.rulebook.environment) and environment.ranks:
-            self.config.pluginmanager.register(RankBarrier(session, self.recorder, self._meet))
+        environment = importer.rule_lookup.environment
+        if environment is not None and environment.ranks:
+            barrier = RankBarrier(session, self.recorder, self._meet_ranks)
+            self.config.pluginmanager.register(barrier)
         others = set(self.keep.others)
         importer.keep_only(session, [test for test in importer.order if test not in others])
         importer.expect(importer.order)
-        known_plugins.limit_snapshot_checks(self.config, self.keep.part, session.items)
-        self.chosen(session)
+        limit_snapshot_checks(self.config, self.keep.part, session.items)
+        self.on_tests_chosen(session)
 
     def pytest_enter_pdb(self) -> None:
         self.send(Debugging())
@@ -217,53 +245,61 @@ class WorkerSession:
         return None
 
     def _preset(self) -> Container[str] | None:
+        """Ask which files to import. None if that depends on the walk."""
         self.send(Choosing())
-        command = self.answer(Preset, WalkFirst)
+        command = self.wait_for(Preset, WalkFirst)
         if isinstance(command, Preset | WalkFirst):
-            self.importer.rulebook.environment = command.environment
+            self.importer.rule_lookup.environment = command.environment
         return command if isinstance(command, Preset) else None
 
-    def _ready(self, session: pytest.Session) -> Ready:
-        importer, rulebook = self.importer, self.importer.rulebook
-        ready = Ready(importer.order, self._order.is_ordered(session))
+    def _describe_collection(self, session: pytest.Session) -> Ready:
+        importer = self.importer
+        rule_lookup = self.importer.rule_lookup
+        ready = Ready(importer.order, self._order_watch.is_ordered(session))
         if ready.ordered:
-            ready.tiers = dict(zip(importer.order, self._order.tiers(session), strict=False))
+            ready.tiers = dict(zip(importer.order, self._order_watch.tiers(session), strict=False))
         ready.warnings = importer.rule_warnings()
         for path in importer.walker.left_to_others:
-            ready.special_files[importer.names.path(path)] = rulebook.environment_of_file(path)
-        for test in importer.order if self.explains else ():
+            ready.special_files[importer.names.path(path)] = rule_lookup.environment_of_file(path)
+        if self.explains:
+            self._explain_settings(ready)
+        return ready
+
+    def _explain_settings(self, ready: Ready) -> None:
+        importer = self.importer
+        for test in importer.order:
             item = importer.items[test]
             if item in importer.refusals:
                 ready.warnings.append(f"{test}: {importer.refusals[item]}")
-            with contextlib.suppress(ValueError):
-                ready.applied[test] = applied_to(item, rulebook.rules_for(test, item))
-        return ready
+            with contextlib.suppress(ValueError):  # A malformed marker, which has its refusal.
+                rules = importer.rule_lookup.rules_for(test, item)
+                ready.applied[test] = applied_to(item, rules)
 
-    def _meet(self, step: RankStep) -> AllRanks | None:
+    def _meet_ranks(self, step: RankStep) -> AllRanks | None:
         self.send(step)
-        answer = self.answer(AllRanks)
-        return answer if isinstance(answer, AllRanks) else None
+        return self.wait_for(AllRanks)
 
     def _choose(self, walk: Walk) -> Collection[str]:
+        """Report the walk, and return the files to import."""
         self._walk = walk
         maxfail = self.config.getoption("maxfail", 0) or 0
         coverage = known_plugins.asks_for_coverage(self.config)
         dist = modes.xdist_together(self.config)
         self.send(Hello(walk, maxfail, dist, coverage, self.importer.import_seconds))
-        command = self.answer(Collect)
-        return command.files if isinstance(command, Collect) else ()
+        command = self.wait_for(Collect)
+        return () if command is None else command.files
 
-    def _ask(self, test: str, out_of_memory: bool) -> Label | None:
+    def _ask_for_label(self, test: str, out_of_memory: bool) -> Label | None:
         may_stop_run = bool(self.config.getoption("maxfail", 0))
         self.send(Failing(test, out_of_memory, may_stop_run))
-        answer = self.answer(Answer)
-        if not isinstance(answer, Answer):
+        answer = self.wait_for(Answer)
+        if answer is None:
             return None
         if answer.ends_process and not self._session.shouldstop:
             self._session.shouldstop = RETRY_AT_ONCE
         return answer.label
 
 
-def count_empty_part_as_passed(session: pytest.Session) -> None:
-    """pytest's exit status 5 says that the suite has no tests, not that a part of it has none."""
-    session.testscollected = session.testscollected or 1
+def tests_of(command: RunTests) -> list[str]:
+    """The tests of all its tasks, in order."""
+    return list(chain.from_iterable(command.tasks))

@@ -20,14 +20,16 @@ from ..runs.workspace import Code, Workspace
 from ..system import watch_os_exit
 from .exit_status import ExitWatch
 from .modes import listing_flag
-from .options import Options
+from .options import PluginOptions
 
 _MOST_LISTED = 20
-_QUIET_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+_STATUSES_WITHOUT_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
-class Lead:
-    def __init__(self, config: pytest.Config, options: Options) -> None:
+class LogKeeper:
+    """Opens and closes the attempt's log, judges it, and follows the process to its very end."""
+
+    def __init__(self, config: pytest.Config, options: PluginOptions) -> None:
         self.options = options
         self._only_lists = listing_flag(config.option) is not None
         self._running_tests = contextlib.ExitStack()
@@ -36,15 +38,15 @@ class Lead:
         if not self._only_lists:
             workspace = Workspace(options.root, options.logs, [options.store])
             code = self._running_tests.enter_context(workspace.running_tests())
-        self.journal = AttemptLogs(options.identity(code), options.sharding)
+        self.logs = AttemptLogs(options.identity(code), options.sharding)
         self._exit_code: int | None = None
         """Known once the session has finished and its log is closed."""
-        self._exit = ExitWatch()
+        self._exit_watch = ExitWatch()
         self._summary: list[str] = []
         self.on_early_exit: Callable[[int], None] = lambda status: None
         """Hears of a call of ``os._exit`` before the session has finished."""
         self._stop_watching_exit = watch_os_exit(self._on_os_exit)
-        config.pluginmanager.register(self._exit, "shardctl-exit")
+        config.pluginmanager.register(self._exit_watch, "shardctl-exit")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -52,17 +54,18 @@ class Lead:
         if self._only_lists:
             return
         try:
-            # It was told to leave before there was a plan.
-            if session.exitstatus in _QUIET_ENDS and not self.journal.is_open:
-                self.journal.open(None)
-            if self.journal.is_open:
+            if session.exitstatus in _STATUSES_WITHOUT_FAILURE and not self.logs.is_open:
+                self.logs.open(None)  # pytest was told to leave before there was a plan.
+            if self.logs.is_open:
                 self._conclude(session)
             elif self.options.sharding.awaits_merge:
-                self.journal.note_false_start(f"pytest exited with code {int(session.exitstatus)}")
+                self.logs.note_false_start(f"pytest exited with code {int(session.exitstatus)}")
         except ShardctlError as error:  # As on a full disk. Without its log the run is incomplete.
-            if session.exitstatus in _QUIET_ENDS:
+            if session.exitstatus in _STATUSES_WITHOUT_FAILURE:
                 session.exitstatus = ExitCode.INCOMPLETE
-            if not self._exit.halted:  # Or else this error has stopped the tests, and is shown.
+            if (
+                not self._exit_watch.halted
+            ):  # Or else this error has stopped the tests, and is shown.
                 self._summary.append(str(error))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -71,34 +74,36 @@ class Lead:
 
     def open(self, share: Share | None) -> None:
         try:
-            self.journal.open(share)
+            self.logs.open(share)
         except ShardctlError as error:
             raise pytest.UsageError(str(error)) from error
 
     def note_final_status(self, status: int) -> None:
-        """pytest can still fail after the session, as for too many warnings or in a clean-up."""
-        from .last_word import append_at_exit, ends_with_pytest
+        """Note the status that pytest returns. It can fail after the session, as in a clean-up."""
+        from .write_at_exit import append_at_exit, ends_with_pytest
 
         if self._exit_code is None:
             self._stop_watching_exit()
             return
         self._check_status(status, "after its session had finished")
         last_line = encode_event(Finished(time=now())) + b"\n"
-        path = self.journal.attempt.logs[0].path
-        if not (ends_with_pytest() and append_at_exit(path, last_line)):
+        path = self.logs.attempt.logs[0].path
+        is_written_at_exit = ends_with_pytest() and append_at_exit(path, last_line)
+        if not is_written_at_exit:
             self._stop_watching_exit()
-            self._amend(Finished(time=now()))
+            self._append_to_log(Finished(time=now()))
 
     def _conclude(self, session: pytest.Session) -> None:
+        """Close the log, and take the exit status, the timings and JUnit from its verdict."""
         status = int(session.exitstatus)
-        if problem := self._exit.problem(status):
-            self.journal.write(problem)
-        self.journal.close(interrupted=status == pytest.ExitCode.INTERRUPTED, status=status)
-        verdict = judge(SuiteRun([self.journal.attempt]), whole_run=False)
-        self.journal.amend(Finished(time=now(), awaits_exit=True))
+        if problem := self._exit_watch.problem(status):
+            self.logs.write(problem)
+        self.logs.close(interrupted=status == pytest.ExitCode.INTERRUPTED, status=status)
+        verdict = judge(SuiteRun([self.logs.attempt]), whole_run=False)
+        self.logs.amend(Finished(time=now(), awaits_exit=True))
         if not self.options.sharding.awaits_merge:
             self.options.save_timings(verdict)
-        if status in _QUIET_ENDS:
+        if status in _STATUSES_WITHOUT_FAILURE:
             session.exitstatus = verdict.code
             self._summary += [problem.message for problem in verdict.problems]
         self._exit_code = int(session.exitstatus)
@@ -109,22 +114,23 @@ class Lead:
             write_junit(self.options.junit, [verdict])
 
     def _on_os_exit(self, status: int) -> int:
-        """A test, a hook or an exit handler ends Python early. That hides no failure."""
+        """Return the code for an ``os._exit`` by the suite, so that it hides no failure."""
         if self._exit_code is None:
             self.on_early_exit(status)
             return status or ExitCode.FAILED
         self._running_tests.close()
         self._check_status(status, "as Python was exiting")
-        self._amend(Finished(time=now()))
+        self._append_to_log(Finished(time=now()))
         return status or self._exit_code
 
     def _check_status(self, status: int, when: str) -> None:
+        """Log a problem if pytest fails, after the session, in a way that the log does not show."""
         if status not in (pytest.ExitCode.OK, self._exit_code):
-            self._amend(Problem(message=f"pytest exited with code {int(status)} {when}"))
+            self._append_to_log(Problem(message=f"pytest exited with code {int(status)} {when}"))
 
-    def _amend(self, event: Event) -> None:
+    def _append_to_log(self, event: Event) -> None:
         with contextlib.suppress(ShardctlError):  # The log then says that the process has died.
-            self.journal.amend(event)
+            self.logs.amend(event)
 
     def _list_not_run(self, verdict: Verdict) -> None:
         if verdict.not_run:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import sys
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import cache, partial
@@ -13,7 +12,6 @@ from types import ModuleType
 import pytest
 
 from ...scheduler.results.events import Walk
-from ..runs.checkout import fingerprint
 from .compat import (
     Node,
     files_with_named_tests,
@@ -21,17 +19,11 @@ from .compat import (
     has_unknown_arguments,
     name_only_files,
 )
-from .known_plugins import seeds_of
-from .modes import whole_suite_flag, xdist_together
-from .naming import Names
-
-_LARGEST_SOURCE = 8 << 20
-_GROUPS = re.compile(rb"xdist_group|mark\.dependency|pytest_dependency|mark\.order")
-# As in pytest-order's ``after="test_b.py::test_make"``, and pytest-dependency's ``depends``.
-_LINK = re.compile(rb"\b(?:after|before|depends)\s*[=(][^)]{0,2000}?\.py::")
+from .naming import NodeNames
+from .walk_summary import read_source, summarize_walk
 
 
-class Walker:
+class FileWalker:
     """Has pytest collect only some files, in its usual single pass where that is possible.
 
     `preset` names them if they are known beforehand. Then each folder's conftest.py and the test
@@ -40,28 +32,37 @@ class Walker:
 
     def __init__(
         self,
-        names: Names,
+        names: NodeNames,
         preset: Callable[[], Container[str] | None],
         choose: Callable[[Walk], Collection[str]],
         is_left_to_others: Callable[[Path], bool],
     ) -> None:
         """Files for which `is_left_to_others` holds are never taken."""
         self.searched: list[Path] = []
+        """The folders and files that pytest's arguments name."""
         self._is_left_to_others = is_left_to_others
         self.taken: list[Node] = []
+        """The files that this process imports."""
         self.has_begun = False
-        self._names, self._preset, self._choose = names, cache(preset), choose
+        self._names = names
+        self._preset = cache(preset)
+        self._choose = choose
         self._unopened: list[str] = []
+        """The tests that arguments name in files which this process must not import."""
         self._found: list[Node] = []
+        """Every file that the walk has met, taken or not."""
         self._conftests: dict[Node, ModuleType | None] = {}
+        """For each file that the walk has passed over, what ``import conftest`` gave then."""
         self._filter = contextlib.ExitStack()
         self._unreported_roots: list[Node] | None = None
+        """With a preset, the walk's roots until `end` has reported the walk."""
 
     def keep_closed(self, session: pytest.Session, is_foreign: Callable[[Path], bool]) -> None:
-        """Call before `begin`. An argument that names a test of such a file is not to import it."""
+        """Keep an argument that names a test from importing a foreign file. Call before `begin`."""
         if named := files_with_named_tests(session):
             self._preset()  # Its answer says which process this is.
-            for path, test in name_only_files(session, set(filter(is_foreign, named))):
+            foreign = {path for path in named if is_foreign(path)}
+            for path, test in name_only_files(session, foreign):
                 self._unopened.append(f"{self._names.path(path)}::{test}")
 
     def begin(self, session: pytest.Session, roots: list[Node]) -> list[Node]:
@@ -75,15 +76,17 @@ class Walker:
         if preset is not None:
             self._unreported_roots = list(roots)
             return roots
+        # No file is admitted yet, so this only walks the folders.
         with self._filter:
             for root in roots:
                 list(session.genitems(root))
-        wanted = set(self._choose(self._describe(session.config, roots)))
+        wanted = set(self._choose(self._summarize(session.config, roots)))
         self.taken = [node for node in self._found if self._is_wanted(node, wanted)]
         return self.taken
 
     @property
     def has_left_files_out(self) -> bool:
+        """Whether files were left out for another reason than that they need a special process."""
         return len(self.taken) + len(self.left_to_others) < len(self._found)
 
     @property
@@ -91,7 +94,10 @@ class Walker:
         return [node.path for node in self._found if self._is_left_to_others(node.path)]
 
     def before_import(self, file: Node) -> None:
-        """``import conftest`` gives the one loaded last, and the walk may have gone further."""
+        """Restore the ``conftest`` module that plain pytest has at this file's import.
+
+        ``import conftest`` gives the one loaded last, and the walk may have gone further.
+        """
         if conftest := self._conftests.get(file):
             sys.modules["conftest"] = conftest
 
@@ -105,18 +111,19 @@ class Walker:
         return (path for path in later if any(map(path.match, patterns)))
 
     def end(self, config: pytest.Config) -> None:
-        """Every file is collected."""
+        """Call when every file is collected. With a preset, the walk is reported only now."""
         self.close()
-        roots, self._unreported_roots = self._unreported_roots, None
+        roots = self._unreported_roots
+        self._unreported_roots = None
         if roots is not None:
-            self._choose(self._describe(config, roots))
+            self._choose(self._summarize(config, roots))
 
     def close(self) -> None:
         self._filter.close()
 
-    def _describe(self, config: pytest.Config, roots: list[Node]) -> Walk:
+    def _summarize(self, config: pytest.Config, roots: list[Node]) -> Walk:
         selection = self._names.selection(roots, self._unopened)
-        return _describe(config, self._names, roots, self._found, selection)
+        return summarize_walk(config, self._names, roots, self._found, selection)
 
     def _is_wanted(self, node: Node, files: Container[str]) -> bool:
         return self._names.path(node.path) in files and not self._is_left_to_others(node.path)
@@ -132,46 +139,12 @@ class Walker:
         return True
 
 
-def _describe(
-    config: pytest.Config, names: Names, roots: list[Node], found: list[Node], selection: str
-) -> Walk:
-    files = {names.path(node.path): node.path for node in found}
-    sources = {name: _read(path) for name, path in files.items()}
-    grouped = [name for name, source in sources.items() if _mentions_groups(source)]
-    linking = next((name for name in grouped if _LINK.search(sources[name])), None)
-    folders = {folder for path in files.values() for folder in path.parents}
-    for folder in folders:
-        if folder.is_relative_to(config.rootpath) and (source := _read(folder / "conftest.py")):
-            sources[names.path(folder / "conftest.py")] = source
-    searched = [names.path(root.path) for root in roots if isinstance(root, pytest.Directory)]
-    flag = whole_suite_flag(config.option)
-    return Walk(
-        files=list(files),
-        roots=[] if config.option.ignore or config.option.ignore_glob else searched,
-        grouped=grouped,
-        selection=selection,
-        checkout=fingerprint(sources),
-        own_options=names.own_options(),
-        needs_all=f"{flag} looks at every test" if flag else None,
-        linking=linking,
-        whole_files=xdist_together(config) is not None,
-        seeds=seeds_of(config.option),
-    )
-
-
-def _mentions_groups(source: bytes) -> bool:
-    return bool(_GROUPS.search(source)) or (b"shardctl" in source and b"group" in source)
-
-
 def _is_plain_text(node: Node) -> bool:
-    """pytest tries every ``test*.txt`` for doctests, also one that a test has just written."""
+    """Whether a node is a text file without doctests.
+
+    pytest tries every ``test*.txt`` for doctests, also one that a test has just written.
+    """
     if type(node).__name__ != "DoctestTextfile":
         return False
-    text = _read(node.path)
+    text = read_source(node.path)
     return text.isascii() and b">" not in text  # pytest fails on text that it cannot decode.
-
-
-def _read(path: Path) -> bytes:
-    with contextlib.suppress(OSError), path.open("rb") as stream:
-        return stream.read() if path.stat().st_size < _LARGEST_SOURCE else b">"
-    return b""

@@ -126,6 +126,8 @@ class ExitWatch:
             object.__setattr__(target, name, value)
 
         # After a failed test the status is 1 already, and a hook's own 1 would not show in it.
+        # So every assignment counts, even one that means to change nothing. No value tells that
+        # from a gate's `session.exitstatus = session.exitstatus or 1`, and in doubt a run is red.
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(type(session), "__setattr__", note_assignment, raising=False)
             yield

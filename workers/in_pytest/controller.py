@@ -93,6 +93,9 @@ class Controller:
         """By node id, for `_on_withdrawn`."""
         if job.retries or job.isolate or job.recycle_after:
             launcher.sources.expect_more_processes()
+        # Only --failures-first needs them. A fleet's machine is not told whether the run has that.
+        if job.weigh_risks is not None or job.machine.in_fleet:
+            launcher.ask_for_tiers()
         config.pluginmanager.register(launcher, "shardctl-launcher")
         if job.sharding.leaves_gates_to_merge:
             config.pluginmanager.register(CoverageHandover(config, log.write))

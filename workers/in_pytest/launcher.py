@@ -59,6 +59,7 @@ class Launcher:
         self._scratch = scratch
         self._rewrites_folder = Path(tempfile.mkdtemp(prefix="rewrites-", dir=scratch))
         self._first_id = first_id
+        self._wants_tiers = False
         self._sets_environment = sets_environment
         self._own_temp_folders = own_temp_folders
         self._original_specs: dict[str, Any] = {}
@@ -98,6 +99,10 @@ class Launcher:
             with honouring_python_path(variables):
                 self.session.nodemanager.setup_node(spec, self.session.queue.put)
         return self.unclaimed.pop(worker)
+
+    def ask_for_tiers(self) -> None:
+        """Have each process say which tests of an ordered suite may change places."""
+        self._wants_tiers = True
 
     def take_deferred(self) -> list[str]:
         """Return the deferred workers, which the caller is to start from now on."""
@@ -193,6 +198,7 @@ class Launcher:
             "dist": self._config.option.dist,
             "rewrites": str(self._rewrites_folder),
             "replaces": self._process_counts[worker],
+            "wants_tiers": self._wants_tiers,
         }
         self._process_counts[worker] += 1
 

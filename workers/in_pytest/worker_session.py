@@ -69,6 +69,8 @@ class WorkerSession:
     explains = False
     """See `ProcessSettings.explains`."""
     takes_locks = True
+    sends_tiers = True
+    """Whether `Ready.tiers` is filled in, which costs some comparisons and an entry a test."""
 
     def __init__(self) -> None:
         self.exit = ExitWatch()
@@ -256,7 +258,7 @@ class WorkerSession:
         importer = self.importer
         rule_lookup = self.importer.rule_lookup
         ready = Ready(importer.order, self._order_watch.is_ordered(session))
-        if ready.ordered:
+        if ready.ordered and self.sends_tiers:
             ready.tiers = dict(zip(importer.order, self._order_watch.tiers(session), strict=False))
         ready.warnings = importer.rule_warnings()
         for path in importer.walker.left_to_others:

@@ -88,6 +88,7 @@ class XdistWorker(WorkerSession):
         given = vars(self.config)["workerinput"].pop("shardctl")
         self._channel = given["channel"]
         self._rewrites_folder = Path(given["rewrites"])
+        self.sends_tiers = given["wants_tiers"]
         modes.note_dist(self.config, given["dist"])
         if given["replaces"] and basetemp:  # pytest would empty its predecessor's.
             basetemp = f"{basetemp}-{given['replaces'] + 1}"

@@ -29,7 +29,7 @@ from ..reproducing.probe_protocol import (
 from ..text import clean
 from . import known_plugins, modes
 from .compat import Node, files_with_named_tests, filtering_files, name_only_files
-from .naming import NodeNames
+from .naming import Names
 from .ordering import OrderWatch
 from .reports import conclude, is_failure, message_of
 
@@ -66,19 +66,19 @@ class ProbePlugin:
         if not early_config.pluginmanager.has_plugin("cacheprovider"):
             parser.addini("cache_dir", "Every probe sets it, and --strict-config must not object.")
         # pytest-cov starts before the options are parsed for good, and goes by these.
-        known_plugins.write_no_files(early_config, early_config.known_args_namespace)
+        known_plugins.leave_no_trace(early_config, early_config.known_args_namespace)
         yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         self._plain_order_flags = known_plugins.flags_for_plain_order(config.option)
-        known_plugins.write_no_files(config, config.option)
+        known_plugins.leave_no_trace(config, config.option)
         if self._request.order is not None:
             _run_all_here(config.option)
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._names = NodeNames(session.config)
+        self._names = Names(session.config)
         session.config.pluginmanager.register(self._order_watch)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -20,7 +20,7 @@ from ...scheduler.results.events import FATAL, TryResult
 
 
 class PassiveEngine:
-    """It has everything recorded, and forgives only what is quarantined."""
+    """It orders every result to be recorded, and forgives only quarantined failures."""
 
     finished = True
 
@@ -31,6 +31,7 @@ class PassiveEngine:
         self._quarantine = quarantine
         self._crashes: Counter[str] = Counter()
         self._forgiven: set[str] = set()
+        """The quarantined tests that have failed."""
 
     def has_work(self) -> bool:
         return False
@@ -38,7 +39,7 @@ class PassiveEngine:
     def handle(self, event: Event, now: float) -> list[Order]:
         if isinstance(event, Reported):
             if isinstance(event.result, TryResult):
-                self._complete(event.result)
+                self._fill_in(event.result)
             return [Record(event.worker, event.result)]
         if isinstance(event, FailureSeen) and event.test in self._quarantine:
             self._forgiven.add(event.test)
@@ -52,7 +53,8 @@ class PassiveEngine:
             return [StopAll(event.reason)]
         return []
 
-    def _complete(self, result: TryResult) -> None:
+    def _fill_in(self, result: TryResult) -> None:
+        """Set the fields that the process cannot know: the try, and whether it is forgiven."""
         test = result.test
         result.quarantined = result.failed and test in self._forgiven
         result.retry = self.plugin_retries[test]

@@ -30,13 +30,17 @@ from .os_process import PYTEST_MAIN, Handle, OsProcess, hash_seed, start_python
 from .process import Message, PytestProcess
 
 TICK_SECONDS = 0.1
+"""The longest wait for a message. Timeouts and signals are noticed only between two waits."""
 EXIT_POLL_SECONDS = 0.005
+"""The wait while a process is ending. No message tells of its exit, and the run waits for that."""
 
 Console = Literal["stdout", "stderr"]
 
 
 @dataclass(frozen=True)
 class Launch:
+    """How to start a pytest process."""
+
     arguments: Sequence[str]
     """For pytest."""
     scratch: Path
@@ -47,11 +51,11 @@ class Launch:
     """Where pytest's own output goes. None keeps it in a file, `Child.output`."""
     cwd: Path | None = None
     head_start: HeadStart | None = None
-    """Used if it fits, and nobody has yet."""
+    """A Python that is running already. It is used if it fits and is still free."""
 
 
 class Child:
-    """A `Connection` over a socket."""
+    """A pytest process that this one has started, as a `Connection` over a socket."""
 
     def __init__(
         self,
@@ -59,28 +63,33 @@ class Child:
         decode: Callable[[bytes], Any] = decode_reply,
         template: Template | None = None,
     ) -> None:
-        """With a `template` it is a copy, which has that one's arguments and console."""
+        """With a `template` the process is forked from it, and has its arguments and console."""
         self.since = now()
         self.has_usual_start = template is None
-        self._launch, self._decode = launch, decode
+        self._launch = launch
+        self._decode = decode
         self._is_closed = False
         self.os_process: OsProcess | None
         descriptor, name = tempfile.mkstemp(prefix="output-", dir=launch.scratch)
         self._output = Path(name)
         with open(descriptor, "wb") as output:
-            ready = launch.head_start
-            if template is None and launch.console and ready and ready.take(launch.env):
-                self._take_over(ready)
+            head_start = launch.head_start
+            # The head start writes to this process's console, and cannot be given a file instead.
+            may_use_head_start = template is None and launch.console is not None
+            if may_use_head_start and head_start is not None and head_start.take(launch.env):
+                self._take_over(head_start)
             else:
                 self._start(template, output)
 
-    def _take_over(self, ready: HeadStart) -> None:
-        launch, link = self._launch, self._launch.settings.template_link
-        self.since, self.os_process = ready.since, ready.os_process
-        self._channel = SupervisorEnd(ready.channel)
-        with contextlib.suppress(OSError):  # The first poll finds it dead.
-            system.send_descriptors(ready.channel, [] if link is None else [link])
-        arguments = list(map(os.fsencode, launch.arguments))
+    def _take_over(self, head_start: HeadStart) -> None:
+        """Send a running Python what a new one would get on its command line."""
+        launch = self._launch
+        self.since = head_start.since
+        self.os_process = head_start.os_process
+        self._channel = SupervisorEnd(head_start.channel)
+        with contextlib.suppress(OSError):  # If it has died, the first poll finds that out.
+            system.send_descriptors(head_start.channel, self._template_descriptors())
+        arguments = [os.fsencode(argument) for argument in launch.arguments]
         variables = {name: os.fsencode(value or "") for name, value in launch.env.items()}
         self.send(LateStart(launch.settings, arguments, variables, launch.console == "stderr"))
 
@@ -99,19 +108,25 @@ class Child:
         if template is not None:
             self.send(self._launch.settings)
 
-    def _start_python(self, channel: int, output: BinaryIO, ties: SupervisorPipes) -> Handle:
-        launch, link = self._launch, self._launch.settings.template_link
+    def _start_python(self, channel: int, output: BinaryIO, pipes: SupervisorPipes) -> Handle:
+        launch = self._launch
+        stdout_by_console = {"stdout": None, "stderr": sys.stderr, None: output}
         return start_python(
             PYTEST_MAIN,
             [str(channel), encode(launch.settings).decode(), *launch.arguments],
-            ties,
+            pipes,
             env={"PYTHONHASHSEED": hash_seed(), **launch.env},
-            descriptors=[channel] if link is None else [channel, link],
+            descriptors=[channel, *self._template_descriptors()],
             stdin=None if launch.console else subprocess.DEVNULL,
-            stdout={"stdout": None, "stderr": sys.stderr, None: output}[launch.console],
+            stdout=stdout_by_console[launch.console],
             stderr=None if launch.console else output,
             cwd=launch.cwd,
         )
+
+    def _template_descriptors(self) -> list[int]:
+        """The socket that the process needs if it is to leave a template."""
+        link = self._launch.settings.template_link
+        return [] if link is None else [link]
 
     @property
     def hung_up(self) -> bool:
@@ -125,10 +140,10 @@ class Child:
         self._channel.send(encode(command))
 
     def replies(self) -> list[Any]:
-        return [self._decode_or_complain(line) for line in self._channel.lines()]
+        return [self._decode_line(line) for line in self._channel.lines()]
 
     def wait(self, seconds: float) -> None:
-        """Until it has something to say. One that has hung up is asked often, till it is gone."""
+        """Wait for a message. Once the process has hung up, wait only briefly, for its exit."""
         if self.hung_up or self._is_closed:
             system.readable([], min(seconds, EXIT_POLL_SECONDS))
         else:
@@ -142,11 +157,15 @@ class Child:
         return False  # Only xdist has a hook for that.
 
     def report_crash(self, crash: TryResult | Uncollected, label: str | None) -> None:
-        if self._launch.settings.reports is not None:
-            with contextlib.suppress(OSError), open(self._launch.settings.reports, "a") as reports:
-                reports.write(f"\n{crash_line(crash, label)}\n")
+        """Add the crash to the reports that the next process replays to its plugins."""
+        path = self._launch.settings.reports
+        if path is None:
+            return
+        with contextlib.suppress(OSError), open(path, "a") as reports:
+            # The process may have died in the middle of a line.
+            reports.write(f"\n{crash_line(crash, label)}\n")
 
-    def _decode_or_complain(self, line: bytes) -> Any:
+    def _decode_line(self, line: bytes) -> Any:
         try:
             return self._decode(line)
         except ValueError as error:  # A test has written to a descriptor that is not its own.
@@ -156,9 +175,9 @@ class Child:
 def messages(
     process: PytestProcess, until: Callable[[], bool] = lambda: False
 ) -> Generator[Message]:
-    """Wait for all that one child has to say. Leaving the loop early kills it.
+    """Yield the messages of a `Child`'s process until it exits. Leaving the loop early kills it.
 
-    The child walks the folders first, and the caller answers its `Hello`.
+    The process is told to walk the folders first, and the caller answers its `Hello`.
     """
     assert isinstance(process.connection, Child)
     try:
@@ -178,11 +197,11 @@ def refusal(done: Done | None, output: str) -> ShardctlError:
     """The error for a pytest that would not start on the tests."""
     hint = "check that plain pytest works here with the arguments after --"
     output = output.strip().replace("pytest.main()", "pytest")
-    if done is not None and done.refusal:
-        message, _, own_hint = done.refusal.partition("\nhint: ")
-        if own_hint:
-            return ShardctlError(message, hint=own_hint)
-        errors = [line for line in output.splitlines() if "error: " in line.lower()]
-        causes = [line for line in errors if "usage: " not in line]
-        return ShardctlError("\n".join([f"pytest could not start: {message}", *causes]), hint=hint)
-    return ShardctlError(f"pytest could not start\n{output}".rstrip(), hint=hint)
+    if done is None or not done.refusal:
+        return ShardctlError(f"pytest could not start\n{output}".rstrip(), hint=hint)
+    message, _, own_hint = done.refusal.partition("\nhint: ")
+    if own_hint:  # The error is shardctl's own.
+        return ShardctlError(message, hint=own_hint)
+    errors = [line for line in output.splitlines() if "error: " in line.lower()]
+    causes = [line for line in errors if "usage: " not in line]
+    return ShardctlError("\n".join([f"pytest could not start: {message}", *causes]), hint=hint)

@@ -20,14 +20,17 @@ _NEEDS_XDIST = "shardctl.workers.in_pytest.needs_xdist"
 
 @dataclass(frozen=True)
 class ControllerJob:
+    """All that xdist's controller needs to run a job. It gets this as a pickled file."""
+
     job: Job
     log: AttemptLogs | Started
-    """A journal that is not open yet or, in a fleet, the first line that its logs are to have."""
+    """Logs that are not open yet or, in a fleet, the first line that the logs are to have."""
     scratch: Path
     first_id: int = 0
-    """Of xdist's ``gw0``, ``gw1`` and so on."""
+    """The number of the first worker among xdist's ``gw0``, ``gw1`` and so on."""
 
     def launch(self, console: Console | None) -> Launch:
+        """Write the file, and return how to start a controller that reads it."""
         path = self.scratch / "controller-job"
         path.write_bytes(pickle.dumps(self))
         job = self.job
@@ -39,13 +42,15 @@ class ControllerJob:
 
     @staticmethod
     def load(path: str) -> ControllerJob:
-        """The file is in a private folder of the process that started this one."""
+        """Unpickling is safe: the file is in a private folder of the parent process."""
         job: ControllerJob = pickle.loads(Path(path).read_bytes())
         return job
 
 
 class NewLog(Struct, tag_field="event"):
+    """The controller has begun a log, which the supervisor takes over at the end."""
+
     path: bytes
 
 
-decode_news = msgspec.json.Decoder(NewLog | Done).decode
+decode_controller_message = msgspec.json.Decoder(NewLog | Done).decode

@@ -1,4 +1,4 @@
-"""The words for a failure at the moment when it happens. pytest shows it only at its end."""
+"""The text that shows a failure as soon as it happens. pytest waits until the session ends."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _MOST_LINES = 100
 
 
 class FailureNotices:
+    """It counts the failures of one run, and gives a traceback only to the first few."""
+
     def __init__(self) -> None:
         self._count = 0
 
@@ -23,5 +25,6 @@ class FailureNotices:
             return line
         lines = failure.detail.splitlines()
         if len(lines) > _MOST_LINES:
-            lines = [*lines[:_MOST_LINES], f"[{len(lines) - _MOST_LINES:,} more lines at the end]"]
+            omitted = len(lines) - _MOST_LINES
+            lines = [*lines[:_MOST_LINES], f"[{omitted:,} more lines at the end]"]
         return "\n    ".join([line, *lines])

@@ -19,6 +19,8 @@ from .os_process import PYTEST_MAIN, OsProcess, hash_seed, start_python
 
 
 class HeadStart:
+    """A process that has no arguments yet. `Child` takes it over and sends them."""
+
     def __init__(self, scratch: Path) -> None:
         self.since = now()
         self._variables = dict(os.environ)
@@ -35,11 +37,12 @@ class HeadStart:
             self.os_process = OsProcess(start, scratch)
 
     def take(self, variables: Mapping[str, object]) -> bool:
-        """Whether it can be a process with these further variables. It can be only one."""
+        """Claim the process, unless it is taken or cannot get these further variables any more."""
         from ..forking.messages import WORKER_VARIABLES
 
-        fits = os.environ == self._variables and variables.keys() <= set(WORKER_VARIABLES)
-        if self._is_taken or not fits:
+        is_environment_unchanged = os.environ == self._variables
+        can_be_set_late = variables.keys() <= set(WORKER_VARIABLES)
+        if self._is_taken or not (is_environment_unchanged and can_be_set_late):
             return False
         self._is_taken = True
         return True
@@ -53,7 +56,7 @@ class HeadStart:
 
 @contextlib.contextmanager
 def head_start() -> Iterator[HeadStart | None]:
-    """None if it cannot be had. The usual start then meets the same trouble, and explains it."""
+    """Yields None if Python cannot start. The usual start then fails too, and explains why."""
     with contextlib.ExitStack() as stack:
         started = None
         with contextlib.suppress(OSError, ShardctlError):

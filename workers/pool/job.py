@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ...scheduler.results.unfinished import WantedScopes
 
 WeighRisks = Callable[[History, Callable[[str], None]], Risks]
-"""Given also a function that tells the user something."""
+"""Its second argument shows the user a line."""
 
 
 def no_history(warn: Warn) -> History:
@@ -35,7 +35,7 @@ class SomeTests(Sharding):
 
     @property
     def leaves_gates_to_merge(self) -> bool:
-        """They could not meet a coverage gate."""
+        """Some tests alone could not meet a coverage gate, so the run must not apply it."""
         return True
 
 
@@ -48,11 +48,11 @@ class Machine:
     pin: bool = False
     """Deal the devices out to the workers. Otherwise each sees all, and uses the first."""
     profile: str | None = None
-    """Record under this name instead of each device's."""
+    """The profile to record samples under, instead of each device's own."""
     name: str = ""
     """In a fleet, what its workers' names begin with."""
     memory: int = 0
-    """How much its workers may hold together. 0 leaves it to what is free when a run starts."""
+    """The bytes that its workers may hold together. 0 means what is free when a run starts."""
 
     @property
     def in_fleet(self) -> bool:
@@ -64,22 +64,26 @@ class Machine:
         return [f"{prefix}{number}" for number in range(1, self.workers + 1)]
 
     def number_of(self, worker: str) -> int:
-        """From 1."""
+        """The worker's number on this machine, from 1."""
         return int(worker.rpartition("/")[2])
 
     def home_of(self, worker: str) -> Device | None:
+        """The GPU that a worker uses unless a test needs more. None without GPUs."""
         if not self.devices:
             return None
-        return self.devices[(self.number_of(worker) - 1) % len(self.devices) if self.pin else 0]
+        if not self.pin:
+            return self.devices[0]
+        position = (self.number_of(worker) - 1) % len(self.devices)
+        return self.devices[position]
 
     def info(self, worker: str) -> WorkerInfo:
         home = self.home_of(worker)
-        profile = self.profile or (home.profile if home else "cpu")
-        own_first = sorted(self.devices, key=lambda device: device != home)
-        place = Place(self.name, profile=profile)
-        if home is not None:
-            place = Place(self.name, home.entry, profile, home.name)
-        return WorkerInfo(worker, place, [device.memory for device in own_first])
+        if home is None:
+            place = Place(self.name, profile=self.profile or "cpu")
+        else:
+            place = Place(self.name, home.entry, self.profile or home.profile, home.name)
+        home_first = sorted(self.devices, key=lambda device: device != home)
+        return WorkerInfo(worker, place, [device.memory for device in home_first])
 
     def gpu_sharing(self) -> GpuSharing:
         homes = {name: self.home_of(name) for name in self.worker_names}
@@ -96,7 +100,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Job:
-    """It is pickled for xdist's controller, so its functions must be those of a module."""
+    """The tests to run, and how. A job is pickled for xdist's controller: it can hold no lambda."""
 
     arguments: Sequence[str] = ()
     """For pytest."""
@@ -125,6 +129,7 @@ class Job:
     adopt_xdist: bool = False
     """Start again with as many workers as an ``-n`` in pytest's options asks for."""
     cwd_first: bool = False
+    """Put the current folder first on ``sys.path``, as ``python -m pytest`` does."""
     debug: bool = False
 
     @property

@@ -23,24 +23,29 @@ from .pool import Hooks, Pool, debug_log
 from .process import Connection, Exited, PytestProcess
 from .starting import FirstRank
 
-_QUICKEST_TEST = 0.0003
-_LONGEST_REST = 0.01
+_QUICKEST_TEST_SECONDS = 0.0003
+"""About what pytest needs for an empty test, so that no process runs dry during a sleep."""
+_LONGEST_SLEEP_SECONDS = 0.01
+"""A failing test waits for the supervisor's answer, and so for the rest of its sleep."""
 
 
 class LoneWorker:
+    """It drives a pool of one worker in the supervisor's own process, without xdist."""
+
     def __init__(
         self,
         job: Job,
-        journal: AttemptLogs,
+        logs: AttemptLogs,
         scratch: Path,
         console: Console,
         say: Callable[[str], None],
         head_start: HeadStart | None,
     ) -> None:
-        self._job, self._journal = job, journal
+        self._job = job
+        self._logs = logs
         self._launch = Launch(job.arguments, scratch, console=console, head_start=head_start)
         self._reports = scratch / "reports.jsonl"
-        self._started = 0
+        self._processes_started = 0
         self._template: Template | None = None
         self._debug = debug_log(job, say)
         queue = LocalQueue()
@@ -48,46 +53,46 @@ class LoneWorker:
         policy = replace(job.policy(), single_batch=True)
         engine = Engine(policy, queue, job.machine.gpu_sharing(), self._debug)
         hooks = Hooks(self._start, self._first_rank, say, announce=say)
-        self._pool = Pool(job, engine, queue, journal, hooks)
+        self._pool = Pool(job, engine, queue, logs, hooks)
 
     def run(self, signals: list[int]) -> Done | None:
-        """Returns how the session ended that has written the reports, if one has."""
-        pool, heard, last = self._pool, 0, None
+        """Run the job. Returns the end of the session that wrote the reports, if one did."""
         try:
-            pool.offer(self._job.machine.worker_names)
-            while not pool.finished:
-                last = next(iter(pool.processes), last)
-                self._wait()
-                if len(signals) > heard:
-                    heard = len(signals)
-                    pool.interrupt(at_once=heard > 1)
-                pool.step()
-                self._journal.show_life()
-                if not pool.processes:
-                    pool.tell(Tick())
+            last_process = self._drive_pool(signals)
         finally:
-            pool.kill()
+            self._pool.kill()
             if self._template is not None:
                 self._template.close("the run is over")
-        if last is not None and last.done is not None and not last.done.left_reports:
-            return last.done
+        done = last_process.done if last_process else None
+        if done is not None and not done.left_reports:
+            return done
         if signals or not self._reports.exists():
             return None
         # The last process died, or was promised a successor that had nothing left to do.
-        end = report_earlier(
-            replace(self._launch, settings=self._settings(), env={}), signals, self._journal.write
-        )
+        launch = replace(self._launch, settings=self._settings(), env={})
+        end = report_earlier(launch, signals, self._logs.write)
         if end.problem is not None:
-            self._journal.write(end.problem)
+            self._logs.write(end.problem)
         return end.done
 
-    def _wait(self) -> None:
-        for process in self._pool.processes:
-            assert isinstance(process.connection, Child)
-            if process.running and not process.needs_polling:
-                # It has tests enough until then. Waking for each of their events would slow it.
-                time.sleep(min(len(process.unstarted) * _QUICKEST_TEST, _LONGEST_REST))
-            process.connection.wait(EXIT_POLL_SECONDS if process.needs_polling else TICK_SECONDS)
+    def _drive_pool(self, signals: list[int]) -> PytestProcess | None:
+        """Step the pool until it is finished. Returns its last process."""
+        pool = self._pool
+        last_process = None
+        signals_heard = 0
+        pool.offer(self._job.machine.worker_names)
+        while not pool.finished:
+            for process in pool.processes:  # There is one at most.
+                last_process = process
+                _wait_for_news(process)
+            if len(signals) > signals_heard:
+                signals_heard = len(signals)
+                pool.interrupt(at_once=signals_heard > 1)
+            pool.step()
+            self._logs.show_life()
+            if not pool.processes:
+                pool.tell(Tick())
+        return last_process
 
     def _start(self, order: Start, variables: Mapping[str, str]) -> Child:
         machine = self._job.machine
@@ -98,30 +103,31 @@ class LoneWorker:
             self._debug("the worker starts a new Python: its test has variables or ranks")
             child = Child(launch)
         else:
-            child = self._copy(launch, env) or self._start_python(launch, env, order)
-        self._started += 1
+            child = self._fork(launch, env) or self._start_python(launch, env, order)
+        self._processes_started += 1
         return child
 
-    def _copy(self, launch: Launch, env: Mapping[str, str]) -> Child | None:
+    def _fork(self, launch: Launch, env: Mapping[str, str]) -> Child | None:
+        """A process forked from the template, or None if that is not possible."""
         template = self._template
         reason = template.obstacle(env, ()) if template else "no process has left a template"
         if template is not None and reason is None:
             try:
                 child = Child(launch, template=template)
-            except NoCopy as refusal:
-                reason = str(refusal)
+            except NoCopy as error:
+                reason = str(error)
             else:
                 self._debug(f"the worker is forked from {template.name}")
                 return child
-        if self._started:
+        if self._processes_started:
             self._debug(f"the worker starts a new Python: no fork, since {reason}")
         return None
 
     def _start_python(self, launch: Launch, env: Mapping[str, str], order: Start) -> Child:
-        """Most runs need one process, and are spared the cost of a template."""
-        may_repeat = any(rule.values.keys() & {"retries", "isolate"} for rule in self._pool.rules)
-        expects_more = bool(self._started or self._job.retries or may_repeat)
-        if not (CAN_FORK and expects_more and order.files is None and self._template is None):
+        """Start a new Python. It leaves a template if further processes are likely."""
+        can_leave_template = CAN_FORK and order.files is None and self._template is None
+        # Most runs need one process, and are spared the cost of a template.
+        if not (can_leave_template and self._expects_more_processes()):
             return Child(launch)
         self._template = Template("an earlier process after collection", env)
         launch.settings.template_link = self._template.their_end
@@ -129,6 +135,12 @@ class LoneWorker:
             return Child(launch)
         finally:
             os.close(self._template.their_end)
+
+    def _expects_more_processes(self) -> bool:
+        if self._processes_started or self._job.retries:
+            return True
+        rules = self._pool.rules
+        return any("retries" in rule.values or "isolate" in rule.values for rule in rules)
 
     def _first_rank(self, connection: Connection) -> FirstRank:
         return FirstRank(self._job.arguments, self._launch.scratch, self._launch.env)
@@ -138,14 +150,28 @@ class LoneWorker:
             cwd_first=self._job.cwd_first,
             adopt_xdist=self._job.adopt_xdist,
             reports=str(self._reports),
-            continues=self._started,
+            continues=self._processes_started,
             resumes=self._job.resumes,
             leaves_gates_to_merge=self._job.sharding.leaves_gates_to_merge,
         )
 
 
+def _wait_for_news(process: PytestProcess) -> None:
+    assert isinstance(process.connection, Child)
+    if process.needs_polling:
+        process.connection.wait(EXIT_POLL_SECONDS)
+        return
+    if process.running:
+        # Waking for each event of each test would slow the process, and it has tests enough.
+        busy_seconds = len(process.unstarted) * _QUICKEST_TEST_SECONDS
+        time.sleep(min(busy_seconds, _LONGEST_SLEEP_SECONDS))
+    process.connection.wait(TICK_SECONDS)
+
+
 def report_earlier(
-    launch: Launch, signals: list[int], hand_on: Callable[[Covered], None] = lambda covered: None
+    launch: Launch,
+    signals: list[int],
+    on_coverage: Callable[[Covered], None] = lambda covered: None,
 ) -> Exited:
     """Run a session without tests, whose plugins report on what other processes have run."""
     process = PytestProcess(Child(launch))
@@ -158,7 +184,7 @@ def report_earlier(
         elif isinstance(message, Finishing):
             process.send(Answer())
         elif isinstance(message, Covered):
-            hand_on(message)
+            on_coverage(message)
         elif isinstance(message, Exited):
             return message
     return Exited(None)

@@ -17,15 +17,14 @@ def machine_for(
     *,
     warn: Warn,
 ) -> Machine:
-    count = int(jobs) if jobs and jobs.isdecimal() and len(jobs) < 10 else None
-    if jobs not in (None, "auto") and not 1 <= (count or 0) <= MOST_WORKERS:
-        raise ShardctlError(
-            f"-j is {quote(jobs)}", hint=f"give a number from 1 to {MOST_WORKERS}, or auto"
-        )
+    """The arguments are the flags' values, and None for a flag that is not given."""
+    count = _parse_count(jobs)
     if gpus is None:
         if per_gpu is not None:
             raise ShardctlError("--workers-per-gpu needs --gpus", hint="add --gpus auto")
-        return Machine(count or (usable_cores() if jobs else 1), any_devices(), profile=profile)
+        if jobs == "auto":
+            count = usable_cores()
+        return Machine(count or 1, any_devices(), profile=profile)
     devices = choose_devices(gpus)
     for doubt in doubts_about(devices):
         warn(doubt)
@@ -34,4 +33,18 @@ def machine_for(
             f"-j {count} is more than {per_gpu} on each of {len(devices)} GPUs",
             hint="leave out -j or --workers-per-gpu",
         )
-    return Machine(count or len(devices) * (per_gpu or 1), devices, pin=True, profile=profile)
+    if count is None:
+        count = len(devices) * (per_gpu or 1)
+    return Machine(count, devices, pin=True, profile=profile)
+
+
+def _parse_count(jobs: str | None) -> int | None:
+    """The number that ``-j`` gives, or None if it leaves the number open."""
+    if jobs is None or jobs == "auto":
+        return None
+    is_number = jobs.isdecimal() and len(jobs) < 10  # `int` raises on thousands of digits.
+    if not (is_number and 1 <= int(jobs) <= MOST_WORKERS):
+        raise ShardctlError(
+            f"-j is {quote(jobs)}", hint=f"give a number from 1 to {MOST_WORKERS}, or auto"
+        )
+    return int(jobs)

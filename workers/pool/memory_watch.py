@@ -16,18 +16,21 @@ from ..memory import count_kills
 _SAMPLE_SECONDS = 0.025
 """Shorter than it takes to fill a hundred megabytes."""
 _SHARE_OF_A_CORE = 0.01
-"""Looking for children, and for what they share, is slow. It is done only this often."""
+"""Looking for children, and for what they share, is slow. It may take this much CPU time."""
+_WORKERS_AT_FULL_RATE = 16
+"""With more workers each is sampled less often, so that the sampling costs no more."""
 
 
 @dataclass(eq=False)
-class Gauge:
-    """The samples of one worker's processes."""
+class MemorySamples:
+    """The memory of one worker's processes over time, in bytes."""
 
     pids: Sequence[int]
     _samples: deque[tuple[float, int]] = field(default_factory=deque)
+    """Each has its time and the size. `peak` drops those that it has passed."""
     latest: int = 0
     last_child: float = 0.0
-    """When one of them was last seen to have a child."""
+    """When one of the processes was last seen to have a child."""
 
     def add(self, size: int, *, has_child: bool) -> None:
         self.latest = size
@@ -36,7 +39,7 @@ class Gauge:
             self.last_child = now()
 
     def peak(self, start: float, end: float) -> int:
-        """The most in this time. A time between two samples gets the later one, or the latest."""
+        """The largest size from `start` to `end`. Without a sample there, the nearest later one."""
         sizes = []
         while self._samples and self._samples[0][0] <= end:
             moment, size = self._samples.popleft()
@@ -48,20 +51,24 @@ class Gauge:
 
 
 class MemoryWatch:
+    """It samples in a thread of its own, until `close`."""
+
     def __init__(self) -> None:
-        self._gauges: list[Gauge] = []
-        self._kills, self._last_kill = count_kills(), 0.0
+        self._watched: list[MemorySamples] = []
+        """It is replaced, never changed, since the thread may be going through it."""
+        self._kills = count_kills()
+        self._last_kill = 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True)
         self._thread.start()
 
-    def watch(self, pids: Sequence[int]) -> Gauge:
-        gauge = Gauge(pids)
-        self._gauges = [*self._gauges, gauge]
-        return gauge
+    def watch(self, pids: Sequence[int]) -> MemorySamples:
+        samples = MemorySamples(pids)
+        self._watched = [*self._watched, samples]
+        return samples
 
-    def forget(self, gauge: Gauge) -> None:
-        self._gauges = [each for each in self._gauges if each is not gauge]
+    def forget(self, samples: MemorySamples) -> None:
+        self._watched = [other for other in self._watched if other is not samples]
 
     def has_killed_since(self, moment: float) -> bool:
         """Whether the kernel has killed some process for memory."""
@@ -69,37 +76,47 @@ class MemoryWatch:
         return self._last_kill >= moment
 
     def _count_kills(self) -> None:
-        if (kills := count_kills()) > self._kills:
-            self._kills, self._last_kill = kills, now()
+        kills = count_kills()
+        if kills > self._kills:
+            self._kills = kills
+            self._last_kill = now()
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
 
     def _sample(self) -> None:
-        import psutil
+        import psutil  # In this thread, so that the import delays no start.
 
-        families: dict[Gauge, _Family] = {}
+        trees: dict[MemorySamples, _ProcessTree] = {}
         next_search = 0.0
-        while not self._closed.wait(_SAMPLE_SECONDS * max(1, len(self._gauges) / 16)):
-            gauges = self._gauges
-            if now() >= next_search or not all(gauge in families for gauge in gauges):
-                before = time.thread_time()
+        while not self._closed.wait(self._interval()):
+            watched = self._watched
+            has_new_worker = any(samples not in trees for samples in watched)
+            if has_new_worker or now() >= next_search:
+                cpu_before = time.thread_time()
                 self._count_kills()
                 children = _children_by_parent(psutil)
-                families = {gauge: _Family(psutil, gauge.pids, children) for gauge in gauges}
-                next_search = now() + (time.thread_time() - before) / _SHARE_OF_A_CORE
-            for gauge in gauges:
-                gauge.add(families[gauge].size(), has_child=families[gauge].has_child)
+                trees = {
+                    samples: _ProcessTree(psutil, samples.pids, children) for samples in watched
+                }
+                search_seconds = time.thread_time() - cpu_before
+                next_search = now() + search_seconds / _SHARE_OF_A_CORE
+            for samples in watched:
+                tree = trees[samples]
+                samples.add(tree.size(), has_child=tree.has_child)
+
+    def _interval(self) -> float:
+        return _SAMPLE_SECONDS * max(1, len(self._watched) / _WORKERS_AT_FULL_RATE)
 
 
-class _Family:
+class _ProcessTree:
     """Some processes and their descendants."""
 
     def __init__(self, psutil: Any, pids: Sequence[int], children: dict[int, list[int]]) -> None:
-        self._gone = psutil.Error
+        self._psutil_error = psutil.Error
         self._members: list[tuple[Any, int]] = []
-        """Each with the bytes that it shares with others, which are not to count again."""
+        """Each process, with the bytes that it shares with others and that must not count twice."""
         self.has_child = any(pid in children for pid in pids)
         waiting = deque(pids)
         while waiting:
@@ -116,7 +133,7 @@ class _Family:
     def size(self) -> int:
         total = 0
         for process, shared in self._members:
-            with contextlib.suppress(self._gone):
+            with contextlib.suppress(self._psutil_error):
                 total += max(process.memory_info().rss - shared, 0)
         return total
 

@@ -22,6 +22,7 @@ HASH_SEED = "1"
 """Every process has the same, so that a set of parameters has the same order in all of them."""
 
 _STACK_SECONDS = 0.2
+"""How long a process gets to write its stack. Nothing tells when it has done so."""
 
 
 def hash_seed() -> str:
@@ -43,19 +44,19 @@ class Handle(Protocol):
 def start_python(
     python_options: Sequence[str],
     arguments: Sequence[str],
-    ties: SupervisorPipes,
+    pipes: SupervisorPipes,
     *,
     env: Mapping[str, str | None],
     descriptors: Sequence[int] = (),
     **options: Any,
 ) -> Handle:
     """The child must call `lifeline.hold` on its arguments. A variable that is None is unset."""
-    own = [str(ties.lifeline), str(ties.mailbox), ties.stack_file]
-    variables = {**os.environ, **env, PROCESS_MARK: ties.mark}
+    pipe_arguments = [str(pipes.lifeline), str(pipes.mailbox), pipes.stack_file]
+    variables = {**os.environ, **env, PROCESS_MARK: pipes.mark}
     try:
         return system.start_group(
-            [sys.executable, *python_options, *own, *arguments],
-            descriptors=(ties.lifeline, ties.mailbox, *descriptors),
+            [sys.executable, *python_options, *pipe_arguments, *arguments],
+            descriptors=(pipes.lifeline, pipes.mailbox, *descriptors),
             env={name: value for name, value in variables.items() if value is not None},
             **options,
         )
@@ -66,9 +67,12 @@ def start_python(
 
 
 class OsProcess:
+    """A process group with the supervisor's ends of its `SupervisorPipes`."""
+
     def __init__(self, start: Callable[[SupervisorPipes], Handle], scratch: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="process-", dir=scratch))
         self._mark = os.urandom(16).hex()
+        """All descendants inherit it in a variable, by which `kill_strays` finds them."""
         self._mailbox, their_mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
         their_lifeline, self._lifeline = os.pipe()
         stack_file = str(self.folder / "stack")
@@ -88,11 +92,12 @@ class OsProcess:
         return self.handle.poll()
 
     def interrupt(self) -> None:
-        """As Ctrl-C does."""
+        """Signal the process group as Ctrl-C does."""
         if self.exit_code() is None:
             system.interrupt_group(self.handle.pid)
 
     def kill(self, *, with_stack: bool = False) -> int:
+        """Kill the process group, and return the exit code."""
         if with_stack:
             ask_for_stacks([self.handle.pid])
         system.kill_group(self.handle.pid)
@@ -103,7 +108,7 @@ class OsProcess:
         system.kill_marked(PROCESS_MARK, self._mark)
 
     def close(self) -> str:
-        """Call once it has ended. Returns its stack, and what its last test printed."""
+        """Call once the process has ended. Returns its stack, and what its last test printed."""
         parts = [("Python stack", system.tail(self.folder / "stack"))]
         captured = system.receive_descriptors(self._mailbox, 2)
         for name, descriptor in zip(("stdout", "stderr"), captured, strict=False):
@@ -111,7 +116,8 @@ class OsProcess:
             os.close(descriptor)
         self._mailbox.close()
         os.close(self._lifeline)
-        return shorten("".join(f"{section(title, text)}\n" for title, text in parts if text))
+        sections = [f"{section(title, text)}\n" for title, text in parts if text]
+        return shorten("".join(sections))
 
 
 def ask_for_stacks(pids: Sequence[int]) -> None:

@@ -35,7 +35,9 @@ A thread or a child process that a test has left behind would hold it up for eve
 """
 
 _LEAST_TIMEOUT_OUTSIDE_TESTS = 60.0
+"""A timeout that suits a test may be far too short for a start or an import."""
 _LAST_MESSAGES_SECONDS = 2.0
+"""How long a dead process's messages are awaited if its connection stays open."""
 
 
 class Connection(Protocol):
@@ -91,35 +93,44 @@ Message = Reply | Killed | Exited
 
 
 class PytestProcess:
-    """Call `poll` when the connection has news, and at least every tenth of a second."""
+    """It tracks what the process is doing, enforces timeouts, and says what a death interrupted.
+
+    Call `poll` when the connection has news, and at least every tenth of a second.
+    """
 
     def __init__(self, connection: Connection, timeout: float | None = None) -> None:
         self.connection = connection
-        self.since, self._active_since = connection.since, now()
+        self.since = connection.since
         self.exited = False
         self.was_killed_from_outside = False
         self.running: str | None = None
+        """The test that has begun and has no result yet."""
         self.unstarted: set[str] = set()
         """The tests of the last `RunTests` that have not begun."""
         self.done: Done | None = None
         self.began = 0.0
-        """When the running test began, by its own clock."""
-        self.timeout_of: Callable[[str], float | None] = lambda test: timeout
+        """When the running test began, by the process's own clock."""
         self._timeout = timeout
-        self._is_closed = False
-        self._waits_for_us = False
+        self._timeout_of: Callable[[str], float | None] = lambda test: timeout
+        self._active_since = now()
+        """The moment from which a timeout counts."""
+        self._is_waiting = False
+        """It waits for a command, for a lock or at a debugger's prompt, which no timeout limits."""
         self._importing: str | None = None
         self._tearing_down: str | None = None
-        self._ended_on_purpose = self._told_to_stop = False
+        self._told_to_stop = False
+        self._ended_on_purpose = False
         self._gone_since: float | None = None
+        self._is_closed = False
 
     @property
     def is_ending(self) -> bool:
-        """Whether only its exit is awaited, of which no message tells."""
+        """Whether only the exit is awaited."""
         return self.done is not None or self.connection.hung_up
 
     @property
     def needs_polling(self) -> bool:
+        """Whether something is due of which no message will tell."""
         return self.is_ending
 
     @property
@@ -127,12 +138,18 @@ class PytestProcess:
         os_process = self.connection.os_process
         return [os_process.handle.pid] if os_process else []
 
+    def use_timeouts(self, timeout_of: Callable[[str], float | None]) -> None:
+        """Give each test a timeout of its own."""
+        self._timeout_of = timeout_of
+
     def send(self, command: Command) -> None:
         if isinstance(command, RunTests):
             self.unstarted = {test for task in command.tasks for test in task}
-        self._told_to_stop |= isinstance(command, Stop)
+        if isinstance(command, Stop):
+            self._told_to_stop = True
         if self.running is None:
-            self._waits_for_us, self._active_since = False, now()
+            self._is_waiting = False
+            self._active_since = now()
         self.connection.send(command)
 
     def expect_end(self) -> None:
@@ -150,7 +167,7 @@ class PytestProcess:
         self.expect_end()
         if self.connection.os_process and not self._is_closed:
             self.connection.os_process.kill()
-        self._gone_since = 0.0
+        self._gone_since = 0.0  # Long ago, so that `poll` waits for no last messages.
 
     def abandon(self) -> str:
         """End it at once, and hear no more of it. Returns its stack and its last test's output."""
@@ -160,92 +177,123 @@ class PytestProcess:
         """What has happened since the last call. It does not wait."""
         if self._is_closed:
             return []
-        # In this order: what a process said before it ended must be read before its end is.
-        code, hung_up = self._exit_code(), self.connection.hung_up
+        # The exit is looked at first, so that all that was said before it is among the replies.
+        code = self._exit_code()
+        hung_up = self.connection.hung_up
         messages: list[Message] = list(self.connection.replies())
         for message in messages:
-            self._follow(message)
-        os_process = self.connection.os_process
-        if code is not None and (hung_up or self._has_had_its_say()):
-            return [*messages, *self._end(code, timed_out=False)]
-        if code is not None or messages or os_process is None:
-            return messages
-        if self.is_ending and now() - self._active_since > EXIT_SECONDS and self.running is None:
-            code = os_process.kill()
-            return self._end(self.done.status if self.done else code, timed_out=False)
-        if self._is_overdue():
-            return self._end(os_process.kill(with_stack=True), timed_out=True)
-        return []
+            self._track(message)
+        if code is None:
+            return messages or self._kill_if_stuck()
+        if hung_up or self._has_waited_for_last_messages():
+            messages += self._end(code, timed_out=False)
+        return messages
 
     def _exit_code(self) -> int | None:
         if self.connection.os_process is not None:
             return self.connection.os_process.exit_code()
-        return 0 if self.connection.hung_up or self._gone_since is not None else None
+        # Of a process on another machine, only the connection can be seen.
+        if self.connection.hung_up or self._gone_since is not None:
+            return 0
+        return None
 
-    def _has_had_its_say(self) -> bool:
-        """A child that a test has forked holds the connection open, so end that too."""
+    def _has_waited_for_last_messages(self) -> bool:
+        """For a process that has exited while its connection is still open."""
         if self._gone_since is None:
             self._gone_since = now()
+            # A child that a test has forked holds the connection open, so end that too.
             assert self.connection.os_process is not None
             self.connection.os_process.kill()
         return now() - self._gone_since > _LAST_MESSAGES_SECONDS
 
-    def _follow(self, reply: Message) -> None:
+    def _track(self, reply: Message) -> None:
         if isinstance(reply, Began):
-            self.running, self._waits_for_us = reply.test, False
+            self.running = reply.test
             self.began = reply.time
             self.unstarted.discard(reply.test)
+            self._is_waiting = False
         elif isinstance(reply, TryResult):
-            self.running, self._waits_for_us = None, False
+            self.running = None
+            self._is_waiting = False
         elif isinstance(reply, Choosing | Hello | Ready | Idle):
-            self.running, self._importing, self._waits_for_us = None, None, True
+            self.running = None
+            self._importing = None
+            self._is_waiting = True
         elif isinstance(reply, Debugging | Locking):
-            self._waits_for_us = True  # Time at the prompt, or before a lock, is no timeout.
+            self._is_waiting = True
         elif isinstance(reply, Importing):
             self._importing = reply.file
         elif isinstance(reply, TearingDown):
             self._tearing_down = reply.fixture
         elif isinstance(reply, Done):
-            self.running, self._importing, self.done = None, None, reply
+            self.running = None
+            self._importing = None
+            self.done = reply
+        # What a running test sends must not put off its timeout.
         if isinstance(reply, Began) or self.running is None:
             self._active_since = now()
 
-    def _is_overdue(self) -> bool:
+    def _kill_if_stuck(self) -> list[Message]:
+        """End a process that hangs in Python's exit, or has passed its timeout."""
+        os_process = self.connection.os_process
+        if os_process is None:
+            return []
+        seconds = now() - self._active_since
+        if self.is_ending and self.running is None and seconds > EXIT_SECONDS:
+            code = os_process.kill()
+            if self.done is not None:  # pytest had returned, so this kill is no crash.
+                code = self.done.status
+            return self._end(code, timed_out=False)
+        timeout = self._current_timeout()
+        if timeout and not self._is_waiting and seconds > timeout:
+            code = os_process.kill(with_stack=True)
+            return self._end(code, timed_out=True)
+        return []
+
+    def _current_timeout(self) -> float | None:
         if self.running is not None:
-            limit = self.timeout_of(self.running)
-        else:
-            limit = self._timeout and max(self._timeout, _LEAST_TIMEOUT_OUTSIDE_TESTS)
-        return bool(limit and not self._waits_for_us and now() - self._active_since > limit)
+            return self._timeout_of(self.running)
+        if not self._timeout:
+            return None
+        return max(self._timeout, _LEAST_TIMEOUT_OUTSIDE_TESTS)
 
     def _close(self, *, died: bool) -> str:
-        self.exited = self._is_closed = True
-        last_words = ""
-        if os_process := self.connection.os_process:
+        """Release all that the process has. Returns its stack and its last test's output."""
+        self.exited = True
+        self._is_closed = True
+        stack_and_output = ""
+        os_process = self.connection.os_process
+        if os_process is not None:
             os_process.kill()
             if died or self._ended_on_purpose:
                 os_process.kill_strays()
-            last_words = os_process.close()
+            stack_and_output = os_process.close()
         self.connection.close()
-        return last_words
+        return stack_and_output
 
     def _end(self, code: int, *, timed_out: bool) -> list[Message]:
-        done, os_process = self.done, self.connection.os_process
+        """The last messages about a process that has exited with this code."""
+        done = self.done
         # An xdist worker exits with 0 whatever pytest has returned.
         died = done is None or code not in (0, done.status % 256)
-        last_words = self._close(died=died)
+        stack_and_output = self._close(died=died)
         self.was_killed_from_outside = code == -signal.SIGKILL and not timed_out
         # A test that is broken off may have to be killed, which is not its fault.
         if self._ended_on_purpose or (self._told_to_stop and self.running is not None):
             return [Exited(done, died)]
         if done is not None and not died:
             return [Exited(done, problem=done.problem)]
-        how = f"the process {describe_exit(code)}" if os_process else "the worker was lost"
         if timed_out:
             how = f"timed out after {show_seconds(now() - self._active_since)}"
-        return self._blame(how, last_words, timed_out=timed_out)
+        elif self.connection.os_process is not None:
+            how = f"the process {describe_exit(code)}"
+        else:
+            how = "the worker was lost"
+        return self._blame(how, stack_and_output, timed_out=timed_out)
 
-    def _blame(self, how: str, last_words: str, *, timed_out: bool) -> list[Message]:
-        detail = f"{how}\n{last_words}".rstrip()
+    def _blame(self, how: str, stack_and_output: str, *, timed_out: bool) -> list[Message]:
+        """Blame a death on the running test, else on the file being imported, else on neither."""
+        detail = f"{how}\n{stack_and_output}".rstrip()
         if self.running is not None:
             crash = TryResult(
                 test=self.running,
@@ -263,6 +311,6 @@ class PytestProcess:
         if self._importing is not None:
             error = Uncollected(name=self._importing, outcome="error", message=how, detail=detail)
             return [Killed(error), Exited(None, died=True)]
-        detail = last_words + self.connection.output
+        detail = stack_and_output + self.connection.output
         problem = Problem(message=f"outside any test, {how}", detail=detail)
         return [Exited(self.done, died=True, problem=problem)]

@@ -1,16 +1,13 @@
 """The ranks of one worker, followed from outside as if they were one process.
 
-Rank 0 is the worker's usual process, and speaks for all. The others are told what it is told, run
-each test as it begins, and meet it before and after the test's teardown.
+Rank 0 is the worker's usual process, and speaks for all. The further ranks get the answers that it
+gets while they collect, and then run each test as rank 0 begins it.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
-from ...durations.ids import function_of
 from ...scheduler.results.events import (
     Began,
     Collected,
@@ -20,7 +17,6 @@ from ...scheduler.results.events import (
     Uncollected,
     is_failure,
 )
-from ...scheduler.results.views import by_function
 from ..clock import now
 from ..protocol import (
     AllRanks,
@@ -43,6 +39,8 @@ from ..protocol import (
 from ..text import section, shorten
 from .os_process import ask_for_stacks
 from .process import Connection, Exited, Killed, Message, PytestProcess
+from .rank_cases import RankCases
+from .rank_progress import RankProgress
 
 _GRACE_SECONDS = 3.0
 """After one rank has failed, the others may need this long to fail or finish by themselves."""
@@ -52,45 +50,51 @@ _ANSWERS: dict[type, tuple[type, ...]] = {
     Hello: (Collect,),
     Ready: (Keep,),
 }
+"""For each question that a process asks while it collects, the commands that answer it."""
 
 
-@dataclass
-class _Rank:
-    """One beyond the first."""
+class _FurtherProcess(PytestProcess):
+    """The process of a rank beyond 0."""
 
-    process: PytestProcess
-    question: type | None = None
-    """What it has asked while collecting. It gets the answer that rank 0 gets."""
-    cases: dict[str, list[str]] | None = None
-    """Its tests by function, once it has collected."""
+    def __init__(self, connection: Connection, timeout: float | None) -> None:
+        super().__init__(connection, timeout)
+        self.use_timeouts(lambda test: None)  # Rank 0 waits for it, and times out.
+        self.question: type | None = None
+        """What it has asked while collecting, and has had no answer to."""
 
+    def note_question(self, question: Choosing | Hello | Ready) -> None:
+        self.question = type(question)
 
-@dataclass
-class _Test:
-    name: str
-    began: float
-    steps: dict[tuple[int, bool], RankStep] = field(default_factory=dict)
-    """By rank, and by whether the teardown is over."""
-    waiting: set[tuple[int, bool]] = field(default_factory=set)
-    failed_at: float | None = None
+    def answer_from(self, commands: Mapping[type, Command]) -> None:
+        """Answer its question as rank 0's was answered, if that has happened yet."""
+        if self.question is None:
+            return
+        for command in commands.values():
+            if isinstance(command, _ANSWERS[self.question]):
+                self.question = None
+                self.send(command)
+                return
 
 
 class RankGroup(PytestProcess):
+    """What it inherits concerns rank 0."""
+
     def __init__(self, first: Connection, others: Sequence[Connection], timeout: float | None):
         super().__init__(first, timeout)
-        self._others = {n: _Rank(PytestProcess(c, timeout)) for n, c in enumerate(others, 1)}
-        for rank in self._others.values():
-            rank.process.timeout_of = lambda test: None  # Rank 0 waits for it, and times out.
-        self._kill_at: float | None = None
-        self._given: list[Command] = []
-        self._cases: dict[str, list[str]] = {}
-        self._excused: dict[int, set[str]] = defaultdict(set)
-        """By rank, the tests that a marker skips or expects to fail."""
-        self._following: dict[str, str | None] = {}
-        self._test: _Test | None = None
+        self._others = {
+            rank: _FurtherProcess(connection, timeout) for rank, connection in enumerate(others, 1)
+        }
+        self._cases = RankCases(list(self._others))
+        self._commands: dict[type, Command] = {}
+        """The latest command of each type that rank 0 has been given."""
+        self._next_test: dict[str, str | None] = {}
+        """For each test of the batch that has not begun, the test that follows it."""
+        self._progress: RankProgress | None = None
+        """Of the latest test that has begun."""
         self._held: list[Message] = []
         """What rank 0 has said, and the pool is to hear once the others are as far."""
         self._has_first_ended = False
+        self._kill_at: float | None = None
 
     @property
     def needs_polling(self) -> bool:
@@ -99,27 +103,27 @@ class RankGroup(PytestProcess):
 
     @property
     def pids(self) -> list[int]:
-        return [
-            *super().pids,
-            *(pid for rank in self._others.values() for pid in rank.process.pids),
-        ]
+        pids = list(super().pids)
+        for process in self._others.values():
+            pids += process.pids
+        return pids
 
     def send(self, command: Command) -> None:
         if isinstance(command, Stop) and self.running is not None:
-            # Rank 0 alone would leave the others in the middle of a collective.
+            # If rank 0 alone stopped, it would leave the others in the middle of a collective.
             self.interrupt()
             self._kill_at = now() + _GRACE_SECONDS
             return
         if isinstance(command, RunTests):
             tests = [test for task in command.tasks for test in task]
-            self._following = dict(zip(tests, [*tests[1:], command.following], strict=True))
-        self._given = [each for each in self._given if type(each) is not type(command)] + [command]
+            self._next_test = dict(zip(tests, [*tests[1:], command.following], strict=True))
+        self._commands[type(command)] = command
         super().send(command)
 
     def interrupt(self) -> None:
         super().interrupt()
-        for rank in self._others.values():
-            rank.process.interrupt()
+        for process in self._others.values():
+            process.interrupt()
 
     def kill(self) -> None:
         super().kill()
@@ -131,252 +135,209 @@ class RankGroup(PytestProcess):
         messages: list[Message] = []
         for message in super().poll():
             messages += self._from_first(message)
-        for number, rank in self._others.items():
-            for message in rank.process.poll():
-                messages += self._from_other(number, rank, message)
-            self._answer(rank)
-        test = self._test
-        if test and test.failed_at and now() - test.failed_at > _GRACE_SECONDS:
+        for rank, process in self._others.items():
+            for message in process.poll():
+                messages += self._from_other(rank, message)
+            process.answer_from(self._commands)
+        if self._progress is not None and self._progress.has_been_decided_for(_GRACE_SECONDS):
             messages += self._break_off("had not finished when another rank failed")
-        self._let_ranks_go_on()
+        if self._progress is not None:
+            for rank, answer in self._progress.release_waiting():
+                self._let_go_on(rank, answer)
         messages += self._release_held()
         self.exited = self._has_first_ended and not self._held
         return messages
+
+    # Each of these returns the messages that the pool is to hear now.
 
     def _from_first(self, message: Message) -> list[Message]:
         if isinstance(message, RankStep):
             self._note_step(0, message)
             return []
         if isinstance(message, Began):
-            return [message, *self._begin(message.test)]
+            return [message, *self._begin_on_others(message.test)]
         if isinstance(message, Collected):
-            self._excused[0].update(message.excused)
+            self._cases.add_excused(0, message.excused)
         if isinstance(message, Ready):
-            self._cases = by_function(message.order)
+            self._cases.add_tests(0, message.order)
         if isinstance(message, Killed) and isinstance(message.victim, TryResult):
             self._add_other_ranks(message.victim)
         if isinstance(message, Exited):
             if message.died or not self._are_others_idle():
                 self._end_others()
-            self._has_first_ended, self._test = True, None
+            self._has_first_ended = True
+            self._progress = None
         if isinstance(message, Finishing | Done | Exited):
-            for rank in self._others.values():
-                rank.process.send(Stop())
+            for process in self._others.values():
+                process.send(Stop())
+        # Once one message is held, all later ones are too, so that they keep their order.
         if self._held or isinstance(message, Ready | Finishing | Exited):
             self._held.append(message)
             return []
         return [message]
 
-    def _from_other(self, number: int, rank: _Rank, message: Message) -> list[Message]:
+    def _from_other(self, rank: int, message: Message) -> list[Message]:
+        process = self._others[rank]
         if isinstance(message, Choosing | Hello | Ready):
-            rank.question = type(message)
+            process.note_question(message)
         if isinstance(message, Ready):
-            rank.cases = by_function(message.order)
+            self._cases.add_tests(rank, message.order)
         elif isinstance(message, Collected):
-            self._excused[number].update(message.excused)
+            self._cases.add_excused(rank, message.excused)
         elif isinstance(message, RankStep):
-            self._note_step(number, message)
+            self._note_step(rank, message)
         elif isinstance(message, Failing):
-            rank.process.send(Answer())
+            process.send(Answer())  # The engine decides on rank 0's report alone.
         elif isinstance(message, Problem | Uncollected):
             if isinstance(message, Problem) or is_failure(message):
-                message.message = f"on rank {number}, {message.message}"
+                message.message = f"on rank {rank}, {message.message}"
                 return [message]
         elif isinstance(message, Killed):
-            return self._on_death(number, message.victim)
+            return self._on_death(rank, message.victim)
         elif isinstance(message, Exited):
-            return self._on_exit(number, message)
+            return self._on_exit(rank, message)
         return []
-
-    def _are_others_idle(self) -> bool:
-        """Whether they can end in good order, without rank 0."""
-        has_started = all(r.cases is not None and not r.question for r in self._others.values())
-        test = self._test
-        return has_started and (test is None or all((n, True) in test.steps for n in self._others))
-
-    def _answer(self, rank: _Rank) -> None:
-        for command in self._given:
-            if rank.question is not None and isinstance(command, _ANSWERS[rank.question]):
-                rank.question = None
-                rank.process.send(command)
 
     def _release_held(self) -> list[Message]:
-        """A lone worker's plugins finish with `Finishing`, and need the other ranks' coverage."""
-        others = self._others.values()
-        all_ended = all(rank.process.exited for rank in others)
-        all_collected = all(rank.cases is not None for rank in others)
         released: list[Message] = []
-        while self._held:
-            first = self._held[0]
-            if not all_ended and isinstance(first, Finishing | Exited):
-                break
-            if isinstance(first, Ready) and not (all_collected or self._has_first_ended):
-                break
-            if not (isinstance(first, Ready | Finishing) and self._has_first_ended):
-                released.append(first)
-                released += self._unpaired_tests() if isinstance(first, Ready) else []
-            del self._held[0]
+        while self._held and not self._must_hold(self._held[0]):
+            message = self._held.pop(0)
+            if self._has_first_ended and isinstance(message, Ready | Finishing):
+                continue  # These ask for an answer, which rank 0 can no longer take.
+            released.append(message)
+            if isinstance(message, Ready):
+                released += self._cases.unpaired()
         return released
 
-    def _unpaired_tests(self) -> list[Problem]:
-        """Only rank 0 begins tests, so those that it lacks would never run."""
-        return [
-            Problem(message=f"rank {number} has cases of {function} that rank 0 lacks")
-            for number, rank in self._others.items()
-            for function, cases in (rank.cases or {}).items()
-            if len(cases) > len(self._cases.get(function, ()))
-        ]
-
-    def _begin(self, name: str) -> list[Message]:
-        if name not in self._following:  # A plugin tries it again, on this rank alone.
+    def _begin_on_others(self, test: str) -> list[Message]:
+        if test not in self._next_test:  # A plugin tries it again, on rank 0 alone.
             return []
-        self._test = _Test(name, now())
-        following = self._following.pop(name)
-        (last,) = (each for each in self._given if isinstance(each, RunTests))
-        for number, rank in self._others.items():
-            self._answer(rank)
-            own = self._same_case(rank, name)
-            if own is None:
-                self._note_step(number, RankStep(False, "failed", "it has no such test"))
+        self._progress = RankProgress(test, [0, *self._others])
+        next_test = self._next_test.pop(test)
+        batch = self._commands[RunTests]
+        assert isinstance(batch, RunTests)
+        for rank, process in self._others.items():
+            process.answer_from(self._commands)
+            own_test = self._cases.same_case(rank, test)
+            if own_test is None:
+                self._note_step(rank, RankStep(False, "failed", "it has no such test"))
                 return self._break_off("was ended, since another rank lacks the test")
-            refusals = {own: last.refusals[name]} if name in last.refusals else {}
-            own_following = following and self._same_case(rank, following)
-            rank.process.send(RunTests([[own]], own_following, refusals=refusals))
+            refusals = {own_test: batch.refusals[test]} if test in batch.refusals else {}
+            own_next_test = self._cases.same_case(rank, next_test) if next_test else None
+            process.send(RunTests([[own_test]], own_next_test, refusals=refusals))
         return []
 
-    def _same_case(self, rank: _Rank, test: str) -> str | None:
-        """An id may hold the rank or a random value, and cases then pair up by their position."""
-        function = function_of(test)
-        ours, theirs = self._cases.get(function, []), (rank.cases or {}).get(function, [])
-        if test in theirs:
-            return test
-        return theirs[ours.index(test)] if test in ours and len(ours) == len(theirs) else None
-
-    def _note_step(self, number: int, step: RankStep) -> None:
-        test = self._test
-        if test is None:
-            self._tell(number, AllRanks())
-            return
-        # A plugin that tries a test again comes here again, and must not undo the first failure.
-        test.steps.setdefault((number, step.is_torn_down), step)
-        test.waiting.add((number, step.is_torn_down))
-        # A rank that is ended cannot fail any more, which must not turn the test green.
-        is_settled = step.outcome == "xfailed" and self._is_excused_everywhere(test.name)
-        if (step.outcome == "failed" or is_settled) and test.failed_at is None:
-            test.failed_at = now()
-
-    def _is_excused_everywhere(self, test: str) -> bool:
-        names = {0: test, **{n: self._same_case(rank, test) for n, rank in self._others.items()}}
-        return all(name in self._excused[number] for number, name in names.items())
-
-    def _let_ranks_go_on(self) -> None:
-        test = self._test
-        if test is None:
-            return
-        for number, is_torn_down in sorted(test.waiting):
-            steps = {n: test.steps.get((n, is_torn_down)) for n in (0, *self._others)}
-            arrived = {n: step for n, step in steps.items() if step is not None}
-            if len(arrived) < len(steps):
-                continue
-            test.waiting.remove((number, is_torn_down))
-            test.failed_at = None
-            together = _combined(arrived)
-            self._tell(number, together if number == 0 else AllRanks(is_last=together.is_last))
-
-    def _tell(self, number: int, together: AllRanks) -> None:
-        if number == 0:
-            super().send(together)
-        else:
-            self._others[number].process.send(together)
-
-    def _on_death(self, number: int, victim: TryResult | Uncollected) -> list[Message]:
-        self.was_killed_from_outside = self._others[number].process.was_killed_from_outside
+    def _on_death(self, rank: int, victim: TryResult | Uncollected) -> list[Message]:
+        """A further rank has died in a test or an import."""
+        self.was_killed_from_outside = self._others[rank].was_killed_from_outside
         if isinstance(victim, Uncollected):
             return [Killed(victim), *self._end_all(None)]
-        if self.running is None or self._test is None:  # It was only finishing the last test.
-            problem = Problem(message=f"on rank {number}, {victim.message}", detail=victim.detail)
+        if self.running is None or self._progress is None:  # Rank 0 has reported the test already.
+            problem = Problem(message=f"on rank {rank}, {victim.message}", detail=victim.detail)
             return self._end_all(problem)
-        self._test.steps = {
-            (number, False): RankStep(False, "failed", victim.message, victim.detail),
-            **{key: step for key, step in self._test.steps.items() if key[0] != number},
-        }
+        self._progress.add_death(rank, victim)
         return self._break_off("was ended, since another rank had died", victim.outcome)
 
-    def _on_exit(self, number: int, end: Exited) -> list[Message]:
+    def _on_exit(self, rank: int, end: Exited) -> list[Message]:
+        """A further rank's process is gone."""
         problem = end.problem
         if problem is not None:
-            problem.message = f"on rank {number}, {problem.message}"
-        rank = self._others[number]
-        is_needed = rank.cases is None or (self._test and (number, True) not in self._test.steps)
-        if self._has_first_ended or self._ended_on_purpose or not (end.died or is_needed):
+            problem.message = f"on rank {rank}, {problem.message}"
+        is_premature = end.died or not self._is_between_tests(rank)
+        if self._has_first_ended or self._ended_on_purpose or not is_premature:
             return [problem] if problem else []
-        cause = problem or Problem(message=f"rank {number} ended before rank 0")
-        cause.detail = cause.detail or rank.process.connection.output
+        cause = problem or Problem(message=f"rank {rank} ended before rank 0")
+        cause.detail = cause.detail or self._others[rank].connection.output
         if self.running is not None:
-            self._note_step(number, RankStep(False, "failed", cause.message, cause.detail))
+            self._note_step(rank, RankStep(False, "failed", cause.message, cause.detail))
             return self._break_off("was ended, since another rank had ended")
         return self._end_all(cause)
 
-    def _break_off(self, fate: str, outcome: Outcome | None = None) -> list[Message]:
-        """End every rank, and give the running test the result that rank 0 cannot."""
-        test = self._test
-        if test is None or self._has_first_ended:
+    def _break_off(self, fate: str, outcome: Outcome = "failed") -> list[Message]:
+        """End every rank, and give the running test the result that rank 0 cannot.
+
+        `fate` completes the heading "Rank N ..." for each rank that was still in the test.
+        """
+        progress = self._progress
+        if progress is None or self._has_first_ended:
             return []
-        failures = [(n, step) for (n, _), step in test.steps.items() if step.outcome == "failed"]
-        parts = [
-            section(f"Rank {number}", step.detail or step.message) for number, step in failures
-        ]
-        parts += self._stuck_ranks(test, fate)
-        victim = TryResult(test=test.name, outcome=outcome or "failed", time=test.began)
-        victim.seconds = round(now() - test.began, 6)
-        if failures:
-            victim.message = f"on rank {failures[0][0]}, {failures[0][1].message}"
-        else:
-            victim.outcome = "xfailed"
-        victim.detail = shorten("\n".join([victim.message, *parts]))
+        stuck_sections = self._end_stuck_ranks(progress, fate)
+        victim = progress.broken_off_result(outcome, stuck_sections)
         return [Killed(victim), *self._end_all(None)]
-
-    def _add_other_ranks(self, victim: TryResult) -> None:
-        """Rank 0 has crashed or timed out, perhaps only while it waited for another."""
-        if self._test is None:
-            return
-        steps = self._test.steps.items()
-        parts = [section(f"Rank {n}", step.detail) for (n, _), step in steps if step.detail]
-        parts += self._stuck_ranks(self._test, "was still running")
-        victim.detail = shorten("\n".join([section("Rank 0", victim.detail), *parts]))
-
-    def _stuck_ranks(self, test: _Test, fate: str) -> list[str]:
-        """End those that are still in the test. Returns each one's stack and output."""
-        waiting = {number for number, _ in test.waiting}
-        processes = {0: self, **{number: rank.process for number, rank in self._others.items()}}
-        stuck = {n: each for n, each in processes.items() if n not in waiting and not each.exited}
-        ask_for_stacks([each.pids[0] for each in stuck.values()])
-        return [section(f"Rank {number} {fate}", each.abandon()) for number, each in stuck.items()]
 
     def _end_all(self, problem: Problem | None) -> list[Message]:
         if self._has_first_ended:
             return [problem] if problem else []
         self.abandon()
         self._end_others()
-        self._has_first_ended, self._test, self._held = True, None, []
+        self._has_first_ended = True
+        self._progress = None
+        self._held = []
         return [Exited(None, died=True, problem=problem)]
 
+    # Their helpers.
+
+    def _must_hold(self, message: Message) -> bool:
+        """Whether a message of rank 0 has to wait for the further ranks."""
+        if isinstance(message, Finishing | Exited):
+            # A lone worker's plugins finish with `Finishing`, and need the other ranks' coverage.
+            return not all(process.exited for process in self._others.values())
+        if isinstance(message, Ready) and not self._has_first_ended:
+            return not all(self._cases.has_collected(rank) for rank in self._others)
+        return False
+
+    def _is_between_tests(self, rank: int) -> bool:
+        if not self._cases.has_collected(rank):
+            return False
+        return self._progress is None or self._progress.has_torn_down(rank)
+
+    def _are_others_idle(self) -> bool:
+        """Whether the further ranks can end in good order, without rank 0."""
+        return all(
+            self._is_between_tests(rank) and process.question is None
+            for rank, process in self._others.items()
+        )
+
+    def _note_step(self, rank: int, step: RankStep) -> None:
+        progress = self._progress
+        if progress is None:
+            self._let_go_on(rank, AllRanks())
+            return
+        decides_result = step.outcome == "failed"
+        if step.outcome == "xfailed":
+            # A rank that is ended cannot fail any more, which must not turn the test green.
+            decides_result = self._cases.is_excused_everywhere(progress.test)
+        progress.add_step(rank, step, decides_result=decides_result)
+
+    def _let_go_on(self, rank: int, answer: AllRanks) -> None:
+        if rank == 0:
+            super().send(answer)
+        else:
+            self._others[rank].send(answer)
+
+    def _add_other_ranks(self, victim: TryResult) -> None:
+        """Add all ranks' output to rank 0's crash or timeout: it may only have waited for them."""
+        if self._progress is None:
+            return
+        sections = [section("Rank 0", victim.detail), *self._progress.detail_sections()]
+        sections += self._end_stuck_ranks(self._progress, "was still running")
+        victim.detail = shorten("\n".join(sections))
+
+    def _end_stuck_ranks(self, progress: RankProgress, fate: str) -> list[str]:
+        """End the ranks that are still in the test. Returns each one's stack and output."""
+        processes: dict[int, PytestProcess] = {0: self, **self._others}
+        stuck = {
+            rank: process
+            for rank, process in processes.items()
+            if rank not in progress.waiting_ranks and not process.exited
+        }
+        ask_for_stacks([process.pids[0] for process in stuck.values()])
+        sections = []
+        for rank, process in stuck.items():
+            stack_and_output = process.abandon()
+            sections.append(section(f"Rank {rank} {fate}", stack_and_output))
+        return sections
+
     def _end_others(self) -> None:
-        for rank in self._others.values():
-            rank.process.abandon()
-
-
-def _combined(steps: dict[int, RankStep]) -> AllRanks:
-    """One rank's failure is the test's. So is one rank's expected failure, unless another fails."""
-    outcomes = {step.outcome for step in steps.values()}
-    if "failed" not in outcomes and "xfailed" in outcomes:
-        reason = next(step.message for step in steps.values() if step.outcome == "xfailed")
-        return AllRanks("xfailed", reason, is_last=True)
-    failures = {n: step for n, step in steps.items() if n and step.outcome != "passed"}
-    failures = {n: step for n, step in failures.items() if step.outcome != "xfailed"}
-    together = AllRanks(is_last="failed" in outcomes)
-    if failures:
-        number, first = next(iter(failures.items()))
-        together.outcome, together.message = "failed", f"on rank {number}, {first.message}"
-        together.detail = "\n".join(section(f"Rank {n}", s.detail) for n, s in failures.items())
-    return together
+        for process in self._others.values():
+            process.abandon()

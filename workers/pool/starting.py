@@ -37,17 +37,22 @@ def start_processes(
     start: Callable[[Mapping[str, str]], Connection],
     describe: Callable[[Connection], FirstRank],
 ) -> PytestProcess:
+    """Start a worker's process, and its further ranks if the environment has any.
+
+    `start` starts the worker's own process with some variables, and `describe` tells how it did.
+    """
     variables = variables_of(rules, environment)
     if not environment.ranks:
         return PytestProcess(start(variables), job.timeout)
     threads = thread_limits(job.machine.workers * environment.ranks)
-    own, *others = (threads | variables | rank for rank in rank_variables(environment.ranks))
-    first = start(own)
-    like = describe(first)
-    return RankGroup(first, [_further_rank(job, like, env) for env in others], job.timeout)
+    variables_by_rank = [threads | variables | own for own in rank_variables(environment.ranks)]
+    first = start(variables_by_rank[0])
+    first_rank = describe(first)
+    others = [_start_further_rank(job, first_rank, env) for env in variables_by_rank[1:]]
+    return RankGroup(first, others, job.timeout)
 
 
-def _further_rank(job: Job, first: FirstRank, env: Mapping[str, str]) -> Child:
+def _start_further_rank(job: Job, first: FirstRank, env: Mapping[str, str]) -> Child:
     folder = Path(tempfile.mkdtemp(prefix="rank-", dir=first.scratch))
     (folder / "workerinput").write_bytes(pickle.dumps(first.workerinput))
     settings = ProcessSettings(cwd_first=job.cwd_first, further_rank=str(folder))

@@ -17,7 +17,7 @@ from ..protocol import Done
 from ..runs.journal import AttemptLogs, Identity
 from ..system import catching_signals
 from .child import TICK_SECONDS, Child, Console, refusal
-from .control import ControllerJob, NewLog, decode_news
+from .control import ControllerJob, NewLog, decode_controller_message
 from .head_start import HeadStart
 from .job import Job
 from .process import Exited, PytestProcess
@@ -25,6 +25,8 @@ from .process import Exited, PytestProcess
 
 @dataclass(frozen=True)
 class Ending:
+    """How a supervised job has ended."""
+
     attempt: Attempt
     interrupted: bool
     shown: bool
@@ -42,74 +44,76 @@ class CommandContext:
     """Called once pytest's process exists, when the supervisor would only wait for it."""
 
 
-def supervise(job: Job, identity: Identity, caller: CommandContext) -> Ending:
+def supervise(job: Job, identity: Identity, context: CommandContext) -> Ending:
+    """Run a job and write its logs. It starts anew with more workers if pytest's -n asks so."""
     if job.needs_controller:
-        return _supervise(job, identity, caller)
+        return _run_attempt(job, identity, context)
     # The pool and the engine are slow to import, and a controller has them in its own process.
     from .pool import WantsWorkers
 
     try:
-        return _supervise(job, identity, caller)
+        return _run_attempt(job, identity, context)
     except WantsWorkers as wanted:
-        caller.say(f"taking pytest's -n for -j {wanted.count}")
+        context.say(f"taking pytest's -n for -j {wanted.count}")
         machine = replace(job.machine, workers=wanted.count)
-        return _supervise(replace(job, machine=machine), identity, caller)
+        return _run_attempt(replace(job, machine=machine), identity, context)
 
 
-def _supervise(job: Job, identity: Identity, caller: CommandContext) -> Ending:
-    journal = AttemptLogs(identity, job.sharding)
+def _run_attempt(job: Job, identity: Identity, context: CommandContext) -> Ending:
+    logs = AttemptLogs(identity, job.sharding)
     try:
-        return _run(job, journal, caller)
+        return _run(job, logs, context)
     except ShardctlError as error:
         if job.sharding.awaits_merge:
-            journal.note_false_start(error.message)
+            logs.note_false_start(error.message)
         raise
 
 
-def _run(job: Job, journal: AttemptLogs, caller: CommandContext) -> Ending:
+def _run(job: Job, logs: AttemptLogs, context: CommandContext) -> Ending:
     with (
         tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as scratch,
         catching_signals() as signals,
     ):
         if job.needs_controller:
-            done = _run_controller(ControllerJob(job, journal, Path(scratch)), caller, signals)
+            done = _run_controller(ControllerJob(job, logs, Path(scratch)), context, signals)
         else:
-            done = _run_alone(job, journal, Path(scratch), caller, signals)
-        if not journal.is_open:
-            journal.open(None)
-        journal.close(interrupted=bool(signals), status=done.status if done else 0)
-    return Ending(journal.attempt, bool(signals), shown=done is not None)
+            done = _run_alone(job, logs, Path(scratch), context, signals)
+        if not logs.is_open:
+            logs.open(None)
+        logs.close(interrupted=bool(signals), status=done.status if done else 0)
+    return Ending(logs.attempt, bool(signals), shown=done is not None)
 
 
 def _run_alone(
-    job: Job, journal: AttemptLogs, scratch: Path, caller: CommandContext, signals: list[int]
+    job: Job, logs: AttemptLogs, scratch: Path, context: CommandContext, signals: list[int]
 ) -> Done | None:
-    from .lone_worker import LoneWorker
+    from .lone_worker import LoneWorker  # It imports the pool: see `supervise`.
 
     def load_history(warn: Warn) -> History:
         """The pool asks once, just after it has started a lone worker's process."""
-        caller.meanwhile()
+        context.meanwhile()
         return job.load_history(warn)
 
     own_job = replace(job, load_history=load_history)
-    worker = LoneWorker(own_job, journal, scratch, caller.console, caller.say, caller.head_start)
+    worker = LoneWorker(own_job, logs, scratch, context.console, context.say, context.head_start)
     return worker.run(signals)
 
 
-def _run_controller(job: ControllerJob, caller: CommandContext, signals: list[int]) -> Done | None:
+def _run_controller(job: ControllerJob, context: CommandContext, signals: list[int]) -> Done | None:
     """The controller writes the logs. How it ends is known only here, and is added to them."""
     assert isinstance(job.log, AttemptLogs)
-    child = Child(replace(job.launch(caller.console), head_start=caller.head_start), decode_news)
+    launch = replace(job.launch(context.console), head_start=context.head_start)
+    child = Child(launch, decode_controller_message)
     controller = PytestProcess(child)
-    logs: list[Path] = []
+    log_paths: list[Path] = []
     problems: list[Problem] = []
     kill_at: float | None = None
     try:
-        caller.meanwhile()
+        context.meanwhile()
         while not controller.exited:
             child.wait(TICK_SECONDS)
             if signals and kill_at is None:
-                from .pool import GRACE_SECONDS
+                from .pool import GRACE_SECONDS  # Imported late, as in `supervise`.
 
                 controller.interrupt()
                 kill_at = now() + 2 * GRACE_SECONDS  # For its workers, and then for its reports.
@@ -117,7 +121,7 @@ def _run_controller(job: ControllerJob, caller: CommandContext, signals: list[in
                 controller.kill()
             for message in controller.poll():
                 if isinstance(message, NewLog):
-                    logs.append(Path(os.fsdecode(message.path)))
+                    log_paths.append(Path(os.fsdecode(message.path)))
                 elif isinstance(message, Exited) and message.problem:
                     problems.append(message.problem)
     finally:
@@ -125,6 +129,6 @@ def _run_controller(job: ControllerJob, caller: CommandContext, signals: list[in
         controller.poll()
     if controller.done is not None and controller.done.refusal:
         raise refusal(controller.done, child.output)
-    job.log.take_over(logs)
+    job.log.take_over(log_paths)
     job.log.write(*problems)
     return controller.done

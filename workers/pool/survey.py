@@ -26,11 +26,14 @@ from .process import Killed, PytestProcess
 
 @dataclass(frozen=True)
 class CollectedSuite:
+    """What pytest has found with some arguments."""
+
     hello: Hello
     collections: list[Collected]
     errors: list[Uncollected]
     warnings: list[str]
     applied: dict[str, list[Applied]]
+    """With `explains`, the rules and markers that apply to each test."""
 
     @property
     def walk(self) -> Walk:
@@ -60,26 +63,35 @@ def survey(
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
         settings = ProcessSettings(cwd_first=cwd_first, writes_reports=False, explains=explains)
         launch = Launch(pytest_args, Path(scratch), settings)
-        while (found := _try(launch, errors, imports=imports)) is None:
-            pass  # One more file is known to kill the process that imports it.
-    return found
+        suite = None
+        # Each further round leaves out one more file that kills the process that imports it.
+        while suite is None:
+            suite = _collect_once(launch, errors, imports=imports)
+    return suite
 
 
-def _try(launch: Launch, errors: dict[str, Uncollected], *, imports: bool) -> CollectedSuite | None:
+def _collect_once(
+    launch: Launch, errors: dict[str, Uncollected], *, imports: bool
+) -> CollectedSuite | None:
+    """Adds to `errors`. Returns None if a file has killed the process."""
     child = Child(launch)
-    process, left_out = PytestProcess(child), set(errors)
-    hello, found, collections = None, None, []
+    process = PytestProcess(child)
+    left_out = set(errors)
+    hello = None
+    suite = None
+    collections = []
     for message in messages(process):
         if isinstance(message, Hello):
             hello = message
-            process.send(Collect([f for f in hello.walk.files if imports and f not in errors]))
+            files = hello.walk.files if imports else []
+            process.send(Collect([file for file in files if file not in errors]))
         elif isinstance(message, Collected):
             collections.append(message)
         elif isinstance(message, Uncollected) and message.outcome == "error":
             errors[message.name] = message
         elif isinstance(message, Ready):
             assert hello is not None
-            found = CollectedSuite(
+            suite = CollectedSuite(
                 hello, collections, list(errors.values()), message.warnings, message.applied
             )
             process.send(Keep(message.order, part="tests"))
@@ -88,15 +100,15 @@ def _try(launch: Launch, errors: dict[str, Uncollected], *, imports: bool) -> Co
             process.send(Answer(more_follows=True))
         elif isinstance(message, Killed) and isinstance(message.victim, Uncollected):
             if message.victim.name in left_out:
-                raise _unavoidable(message.victim)
+                raise _unavoidable_import(message.victim)
             errors[message.victim.name] = message.victim
             return None
-    if found is None or (process.done is not None and process.done.refusal):
+    if suite is None or (process.done is not None and process.done.refusal):
         raise refusal(process.done, child.output)
-    return found
+    return suite
 
 
-def _unavoidable(error: Uncollected) -> ShardctlError:
+def _unavoidable_import(error: Uncollected) -> ShardctlError:
     """pytest imports a file unasked if an argument names its tests."""
     return ShardctlError(
         f"{error.name}: cannot be imported: {error.message}",

@@ -11,47 +11,65 @@ from .records import AttemptStatus
 from .run_state import RunState
 
 
-def advance(state: RunState, seen: AttemptStatus, staff: Callable[[], list[WorkerInfo]]) -> bool:
-    """Take the step that is due, if one is, and say so. `staff` reads the workers anew."""
-    if seen.phase == "closing" and not seen.members:
+def advance(
+    state: RunState, status: AttemptStatus, read_workers: Callable[[], list[WorkerInfo]]
+) -> bool:
+    """Take the step that is due, and return whether one was.
+
+    `read_workers` reads anew which workers the attempt can count on.
+    """
+    # A member that is still tearing its fixtures down may yet report an error.
+    if status.phase == "closing" and not status.members:
         state.end()
         return True
-    if seen.phase != "running":
+    if status.phase != "running":
         return False
-    if seen.must_stop:
+    if status.must_stop:
         state.close()
         return True
-    if not seen.is_drained:
+    if not status.is_drained:
         return False
-    # A kind of worker that has not collected yet may find tests that the others lack or skip.
-    if not seen.expected_kinds <= seen.kinds.keys():
+    # A quick kind of worker can drain the queues while another kind is still collecting, and that
+    # one may find tests that the first lacks or skips.
+    if not status.expected_kinds <= status.kinds.keys():
         return False
-    if any(worker.kind not in seen.kinds for worker in staff()):
+    # The same holds for a kind whose workers have not even accepted the run yet.
+    if any(worker.kind not in status.kinds for worker in read_workers()):
         return False
-    if len(seen.kinds) > 1 and seen.reviewed != seen.news:
+    if len(status.kinds) > 1 and status.reviewed != status.news:
         review = Batch(reviews_skips=True)
-        state.if_unchanged(seen, lambda pipeline: state.enqueue(pipeline, [review]))
+        state.if_still_drained(status, lambda pipeline: state.enqueue(pipeline, [review]))
     else:
-        state.if_unchanged(seen, state.write_closing)
+        state.if_still_drained(status, state.write_closing)
     return True
 
 
-def obstacle(seen: AttemptStatus, staff: Sequence[WorkerInfo]) -> str | None:
+def obstacle(status: AttemptStatus, workers: Sequence[WorkerInfo]) -> str | None:
     """In words, what holds up a run that has workers, and may never go away."""
-    if seen.phase != "running":
+    if status.phase != "running":
         return None
-    if seen.is_suspended and seen.queued:
+    if status.is_suspended and status.queued:
         return "RQ's workers are suspended; `rq resume` lets them go on"
-    present = {worker.kind for worker in staff}
-    stranded = [queue for queue in seen.waiting if queue.terms.kind not in {"", *present}]
-    if stranded and sum(queue.length for queue in stranded) == seen.open_jobs:
+
+    present_kinds = {worker.kind for worker in workers}
+    reserved = [queue for queue in status.waiting if queue.terms.kind]
+    stranded = [queue for queue in reserved if queue.terms.kind not in present_kinds]
+    if stranded and sum(queue.length for queue in stranded) == status.open_jobs:
         kinds = ", ".join(sorted({queue.terms.kind for queue in stranded}))
         return f"no worker of the kind {kinds} is left to try the tests that others have skipped"
-    if seen.is_drained and (left := seen.expected_kinds - seen.kinds.keys() - present):
-        reasons = "".join(f"; {reason}" for reason in sorted(set(seen.refusals.values())))
-        return f"no worker of the kind {', '.join(sorted(left))} has collected the tests{reasons}"
-    late = [w.name for w in staff if w.kind not in seen.kinds and not w.is_busy_elsewhere]
-    if late and seen.is_drained:
-        workers = show_count(len(late), "worker")
-        return f"{workers} of a further kind, such as {late[0]}, did not collect the tests"
+    if not status.is_drained:
+        return None
+
+    uncollected_kinds = status.expected_kinds - status.kinds.keys()
+    lost_kinds = uncollected_kinds - present_kinds
+    if lost_kinds:
+        kinds = ", ".join(sorted(lost_kinds))
+        reasons = "".join(f"; {reason}" for reason in sorted(set(status.refusals.values())))
+        return f"no worker of the kind {kinds} has collected the tests{reasons}"
+
+    own_workers = [worker for worker in workers if not worker.is_busy_elsewhere]
+    late = [worker.name for worker in own_workers if worker.kind not in status.kinds]
+    if late:
+        count = show_count(len(late), "worker")
+        return f"{count} of a further kind, such as {late[0]}, did not collect the tests"
     return None

@@ -22,12 +22,19 @@ from ...durations.errors import quote
 from ...durations.secrets import Secrets
 from ..arguments import is_inside, module_of_warning_filter, split_arguments
 
-_ONLY_TEXT = {"-k", "-m"}
-_MODULES = {"-p", "--pdbcls", "--ds"}
-_WARNINGS = {"-W", "--pythonwarnings"}
-_OVERRIDES = {"-o", "--override-ini"}
-_OTHER_MACHINES = {"--tx", "--px"}
-_WITH_VALUE = _ONLY_TEXT | _MODULES | _WARNINGS | _OVERRIDES | _OTHER_MACHINES | {"--basetemp"}
+_TEXT_OPTIONS = {"-k", "-m"}
+_MODULE_OPTIONS = {"-p", "--pdbcls", "--ds"}
+_WARNING_OPTIONS = {"-W", "--pythonwarnings"}
+_OVERRIDE_OPTIONS = {"-o", "--override-ini"}
+_REMOTE_OPTIONS = {"--tx", "--px"}
+_OPTIONS_WITH_VALUE = (
+    _TEXT_OPTIONS
+    | _MODULE_OPTIONS
+    | _WARNING_OPTIONS
+    | _OVERRIDE_OPTIONS
+    | _REMOTE_OPTIONS
+    | {"--basetemp"}
+)
 _CONFIG_FILES = (
     "pytest.ini",
     ".pytest.ini",
@@ -43,32 +50,40 @@ _SEPARATORS = re.compile(r"""[\s=:,;@'"]+""")
 
 
 class Confinement:
+    """Each ``_in_...`` method yields, in words, what a part of the arguments reaches outside."""
+
     def __init__(self, root: Path, cwd: Path, allowed: Sequence[Path]) -> None:
         """`cwd` is where pytest starts."""
-        self._root, self._cwd = root, cwd
+        self._root = root
+        self._cwd = cwd
         self._names_modules = False
         """With ``--pyargs``, a word that stands alone may be a module."""
         self._allowed = [Path(os.path.realpath(path)) for path in (root, *allowed)]
 
-    def breach(self, arguments: Sequence[str]) -> str | None:
+    def find_violation(self, arguments: Sequence[str]) -> str | None:
         """In words, the first thing outside that the arguments reach."""
-        if any(path == Path(path.anchor) for path in self._allowed):
+        if any(path == Path(path.anchor) for path in self._allowed):  # --allow /
             return None
         self._names_modules = self._has_pyargs(arguments)
         reached = next(self._in_arguments(arguments), None)
-        return reached and Secrets.of_process(arguments).in_text(reached)
+        if reached is None:
+            return None
+        return Secrets.of_process(arguments).in_text(reached)
 
     def _has_pyargs(self, arguments: Sequence[str]) -> bool:
-        files = (folder / name for folder in (self._cwd, self._root) for name in _CONFIG_FILES)
-        texts = [file.read_text(errors="replace") for file in files if file.is_file()]
-        texts += [*arguments, os.environ.get("PYTEST_ADDOPTS", "")]
+        texts = [*arguments, os.environ.get("PYTEST_ADDOPTS", "")]
+        for folder in (self._cwd, self._root):
+            for name in _CONFIG_FILES:
+                if (folder / name).is_file():
+                    texts.append((folder / name).read_text(errors="replace"))
         return any("--pyargs" in text for text in texts)
 
-    def _would_wreck(self, basetemp: Path) -> bool:
+    def _would_delete_files(self, basetemp: Path) -> bool:
         """pytest empties that folder, which might be the checkout's ``.git`` or its tests."""
         real = Path(os.path.realpath(basetemp))
         if not (os.path.isdir(real) and real.is_relative_to(self._allowed[0])):
             return False
+        # What the workers of an earlier run have left there may go.
         return not all(entry.name.startswith(("popen-gw", "process-")) for entry in real.iterdir())
 
     def _in_arguments(self, arguments: Sequence[str]) -> Iterator[str]:
@@ -77,19 +92,19 @@ class Confinement:
             if word.startswith("@"):  # pytest reads further arguments from it, wherever it stands.
                 yield from self._in_paths(word, self._cwd)
         for option, value in pairs:
-            if option in _ONLY_TEXT:
+            if option in _TEXT_OPTIONS:
                 continue
-            if option in _OTHER_MACHINES and not re.fullmatch(r"(\d+\*)?popen", value):
+            if option in _REMOTE_OPTIONS and not re.fullmatch(r"(\d+\*)?popen", value):
                 yield f"the programs of {option}"
             elif option == "--pastebin":
                 yield "the server of --pastebin"
-            elif option == "--basetemp" and self._would_wreck(self._cwd / value):
+            elif option == "--basetemp" and self._would_delete_files(self._cwd / value):
                 yield f"the files that --basetemp would delete in {quote(value)}"
-            elif option in _MODULES:
+            elif option in _MODULE_OPTIONS:
                 yield from self._in_module(value)
-            elif option in _WARNINGS:
+            elif option in _WARNING_OPTIONS:
                 yield from self._in_warning_filter(value)
-            elif option in _OVERRIDES:
+            elif option in _OVERRIDE_OPTIONS:
                 yield from self._in_override(value)
             else:
                 yield from self._in_paths(value, self._cwd)
@@ -143,10 +158,11 @@ class Confinement:
 
 
 def _options_and_values(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for argument in split_arguments(arguments, _WITH_VALUE):
+    for argument in split_arguments(arguments, _OPTIONS_WITH_VALUE):
         yield argument.option, argument.value
     if "--" in arguments:  # What follows may be a path, whatever it looks like.
-        yield from (("", word) for word in arguments[arguments.index("--") + 1 :])
+        for word in arguments[arguments.index("--") + 1 :]:
+            yield "", word
 
 
 def _words(text: str) -> list[str]:

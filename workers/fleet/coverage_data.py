@@ -26,14 +26,14 @@ class Measured(Struct, omit_defaults=True):
 
 
 def export(data: Any, root: Path) -> list[Measured]:
-    """`data` is a ``CoverageData``."""
+    """The contents of a ``CoverageData``, with paths that hold in any checkout."""
     measured = []
-    has_contexts = bool(set(data.measured_contexts()) - {""})
+    has_contexts = any(data.measured_contexts())
     for file in sorted(data.measured_files()):
         path, below = _portable(file, root)
         data.set_query_contexts(None)
-        by_line = data.contexts_by_lineno(file) if has_contexts else {}
-        for context in {name for names in by_line.values() for name in names} or {""}:
+        contexts = _contexts_of(data, file) if has_contexts else set()
+        for context in contexts or {""}:
             if has_contexts:
                 data.set_query_context(context)
             part = Measured(path, below, context, tracer=data.file_tracer(file) or "")
@@ -47,6 +47,7 @@ def export(data: Any, root: Path) -> list[Measured]:
 
 
 def add_to(data: Any, measured: Iterable[Measured], root: Path) -> None:
+    """Add what another machine has exported to a ``CoverageData``."""
     for part in measured:
         file = _local(part, root)
         data.set_context(part.context)
@@ -57,21 +58,34 @@ def add_to(data: Any, measured: Iterable[Measured], root: Path) -> None:
         data.touch_file(file, part.tracer)
 
 
+def _contexts_of(data: Any, file: str) -> set[str]:
+    contexts: set[str] = set()
+    for contexts_of_line in data.contexts_by_lineno(file).values():
+        contexts.update(contexts_of_line)
+    return contexts
+
+
 def _portable(file: str, root: Path) -> tuple[str, str]:
+    """The `path` and `below` of a `Measured` for a file of this machine."""
     path = Path(file)
-    starts = [(Path(os.path.realpath(folder)), "imports") for folder in sys.path]
-    project = Path(os.path.realpath(root))
+    import_folders = [(Path(os.path.realpath(folder)), "imports") for folder in sys.path]
+    project = (Path(os.path.realpath(root)), "project")
     # A virtual environment may lie within the project on one machine, and elsewhere on another.
-    installed = [(folder, below) for folder, below in starts if folder.name in INSTALL_FOLDERS]
-    for folder, below in [*installed, (project, "project"), *starts]:
+    installed = [
+        (folder, below) for folder, below in import_folders if folder.name in INSTALL_FOLDERS
+    ]
+    for folder, below in [*installed, project, *import_folders]:
         if path.is_relative_to(folder):
             return str(path.relative_to(folder)), below
     return file, ""
 
 
 def _local(part: Measured, root: Path) -> str:
+    """Where the file lies on this machine."""
     if not part.below:
         return part.path
-    folders = sys.path if part.below == "imports" else []
-    found = (Path(folder, part.path) for folder in folders if Path(folder, part.path).exists())
-    return os.path.realpath(next(found, root / part.path))
+    if part.below == "imports":
+        for folder in sys.path:
+            if Path(folder, part.path).exists():
+                return os.path.realpath(Path(folder, part.path))
+    return os.path.realpath(root / part.path)

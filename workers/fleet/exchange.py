@@ -16,16 +16,23 @@ class _ExchangeMessage(Struct, tag_field="event", omit_defaults=True):
     pass
 
 
+# From the worker command.
+
+
 class WorkerOffer(_ExchangeMessage):
+    """The run may use this worker from now on."""
+
     worker: str
 
 
 class Recall(_ExchangeMessage):
+    """Another run needs this worker."""
+
     worker: str
 
 
 class Work(_ExchangeMessage):
-    """The answer to a `Want`."""
+    """The answer to a `BatchRequest`. It has no batch if the queues had none for the worker."""
 
     worker: str
     job: str = ""
@@ -33,11 +40,14 @@ class Work(_ExchangeMessage):
 
 
 class MakeWay(_ExchangeMessage):
-    """A dead worker's tests are waiting."""
+    """A dead worker's tests are waiting, and should not wait for the end of a long batch."""
 
 
 class End(_ExchangeMessage):
     """Start no further test."""
+
+
+# From the controller.
 
 
 class Update(_ExchangeMessage):

@@ -18,14 +18,21 @@ def describe_workers(machine: Machine) -> dict[str, WorkerInfo]:
     software = digest(environment(), platform.machine(), _installed_packages())
     workers = {}
     for name in machine.worker_names:
-        worker = workers[name] = machine.info(name)
+        worker = machine.info(name)
         details = digest(worker.place.hardware, sorted(worker.gpus), machine.pin, software)
         worker.kind = f"{clean(worker.place.profile)} ({details[:6]})"
+        workers[name] = worker
     return workers
 
 
 def _installed_packages() -> list[str]:
-    """Only their names: with versions, few machines that are kept by hand would be alike."""
-    folders = (Path(folder) for folder in sys.path if Path(folder).absolute() != Path.cwd())
-    records = (record for folder in folders for record in folder.glob("*.*-info"))
-    return sorted({clean(record.stem.partition("-")[0].lower()) for record in records})
+    """The packages' names alone. With versions, few machines that are kept by hand are alike."""
+    names = set()
+    for entry in sys.path:
+        folder = Path(entry)
+        if folder.absolute() == Path.cwd():
+            continue
+        for metadata in folder.glob("*.*-info"):  # Such as numpy-2.1.0.dist-info.
+            name = metadata.stem.partition("-")[0]
+            names.add(clean(name.lower()))
+    return sorted(names)

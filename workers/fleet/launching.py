@@ -18,22 +18,26 @@ from ..pool.os_process import HASH_SEED
 from ..runs.journal import environment
 from ..runs.workspace import Code
 from .exchange import decode_update
-from .fitness import check_arguments, check_code, check_contents, check_machine, check_walk
 from .host import WorkerHost
 from .membership import Membership
 from .records import Order
+from .run_checks import check_arguments, check_code, check_contents, check_machine, check_walk
 from .run_state import RunState
 
 
 def start_controller(host: WorkerHost, membership: Membership, scratch: Path, code: Code) -> Child:
-    spec = membership.state.spec
+    """Raises `CannotServe` if the machine must not serve the run."""
+    state = membership.state
+    spec = state.spec
     check_machine(spec, host.machine, host.root)
     check_code(spec, code)
-    order = _order(host, membership.state)
-    if not (host.options.bound_to or membership.state.attempt in host.accepted):
+    order = _unmasked_order(host, state)
+    # Once the machine has served this attempt, the attempt's own tests may have changed files.
+    if not (host.options.bound_to or host.has_accepted(state.attempt)):
         check_contents(spec, code)
-    host.accepted.append(membership.state.attempt)
-    membership.state.expect(worker.kind for worker in host.workers.values())
+    host.note_accepted(state.attempt)
+    # Before pytest starts, or other kinds could finish the run while this one still collects.
+    state.expect(worker.kind for worker in host.workers.values())
     (scratch / "quarantine").write_text(order.quarantine, encoding="utf-8")
     job = Job(
         arguments=order.pytest_arguments(),
@@ -59,8 +63,10 @@ def start_controller(host: WorkerHost, membership: Membership, scratch: Path, co
     return Child(replace(launch, env=env, cwd=host.root / order.folder), decode_update)
 
 
-def _order(host: WorkerHost, state: RunState) -> Order:
-    if own := host.options.own_order:
+def _unmasked_order(host: WorkerHost, state: RunState) -> Order:
+    """The run's order with its secrets: a CI job has them itself, others get them from Redis."""
+    own = host.options.own_order
+    if own is not None:
         return structs.replace(state.spec.order, arguments=own.arguments, op_traces=own.op_traces)
     order = state.order()
     check_arguments(order, host.root, host.options.allowed)

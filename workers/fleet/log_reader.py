@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,19 +20,20 @@ from .run_state import RunState
 
 
 class LogReader:
-    _position: str
-    _count: int
+    """It gathers the entries of an attempt's stream into one log for each process."""
 
     def __init__(self, state: RunState, runs: Path) -> None:
-        self.state, self.runs = state, runs
+        self.state = state
+        self.runs = runs
         self._folder = run_folder(runs, state.spec.lead.run)
         self._reset()
 
     def read(self) -> list[tuple[Started, Event]]:
-        """What is new since the last call."""
-        news: list[tuple[Started, Event]] = []
+        """The processes' events since the last call, each with the first line of its log."""
+        new_events: list[tuple[Started, Event]] = []
         for position, entry in self.state.entries(self._position):
-            self._position, self._count = position, self._count + 1
+            self._position = position
+            self._entries_read += 1
             if entry.reports:
                 self._reports.append(entry.reports)
                 self._coverage.setdefault(entry.member, b"")
@@ -39,39 +41,50 @@ class LogReader:
                 self._coverage[entry.member] = entry.coverage
             events = entry.events
             if entry.writer == self.state.attempt:
-                self._remarks += events
+                self._lead_events += events
                 continue
             if events and isinstance(events[0], Started):
-                self._logs[entry.writer], events = self._log(events[0], []), events[1:]
-            if log := self._logs.get(entry.writer):
+                self._logs[entry.writer] = self._make_log(events[0], [])
+                events = events[1:]
+            log = self._logs.get(entry.writer)
+            if log is not None:
                 log.events += events
-                news += [(log.started, event) for event in events]
-        return news
+                new_events += [(log.started, event) for event in events]
+        return new_events
 
-    def attempt(self, standing: AttemptStatus) -> Attempt:
-        """The logs as they are now, which is no earlier than `standing`."""
+    def attempt(self, status: AttemptStatus) -> Attempt:
+        """The logs as they are now, which is no earlier than `status`."""
         self.read()
-        gaps = [] if standing.phase == "gone" else self._check_against_server()
-        spec, logs = self.state.spec, list(self._logs.values())
-        if standing.phase == "gone":
-            gaps.append(self._lost_run())
-        elif spec.measures_coverage and self._coverage and not any(self._coverage.values()):
-            gaps.append(Problem(message="no machine has sent its coverage", failure=False))
-        events: list[Event] = [spec.walked, *self._remarks, *gaps]
-        if standing.ending:
-            events.append(Problem(message=standing.ending, failure=False))
-        if standing.phase == "done":
-            events.append(Finished(time=max(standing.ended, spec.lead.time)))
-        lead = replace(spec.lead, workers=len({log.started.worker for log in logs}) or 1)
-        return Attempt([self._log(lead, events), *sorted(logs, key=lambda log: log.started.time)])
+        spec = self.state.spec
+        if status.phase == "gone":
+            gaps = [self._lost_run()]
+        else:
+            gaps = self._check_against_server()
+            if spec.measures_coverage and self._coverage and not any(self._coverage.values()):
+                gaps.append(Problem(message="no machine has sent its coverage", failure=False))
+        events: list[Event] = [spec.walked, *self._lead_events, *gaps]
+        if status.ending:
+            events.append(Problem(message=status.ending, failure=False))
+        if status.phase == "done":
+            events.append(Finished(time=max(status.ended, spec.lead.time)))
+        logs = sorted(self._logs.values(), key=lambda log: log.started.time)
+        workers = {log.started.worker for log in logs}
+        lead = replace(spec.lead, workers=len(workers) or 1)
+        return Attempt([self._make_log(lead, events), *logs])
 
     def report_lines(self) -> list[bytes]:
         """pytest's reports so far, for a session to replay."""
-        return [line for packed in self._reports for line in unpack(packed).splitlines(True)]
+        lines = []
+        for packed in self._reports:
+            lines += unpack(packed).splitlines(keepends=True)
+        return lines
 
     def coverage(self) -> list[Measured]:
-        sent = (unpack(packed) for packed in self._coverage.values() if packed)
-        return [part for data in sent for part in decode(data, list[Measured], "coverage")]
+        measured = []
+        for packed in self._coverage.values():
+            if packed:
+                measured += decode(unpack(packed), list[Measured], "coverage")
+        return measured
 
     @property
     def members_without_coverage(self) -> int:
@@ -80,57 +93,68 @@ class LogReader:
 
     def _check_against_server(self) -> list[Problem]:
         """Read the log anew if the server has gone back to an older copy, as in a failover."""
-        now = self.state.standing()
+        # Members may be adding entries, so the count is held between one from before the read and
+        # one from after it.
+        before = self.state.standing()
         self.read()
-        if now.phase != "gone" and now.entries <= self._count <= self.state.standing().entries:
+        has_read_all = before.phase != "gone" and before.entries <= self._entries_read
+        if has_read_all and self._entries_read <= self.state.standing().entries:
             return []
         failures = self._failures()
         self.state.link.reconnect()
         self._reset()
-        now = self.state.standing()
+        before = self.state.standing()
         self.read()
-        if now.phase == "gone" or self._count < now.entries:
+        if before.phase == "gone" or self._entries_read < before.entries:
             return [self._lost_run()]
-        # A second try that nobody asked for must not forgive them.
+        # A test whose failure the server has lost runs again, and passing then must not forgive it.
         lost = sorted(failures - self._failures())
+        if not lost:
+            return []
         message = "Redis has lost the failures of some tests, as it can in a failover"
-        return [Problem(message=message, detail="\n".join(lost), failure=False)] if lost else []
+        return [Problem(message=message, detail="\n".join(lost), failure=False)]
 
     def _failures(self) -> set[str]:
-        results = (result for log in self._logs.values() for result in log.all(TryResult))
-        return {result.test for result in results if result.failed}
+        failures = set()
+        for log in self._logs.values():
+            failures |= {result.test for result in log.all(TryResult) if result.failed}
+        return failures
 
     def _lost_run(self) -> Problem:
         lost = self.state.link.lost_run()
         return Problem(message=lost.message, detail=lost.hint or "", failure=False)
 
     def _reset(self) -> None:
-        self._position, self._count = "0", 0
+        self._position: str = "0"
+        self._entries_read: int = 0
         self._logs: dict[str, Log] = {}
-        self._remarks: list[Event] = []
+        self._lead_events: list[Event] = []
         self._reports: list[bytes] = []
         self._coverage: dict[str, bytes] = {}
         """For each member that has run tests. Empty until it has sent its coverage."""
 
-    def _log(self, started: Started, events: list[Event]) -> Log:
+    def _make_log(self, started: Started, events: list[Event]) -> Log:
         worker = "" if started.worker is None else f"-worker-{started.worker}"
-        name = "".join(c if c.isalnum() else "-" for c in f"{worker[:100]}-{started.writer[:32]}")
+        # Both names come from Redis, and must not lead out of the folder.
+        name = re.sub(r"[\W_]", "-", f"{worker[:100]}-{started.writer[:32]}")
         return Log(self._folder / f"shard-1{name}.jsonl", started, events)
 
 
 def read_attempts(
-    earlier: Sequence[RunState], latest: LogReader, standing: AttemptStatus
+    earlier: Sequence[RunState], latest: LogReader, status: AttemptStatus
 ) -> tuple[SuiteRun, list[LogReader]]:
     """The attempts that Redis still has, and the readers of those on the latest one's code."""
-    attempts, readers = [], []
+    attempts = []
+    readers = []
     for state in earlier:
-        if (own := state.standing()).phase == "gone":
+        earlier_status = state.standing()
+        if earlier_status.phase == "gone":
             continue
         reader = LogReader(state, latest.runs)
-        attempts.append(reader.attempt(own))
+        attempts.append(reader.attempt(earlier_status))
         if state.spec.lead.has_same_code(latest.state.spec.lead):
             readers.append(reader)
-    last = latest.attempt(standing)
+    last = latest.attempt(status)
     if earlier and last.started.resumed and earlier[-1].standing().phase == "gone":
         lost = "Redis no longer has the attempt that this one resumes"
         last.logs[0].events.insert(0, Problem(message=lost, failure=False))
@@ -138,12 +162,14 @@ def read_attempts(
 
 
 def read_run(chain: Sequence[RunState], runs: Path) -> SuiteRun:
-    run, _ = read_attempts(chain[:-1], LogReader(chain[-1], runs), chain[-1].standing())
+    """The run that these attempts form, oldest first."""
+    *earlier, latest = chain
+    run, _ = read_attempts(earlier, LogReader(latest, runs), latest.standing())
     return run
 
 
 def check_folder(runs: Path) -> None:
-    """The logs are saved last, so a folder that refuses them would cost a whole run's verdict."""
+    """Fail now if the folder cannot be written: the logs are saved only after the whole run."""
     with offering_another_folder():
         make_folder(runs)
         try:

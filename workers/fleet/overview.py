@@ -8,9 +8,10 @@ from collections import Counter
 from msgspec import Struct
 
 from .link import Link, Outage
-from .on_rq.presence import read_presences
+from .on_rq.worker_records import read_worker_records
 from .records import Unreadable
-from .run_state import RunState, latest_attempts
+from .run_index import latest_attempts
+from .run_state import RunState
 
 
 class FleetRunStatus(Struct):
@@ -39,34 +40,39 @@ class Overview(Struct):
 
 
 def read_overview(link: Link) -> Overview:
-    seats = [(each.worker, each.folder) for each in read_presences(link)]
-    staff = Counter(seat.attempt for seat, _ in seats)
+    records = read_worker_records(link)
+    workers_by_attempt = Counter(record.worker.attempt for record in records)
     runs = {}
-    for state in latest_attempts(link):
-        with contextlib.suppress(Outage, Unreadable):  # Expired, or another version's.
-            runs[state.attempt] = _summary(state, staff[state.attempt])
-    ids = {attempt: run.run_id for attempt, run in runs.items()}
-    return Overview(
-        sorted(runs.values(), key=lambda run: -run.started),
-        [WorkerSummary(s.name, s.place.profile, ids.get(s.attempt), folder) for s, folder in seats],
-    )
+    for attempt in latest_attempts(link):
+        # The attempt may have expired since it was listed, or be another version's.
+        with contextlib.suppress(Outage, Unreadable):
+            runs[attempt] = _summary(RunState(link, attempt), workers_by_attempt[attempt])
+    workers = []
+    for record in records:
+        worker = record.worker
+        run = runs.get(worker.attempt)
+        run_id = run.run_id if run else None
+        workers.append(WorkerSummary(worker.name, worker.place.profile, run_id, record.folder))
+    newest_first = sorted(runs.values(), key=lambda run: -run.started)
+    return Overview(newest_first, workers)
 
 
 def _summary(state: RunState, workers: int) -> FleetRunStatus:
-    lead, standing = state.spec.lead, state.standing()
-    word: str = standing.phase
-    if standing.ending:
+    lead = state.spec.lead
+    status = state.standing()
+    word: str = status.phase
+    if status.ending:
         word = "ended early"
-    elif word == "running" and not workers:
+    elif status.phase == "running" and not workers:
         word = "waiting"
     return FleetRunStatus(
-        lead.run,
-        lead.suite,
-        lead.lane,
-        word,
-        lead.time,
-        lead.commit,
-        workers,
-        standing.queued,
-        standing.refusals,
+        run_id=lead.run,
+        suite=lead.suite,
+        lane=lead.lane,
+        state=word,
+        started=lead.time,
+        commit=lead.commit,
+        workers=workers,
+        queued=status.queued,
+        refusals=status.refusals,
     )

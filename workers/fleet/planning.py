@@ -12,55 +12,70 @@ from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.engine.skips import SkipRecord
 from ...scheduler.engine.workers import WorkerInfo
 from ...scheduler.results.events import Collected, Started, TryResult
+from .records import StreamEntry
 from .run_state import RunState
 
 
 class FleetPlanner:
-    """The first view of a run brings all its tests, and a later one those that it alone has."""
+    """It reads the attempt's log once, and is used for one job.
+
+    The first view of a run brings all its tests, and a later one those that it alone has.
+    """
 
     def __init__(self, state: RunState) -> None:
-        spec, estimates = state.spec, state.estimates()
-        bundling = GroupingRules(spec.together, spec.order.isolate, estimates.done)
+        spec = state.spec
+        estimates = state.estimates()
+        grouping = GroupingRules(spec.together, spec.order.isolate, estimates.done)
         history = History(estimates.suite.seconds)
-        self._catalog = Catalog(estimates.suite, history, bundling, estimates.risks)
+        self._state = state
+        self._catalog = Catalog(estimates.suite, history, grouping, estimates.risks)
         self._views: dict[str, ProcessView] = {}
+        """By the id of their process's log."""
         self._skips = SkipRecord()
         kinds_by_log: dict[str, str] = {}
         for _, entry in state.entries():
             if entry.events and isinstance(entry.events[0], Started):
                 kinds_by_log[entry.writer] = entry.events[0].kind
-            for result in (event for event in entry.events if isinstance(event, TryResult)):
-                self._skips.add_result(kinds_by_log.get(entry.writer, ""), result)
-            for kind, test, retry in entry.offered:
-                self._skips.add_offer(kind, test, retry)
-            if (seen := entry.view) is not None:
-                files = [event for event in entry.events if isinstance(event, Collected)]
-                view = ProcessView(
-                    seen.worker, files, seen.order, ordered=seen.ordered, tiers=seen.tiers
-                )
-                view.kind = kinds_by_log.get(entry.writer, "")
-                self._views[entry.writer] = view
-                self._catalog.add(view)
-        self._state = state
+            self._add_entry(entry, kinds_by_log.get(entry.writer, ""))
 
     def needs_second_view(self, log: str) -> bool:
         return len(self._views) == 1 and self._catalog.needs_second_view(self._view(log))
 
     def batches(self, log: str, workers: int) -> list[Batch]:
+        """The batches of the tests that this log's view has brought."""
         view = self._view(log)
         return form(self._catalog.tasks(view), workers=workers, ordered=view.ordered)
 
     def batches_of_skips(
-        self, kinds: Mapping[str, WorkerInfo], staff: Sequence[WorkerInfo]
+        self, kinds: Mapping[str, WorkerInfo], workers: Sequence[WorkerInfo]
     ) -> list[Batch]:
-        views = self._views.values()
-        tasks = [task for view in views for task in self._catalog.tasks(view)]
-        workers = Counter(worker.kind for worker in staff)
-        ordered = any(view.ordered for view in views)
+        """Batches in which each kind of worker tries what the other kinds have skipped."""
+        tasks = []
+        for view in self._views.values():
+            tasks += self._catalog.tasks(view)
+        workers_by_kind = Counter(worker.kind for worker in workers)
+        ordered = any(view.ordered for view in self._views.values())
         batches = []
-        for kind, own in self._skips.tasks_by_kind(tasks, kinds, workers).items():
-            batches += form(own, workers=workers[kind], ordered=ordered)
+        for kind, own_tasks in self._skips.tasks_by_kind(tasks, kinds, workers_by_kind).items():
+            batches += form(own_tasks, workers=workers_by_kind[kind], ordered=ordered)
         return batches
+
+    def _add_entry(self, entry: StreamEntry, kind: str) -> None:
+        """`kind` is that of the worker whose log the entry belongs to."""
+        for event in entry.events:
+            if isinstance(event, TryResult):
+                self._skips.add_result(kind, event)
+        for offered_to, test, retry in entry.offered:
+            self._skips.add_offer(offered_to, test, retry)
+        stored = entry.view
+        if stored is not None:
+            collections = [event for event in entry.events if isinstance(event, Collected)]
+            view = ProcessView(
+                stored.worker, collections, stored.order, ordered=stored.ordered, tiers=stored.tiers
+            )
+            view.kind = kind
+            self._views[entry.writer] = view
+            self._catalog.add(view)
 
     def _view(self, log: str) -> ProcessView:
         if log not in self._views:  # The server has evicted the log.

@@ -24,6 +24,7 @@ from ..bundled import arguments_for
 T = TypeVar("T")
 
 PROTOCOL: Final = 5
+"""A worker cannot read a spec with another number, and so refuses another version's run."""
 
 Phase = Literal["running", "closing", "done", "gone"]
 """While a run is closing, nothing is left to start and workers are tearing their fixtures down."""
@@ -32,6 +33,8 @@ encode = msgspec.json.Encoder().encode
 
 
 class Unreadable(ShardctlError):
+    """Something in Redis is not what this version of shardctl writes."""
+
     def __init__(self, what: str, error: object) -> None:
         super().__init__(
             f"Redis holds {what} that this shardctl cannot read: {error}",
@@ -40,6 +43,7 @@ class Unreadable(ShardctlError):
 
 
 def decode(data: bytes, kind: type[T], what: str) -> T:
+    """`what` names the data in an error, such as "a run"."""
     try:
         return msgspec.json.decode(data, type=kind)
     except (ValueError, RecursionError) as error:
@@ -55,7 +59,7 @@ class Order(Struct, omit_defaults=True):
     folder: str = "."
     """Where pytest starts, from the project's root."""
     maxfail: int = 0
-    """From shardctl's own options. pytest's arguments may set it too."""
+    """As shardctl's own options give it. pytest's arguments may set it too."""
     retries: int = 0
     timeout: float | None = None
     isolate: Isolate | None = None
@@ -67,24 +71,28 @@ class Order(Struct, omit_defaults=True):
     needs_gpu: bool = False
     cwd_first: bool = False
     store: str = ""
-    """From the project's root. A store that is committed changes with each run, and is no code."""
+    """The store's path from the root. A committed store changes with each run, and is no code."""
 
     def masked(self) -> Order:
+        """The order without the secrets in its arguments."""
         arguments = Secrets.of_process(self.arguments).in_arguments(self.arguments)
         return msgspec.structs.replace(self, arguments=arguments)
 
     def pytest_arguments(self) -> list[str]:
         traces = [Path(trace) for trace in self.op_traces]
-        own = arguments_for(self.arguments, kernels=self.kernels, op_traces=traces)
-        return [*own, f"--maxfail={self.maxfail}"] if self.maxfail else own
+        arguments = arguments_for(self.arguments, kernels=self.kernels, op_traces=traces)
+        if self.maxfail:
+            return [*arguments, f"--maxfail={self.maxfail}"]
+        return arguments
 
 
-class Spec(Struct, kw_only=True):
+class AttemptSpec(Struct, kw_only=True):
     """One attempt at a run, fixed by whoever created it."""
 
     protocol: Literal[5] = PROTOCOL
     order: Order
     lead: Started
+    """The first line of its lead log."""
     walk: Walk
     walked: Walked
     maxfail: int = 0
@@ -92,24 +100,26 @@ class Spec(Struct, kw_only=True):
     joined: bool = False
     """CI jobs work on it, and those of another environment belong to another suite."""
     lanes: ShardPlan | None = None
+    """For the run of one lane, the plan whose rules say which tests that lane has."""
     measures_coverage: bool = False
     contents: str = ""
     """The submitter's `Code.contents`."""
     expected_kinds: list[str] = []
-    """Those that an earlier attempt did not get to the end with."""
+    """The kinds of worker that an earlier attempt expected, if that attempt was cut short."""
 
     @property
     def code(self) -> str:
-        """The same for two runs that one checkout can serve."""
+        """A digest that is the same for two runs that one checkout can serve."""
         version = self.lead.version_of_code
         return digest(self.lead.commit, version and version.digest)
 
 
 class Estimates(Struct):
-    """For the worker that forms the batches, whose own store may be another."""
+    """The submitter's timings, for the worker that forms the batches, whose store may differ."""
 
     suite: EstimatedSuite
     done: set[str]
+    """The tests that an earlier attempt has settled."""
     risks: Risks | None = None
 
 
@@ -126,6 +136,7 @@ class StreamEntry(Struct, omit_defaults=True):
     """Some lines of one log."""
 
     writer: str
+    """The id of the log. The lead log's is that of the attempt."""
     events: list[Event] = []
     view: View | None = None
     member: str = ""
@@ -140,8 +151,11 @@ class StreamEntry(Struct, omit_defaults=True):
 
 
 def pack_reports(lines: list[str]) -> bytes:
-    """They repeat themselves so much that they shrink to a tenth."""
-    return zlib.compress("".join(f"{line}\n" for line in lines).encode()) if lines else b""
+    """Compress pytest's reports, which repeat themselves so much that they shrink to a tenth."""
+    if not lines:
+        return b""
+    text = "".join(f"{line}\n" for line in lines)
+    return zlib.compress(text.encode())
 
 
 def pack(value: object) -> bytes:
@@ -155,7 +169,7 @@ def unpack(packed: bytes) -> bytes:
         raise Unreadable("a report", error) from None
 
 
-class Waiting(Struct):
+class QueueStatus(Struct):
     """One of a run's RQ queues."""
 
     name: str
@@ -168,11 +182,11 @@ class Waiting(Struct):
 
 
 class AttemptStatus(Struct):
-    """A moment of an attempt."""
+    """An attempt at one moment."""
 
     phase: Phase
     code: str = ""
-    """`Spec.code`."""
+    """`AttemptSpec.code`."""
     ended: float = 0.0
     ending: str = ""
     """Why it was ended early."""
@@ -185,12 +199,12 @@ class AttemptStatus(Struct):
     kinds: dict[str, WorkerInfo] = {}
     """One worker of each kind that has collected."""
     expected_kinds: set[str] = set()
-    """Those that have accepted the run. It cannot pass before each has collected."""
+    """The kinds that have accepted the run. It cannot pass before each has collected."""
     is_suspended: bool = False
-    """By ``rq suspend``."""
-    queues: list[Waiting] = []
+    """``rq suspend`` is in force."""
+    queues: list[QueueStatus] = []
     open_jobs: int = 0
-    """Those that wait, and those that workers hold."""
+    """The jobs that wait, and those that workers hold."""
     members: int = 0
     entries: int = 0
     """The length of its log."""
@@ -202,7 +216,7 @@ class AttemptStatus(Struct):
     """pytest was told to stop on some machine, or ``--maxfail`` is reached."""
 
     @property
-    def waiting(self) -> list[Waiting]:
+    def waiting(self) -> list[QueueStatus]:
         return [queue for queue in self.queues if queue.length]
 
     @property
@@ -215,11 +229,15 @@ class AttemptStatus(Struct):
         return bool(self.kinds) and not self.open_jobs
 
     def has_work_for(self, worker: WorkerInfo) -> bool:
-        if worker.kind not in self.kinds:
+        if worker.kind not in self.kinds:  # The run waits for this kind to collect.
             return True
         for queue in self.waiting:
-            is_able = worker.has_hardware(queue.terms)
-            nobody_is = not any(each.has_hardware(queue.terms) for each in self.kinds.values())
-            if queue.terms.kind in ("", worker.kind) and (is_able or nobody_is):
+            requirements = queue.terms
+            if requirements.kind not in ("", worker.kind):
+                continue
+            if worker.has_hardware(requirements):
+                return True
+            # If no kind has the hardware, any worker takes the batch and reports that.
+            if not any(other.has_hardware(requirements) for other in self.kinds.values()):
                 return True
         return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,18 @@ from ..system import catching_signals
 from .log_reader import LogReader
 from .records import Order, encode
 
-_Try = list[tuple[int, list[dict[str, Any]]]]
-"""The lines of one try of a test: the number of each, and its reports."""
+
+@dataclass
+class _ReportedTry:
+    """The lines that report one try of a test."""
+
+    line_numbers: list[int] = field(default_factory=list)
+    outcomes: set[str] = field(default_factory=set)
+
+    def add_line(self, number: int, reports: list[dict[str, Any]]) -> None:
+        self.line_numbers.append(number)
+        for report in reports:
+            self.outcomes.add("xfailed" if "wasxfail" in report else report["outcome"])
 
 
 def replay(
@@ -34,7 +45,7 @@ def replay(
     *,
     is_complete: bool,
 ) -> Exited | None:
-    """The coverage of all `readers` counts. The last one's reports are shown."""
+    """Show the last reader's reports, and the coverage of all. None if there is nothing to show."""
     lines = _one_try_each(readers[-1].report_lines(), attempt)
     lines = _without_files_that_ran(lines, attempt)
     measures_coverage = readers[-1].state.spec.measures_coverage
@@ -50,9 +61,12 @@ def replay(
         if measures_coverage:
             settings.leaves_gates_to_merge = not is_complete  # What did not run lowers the total.
             settings.coverage = str(Path(scratch, "coverage.json"))
-            measured = [part for reader in readers for part in reader.coverage()]
+            measured = []
+            for reader in readers:
+                measured += reader.coverage()
             Path(settings.coverage).write_bytes(encode(measured))
-            if lost := sum(reader.members_without_coverage for reader in readers):
+            lost = sum(reader.members_without_coverage for reader in readers)
+            if lost:
                 warn(f"coverage lacks what ran on {show_count(lost, 'machine')} that left early")
         launch = Launch(order.pytest_arguments(), Path(scratch), settings, console=console)
         return report_earlier(launch, signals)
@@ -63,46 +77,55 @@ def _without_files_that_ran(lines: list[bytes], attempt: Attempt) -> list[bytes]
     ran = {file_of(result.test) for result in attempt.all(TryResult)}
 
     def is_overruled(line: bytes) -> bool:
+        if not line.startswith(b'["collect"'):  # Most lines are spared the decoding.
+            return False
         _, report = from_line(line.decode()) or ("", {})
         return report.get("outcome") == "skipped" and report["nodeid"] in ran
 
-    return [line for line in lines if not (line.startswith(b'["collect"') and is_overruled(line))]
+    return [line for line in lines if not is_overruled(line)]
 
 
 def _one_try_each(lines: list[bytes], attempt: Attempt) -> list[bytes]:
     """Leave out the tries that are overruled: a skip, or a broken worker's failure."""
-    answers = Counter(result.test for result in attempt.all(TryResult))
-    if max(answers.values(), default=0) < 2:
+    result_counts = Counter(result.test for result in attempt.all(TryResult))
+    if max(result_counts.values(), default=0) < 2:
         return lines
-    withdrawn = {test for voided in attempt.all(Voided) for test in voided.tests}
-    tries: dict[str, list[_Try]] = defaultdict(list)
-    for number, line in enumerate(lines):
-        kind, reports = from_line(line.decode()) or ("", [])
-        if kind != "tests" or answers[reports[0]["nodeid"]] == 1:
-            continue
-        own = tries[reports[0]["nodeid"]]
-        if reports[0]["when"] == "setup" or not own:
-            own.append([])
-        own[-1].append((number, reports))
+    withdrawn = set()
+    for voided in attempt.all(Voided):
+        withdrawn.update(voided.tests)
     left_out: set[int] = set()
-    for test, own in tries.items():
-        for overruled in _overruled(own, is_withdrawn=test in withdrawn):
-            left_out.update(number for number, _ in overruled)
+    for test, tries in _repeated_tries(lines, result_counts).items():
+        overruled = tries[:-1] if test in withdrawn else _overruled(tries)
+        for one_try in overruled:
+            left_out.update(one_try.line_numbers)
     return [line for number, line in enumerate(lines) if number not in left_out]
 
 
-def _overruled(tries: list[_Try], *, is_withdrawn: bool) -> list[_Try]:
-    if is_withdrawn:
-        return tries[:-1]
+def _repeated_tries(
+    lines: list[bytes], result_counts: Counter[str]
+) -> dict[str, list[_ReportedTry]]:
+    """The tries of each test that does not have exactly one result."""
+    tries_by_test: dict[str, list[_ReportedTry]] = defaultdict(list)
+    for number, line in enumerate(lines):
+        kind, reports = from_line(line.decode()) or ("", [])
+        if kind != "tests":
+            continue
+        test = reports[0]["nodeid"]
+        if result_counts[test] == 1:
+            continue
+        tries = tries_by_test[test]
+        if reports[0]["when"] == "setup" or not tries:
+            tries.append(_ReportedTry())
+        tries[-1].add_line(number, reports)
+    return tries_by_test
+
+
+def _overruled(tries: list[_ReportedTry]) -> list[_ReportedTry]:
+    """All but the failures, or else all but the one try that says most."""
     # A plugin's own reruns are shown as the plugin has them.
-    finals = [each for each in tries if "rerun" not in _outcomes(each)]
-    failures = [each for each in finals if "failed" in _outcomes(each)]
-    ran = [each for each in finals if "skipped" not in _outcomes(each)]
-    passed = [each for each in ran if "xfailed" not in _outcomes(each)]
+    finals = [one_try for one_try in tries if "rerun" not in one_try.outcomes]
+    failures = [one_try for one_try in finals if "failed" in one_try.outcomes]
+    ran = [one_try for one_try in finals if "skipped" not in one_try.outcomes]
+    passed = [one_try for one_try in ran if "xfailed" not in one_try.outcomes]
     kept = failures or passed[:1] or ran[:1] or finals[-1:]
-    return [each for each in finals if each not in kept]
-
-
-def _outcomes(one_try: _Try) -> set[str]:
-    reports = (report for _, line in one_try for report in line)
-    return {"xfailed" if "wasxfail" in report else report["outcome"] for report in reports}
+    return [one_try for one_try in finals if one_try not in kept]

@@ -7,48 +7,64 @@ from typing import Protocol
 from ...scheduler.engine.shared_queue import BatchRequest
 from ...scheduler.engine.tasks import NO_TERMS
 from ...scheduler.engine.workers import WorkerInfo, may_take
-from .records import AttemptStatus, Waiting
+from .records import AttemptStatus, QueueStatus
 
 
-class Staff(Protocol):
+class ReadWorkers(Protocol):
     def __call__(self, *, fresh: bool = False) -> list[WorkerInfo]:
-        """The run's workers. Reading them is expensive, so without `fresh` the list is kept."""
+        """The run's workers. Reading them is expensive, so without `fresh` a recent list serves."""
 
 
 def choose_queue(
-    worker: WorkerInfo, want: BatchRequest, seen: AttemptStatus, staff: Staff
+    worker: WorkerInfo, request: BatchRequest, status: AttemptStatus, read_workers: ReadWorkers
 ) -> str | None:
-    if seen.phase != "running" or seen.is_suspended:
+    """The name of the queue, or None if the worker is to go without a batch."""
+    if status.phase != "running" or status.is_suspended:
         return None
-    allowed = [queue for queue in seen.waiting if _is_allowed(worker, want, queue, staff)]
+    allowed = [
+        queue for queue in status.waiting if _is_allowed(worker, request, queue, read_workers)
+    ]
     if not allowed:
         return None
-    best = min(allowed, key=lambda queue: _urgency(want, queue, staff))
-    if want.behind_long_task:
+    best = min(allowed, key=lambda queue: _priority(request, queue, read_workers))
+    if request.behind_long_task:
         # Behind a long test, the last batches would wait while other workers are idle.
-        others = [each for each in staff() if each.name != worker.name]
-        able = [each for each in others if each.meets(best.terms) and not each.is_busy_elsewhere]
+        others = [other for other in read_workers() if other.name != worker.name]
+        able = [
+            other for other in others if other.meets(best.terms) and not other.is_busy_elsewhere
+        ]
         if sum(queue.length for queue in allowed) <= len(able):
             return None
     return best.name
 
 
-def _is_allowed(worker: WorkerInfo, want: BatchRequest, queue: Waiting, staff: Staff) -> bool:
-    if want.checks_only and not queue.terms.is_check:
+def _is_allowed(
+    worker: WorkerInfo, request: BatchRequest, queue: QueueStatus, read_workers: ReadWorkers
+) -> bool:
+    requirements = queue.terms
+    if request.checks_only and not requirements.is_check:
         return False
-    if not want.locked.isdisjoint(queue.terms.locks):
+    if not request.locked.isdisjoint(requirements.locks):
         return False
-    if worker.meets(queue.terms):
+    if worker.meets(requirements):
         return True
-    # It would take the batch only for want of a better worker. Is there really none?
-    return all(may_take(worker.name, queue.terms, staff(fresh=fresh)) for fresh in (False, True))
+    # The worker may take the batch only for want of a better one.
+    if not may_take(worker.name, requirements, read_workers()):
+        return False
+    # A better worker may have started since the recent list was read.
+    return may_take(worker.name, requirements, read_workers(fresh=True))
 
 
-def _urgency(want: BatchRequest, queue: Waiting, staff: Staff) -> tuple[bool, bool, bool, str]:
-    """First what has lost its worker, and then what needs no new process.
+def _priority(
+    request: BatchRequest, queue: QueueStatus, read_workers: ReadWorkers
+) -> tuple[bool, bool, bool, str]:
+    """A sort key: first what has lost its worker, and then what needs no new process.
 
     After those comes what not every worker can do, and then the planned order.
     """
-    needs_new_process = want.environment not in (None, queue.terms.environment)
-    suits_all = queue.terms == NO_TERMS or all(each.meets(queue.terms) for each in staff())
+    requirements = queue.terms
+    needs_new_process = request.environment not in (None, requirements.environment)
+    suits_all = requirements == NO_TERMS or all(
+        worker.meets(requirements) for worker in read_workers()
+    )
     return not queue.is_orphaned, needs_new_process, suits_all, queue.head

@@ -13,7 +13,10 @@ from .worker_threads import WorkerThreads
 
 
 def serve_runs(host: WorkerHost, *, most_idle: float | None, first: RqWorker | None = None) -> bool:
-    """Until no run has been open to it for `most_idle` seconds. Says whether a signal ended it."""
+    """Serve until a signal comes, or no run has been open to the host for `most_idle` seconds.
+
+    Returns whether a signal ended it. `first` is an RQ worker that ``rq worker`` has made.
+    """
     with catching_signals() as signals:
         host.link.is_closing = lambda: bool(signals)
         with WorkerThreads(host, most_idle=most_idle, first=first) as threads:

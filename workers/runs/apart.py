@@ -21,13 +21,13 @@ T = TypeVar("T")
 
 
 def call_apart(call: Callable[[], T], variables: Mapping[str, str], folder: Path) -> T:
-    """`call` must be one that can be pickled, and must bound its own wait."""
+    """Return what `call` returns in a new process. It must be picklable, and limit its own wait."""
     command = [sys.executable, "-P", "-m", __name__]
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command, input=pickle.dumps(call), capture_output=True, env=variables, cwd=folder
         )
-        answer: T | ShardctlError = pickle.loads(done.stdout)
+        answer: T | ShardctlError = pickle.loads(process.stdout)
     except (OSError, EOFError, pickle.UnpicklingError) as error:
         raise StoreUnavailable("the process that reaches the store has failed") from error
     if isinstance(answer, ShardctlError):
@@ -35,7 +35,7 @@ def call_apart(call: Callable[[], T], variables: Mapping[str, str], folder: Path
     return answer
 
 
-def _answer() -> None:
+def _call_and_print() -> None:
     # Whatever a library prints must not mix with the answer.
     with os.fdopen(os.dup(1), "wb") as out:
         os.dup2(2, 1)
@@ -47,4 +47,4 @@ def _answer() -> None:
 
 
 if __name__ == "__main__":
-    _answer()
+    _call_and_print()

@@ -27,7 +27,11 @@ _SOURCE_SUFFIXES = (
 )  # fmt: skip
 _FOREIGN_FOLDERS = {"__pycache__", "node_modules", *INSTALL_FOLDERS}
 CACHE_MARK = "CACHEDIR.TAG"
-_FOREIGN_MARKS = {"pyvenv.cfg", "conda-meta", CACHE_MARK}
+_FOREIGN_MARKERS = {"pyvenv.cfg", "conda-meta", CACHE_MARK}
+"""A folder that holds one of these is an environment or a cache, whatever its name."""
+_IGNORED = "!!"
+_UNTRACKED = "??"
+"""Two codes of ``git status --porcelain``. All others stand for a change to a tracked file."""
 _GIT_SECONDS = 120
 _BLOCK_BYTES = 1 << 16
 
@@ -51,7 +55,10 @@ def is_source(path: str) -> bool:
 
 
 def take_snapshot(root: Path, own_files: Collection[Path] = ()) -> CheckoutState:
-    """`own_files` are those that shardctl itself writes, such as a store that is committed."""
+    """The checkout's state now, without `own_files`.
+
+    Those are the files that shardctl itself writes, such as a store that is committed.
+    """
     left_out = {os.path.realpath(path) for path in own_files}
     root = Path(os.path.realpath(root))
     return _from_git(root, left_out) or _from_folders(root, left_out)
@@ -74,11 +81,13 @@ def fingerprint(sources: Mapping[str, bytes]) -> str:
     """A digest of the test files that pytest has found, wherever they lie."""
     total = hashlib.sha256()
     for name in sorted(sources):
-        total.update(b"\0%s\0%s" % (name.encode(), sources[name].replace(b"\r\n", b"\n")))
+        source = sources[name].replace(b"\r\n", b"\n")  # Git may convert line ends on checkout.
+        total.update(b"\0%s\0%s" % (name.encode(), source))
     return total.hexdigest()[:16]
 
 
 def _from_git(root: Path, left_out: set[str]) -> CheckoutState | None:
+    """None if git cannot tell the state of the project."""
     head = git(root, "rev-parse", "--show-toplevel", "HEAD")
     if head is None:
         return None
@@ -87,24 +96,25 @@ def _from_git(root: Path, left_out: set[str]) -> CheckoutState | None:
     status = git(root, "status", "--porcelain", "-z", "--no-renames", *options)
     if status is None:
         return None
-    snapshot = CheckoutState(commit)
+    state = CheckoutState(commit)
     for entry in filter(None, status.split("\0")):
-        state, name = entry[:2], entry[3:]
+        code = entry[:2]
+        name = entry[3:]
         path = Path(top_folder, name)
-        if state == "!!":
+        if code == _IGNORED:
             if root.is_relative_to(path):  # The repository around the project knows nothing of it.
                 return None
         elif str(path) in left_out or FOLDER in name.split("/"):
             continue
-        elif state != "??":
-            snapshot.compared[clean(name)] = _content(path)
+        elif code != _UNTRACKED:
+            state.compared[clean(name)] = _file_state(path)
         elif is_source(name) and _FOREIGN_FOLDERS.isdisjoint(name.split("/")):
-            snapshot.local[clean(name)] = _content(path)
-    return snapshot
+            state.local[clean(name)] = _file_state(path)
+    return state
 
 
 def _from_folders(root: Path, left_out: set[str]) -> CheckoutState:
-    snapshot = CheckoutState()
+    state = CheckoutState()
     prefix = os.path.join(root, "")
     for count, path in enumerate(_project_paths(str(root))):
         if count == MOST_FILES:
@@ -113,40 +123,48 @@ def _from_folders(root: Path, left_out: set[str]) -> CheckoutState:
             continue
         name = clean(path.removeprefix(prefix))
         if is_source(name):
-            snapshot.compared[name] = _content(path)
+            state.compared[name] = _file_state(path)
             continue
-        # Data can be far too large to read.
+        # Data can be far too large to read, so its size and time stand for its contents.
         with contextlib.suppress(OSError):
             details = os.stat(path)
-            snapshot.local[name] = f"{details.st_size} {details.st_mtime_ns}"
-    return snapshot
+            state.local[name] = f"{details.st_size} {details.st_mtime_ns}"
+    return state
 
 
 def project_files(root: Path) -> Iterator[Path]:
-    """All but what is hidden, cached or installed."""
+    """The files under a folder, but for those that are hidden, cached or installed."""
     return map(Path, _project_paths(str(root)))
 
 
 def _project_paths(root: str) -> Iterator[str]:
-    """As strings: every run walks twice, and making a `Path` takes longer than reading its file."""
+    """It yields strings: every run walks twice, and making a `Path` is slower than a file read."""
     for folder, folders, files in os.walk(root):
-        if folder != root and not _FOREIGN_MARKS.isdisjoint([*folders, *files]):
+        if folder != root and not _FOREIGN_MARKERS.isdisjoint([*folders, *files]):
             folders.clear()
             continue
-        folders[:] = [n for n in folders if not n.startswith(".") and n not in _FOREIGN_FOLDERS]
-        yield from (os.path.join(folder, name) for name in files if not name.startswith("."))
+        folders[:] = [name for name in folders if _is_project_folder(name)]
+        for name in files:
+            if not name.startswith("."):
+                yield os.path.join(folder, name)
 
 
-def _content(name: str | Path) -> str:
+def _is_project_folder(name: str) -> bool:
+    return not name.startswith(".") and name not in _FOREIGN_FOLDERS
+
+
+def _file_state(name: str | Path) -> str:
     """A digest of a file or a submodule, or else a word for why there is none."""
     try:
         if os.path.isfile(name):
             return _file_digest(name)
         path = Path(name)
-        if path.is_dir() and not path.is_symlink():
-            inner = _from_git(path, set()) if (path / ".git").exists() else None
-            return digest(inner.commit, inner.compared) if inner else "folder"
-        return f"link to {clean(os.readlink(path))}" if path.is_symlink() else "absent"
+        if path.is_symlink():
+            return f"link to {clean(os.readlink(path))}"
+        if not path.is_dir():
+            return "absent"
+        submodule = _from_git(path, set()) if (path / ".git").exists() else None
+        return digest(submodule.commit, submodule.compared) if submodule else "folder"
     except OSError:
         return "unreadable"
 

@@ -7,7 +7,7 @@ import sys
 import time
 
 _BLOCKS = 5
-"""Their median passes over two hiccups."""
+"""The time is the median of this many blocks, so that two disturbed ones do not change it."""
 
 
 def _median_round(seconds: float) -> float:
@@ -17,12 +17,14 @@ def _median_round(seconds: float) -> float:
 
 
 def _mean_round(seconds: float) -> float:
-    """By the wall clock, as tests are timed, so that whatever else takes the cores counts."""
-    begin, rounds = time.perf_counter(), 0
+    """It uses the wall clock, as the timing of tests does, so that other load counts."""
+    begin = time.perf_counter()
+    rounds = 0
     while True:
         _work()
         rounds += 1
-        if (elapsed := time.perf_counter() - begin) >= seconds:
+        elapsed = time.perf_counter() - begin
+        if elapsed >= seconds:
             return elapsed / rounds
 
 

@@ -16,9 +16,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...durations.errors import ShardctlError
-from ...durations.secrets import Secrets, is_secret_name
+from ...durations.secrets import Secrets
 from ...scheduler.digest import digest
-from ...scheduler.planning.plan import ShardPlan
 from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.events import (
     FORMAT,
@@ -26,14 +25,12 @@ from ...scheduler.results.events import (
     Alive,
     Event,
     Finished,
-    JobSignature,
     Problem,
     RunFlags,
     Started,
     Voided,
 )
 from ...scheduler.results.runlog import (
-    Log,
     LogWriter,
     offering_another_folder,
     read_log,
@@ -42,15 +39,12 @@ from ...scheduler.results.runlog import (
 from ...scheduler.results.runs import LOCAL_PREFIX, Attempt, SuiteRun
 from ..clock import now
 from ..text import clean
-from .ci import Pipeline, find_pipeline
+from .ci import find_pipeline
+from .job_signature import job_signature
+from .logged_plan import plan_fields, plan_path
 from .machine_speed import reference_seconds
 from .signs_of_life import Silence
 from .workspace import Code
-
-_PASSING_VARIABLES = (
-    "GITHUB_", "RUNNER_", "ACTIONS_", "INPUT_", "STATE_", "SHARDCTL_", "SHLVL", "OLDPWD", "_",
-)  # fmt: skip
-"""These differ between two steps of one CI job, or two calls in one step."""
 
 
 @dataclass(frozen=True)
@@ -59,18 +53,18 @@ class Identity:
 
     root: Path
     run_id: str | None = None
-    """Without one: the CI system's, else one that the shards of a plan derive alike."""
+    """If None, the CI system's id is used, or else one that all shards of a plan derive alike."""
     suite: str = ""
     profile: str = "cpu"
     arguments: Sequence[str] = ()
     resumed: bool = False
     since: float = field(default_factory=now)
     logs: Path | None = None
-    """Another folder for the runs than the one under the root, which may be read-only."""
+    """The folder for the runs, if not the usual one under the root, which may be read-only."""
     code: Code = field(default_factory=Code)
     store_is_local: bool = True
     started_in: Path | None = None
-    """pytest's starting folder, where a conftest.py may have left it since."""
+    """The folder that pytest started in. A conftest.py may have changed the current one since."""
     flags: RunFlags = field(default_factory=RunFlags)
 
     @property
@@ -79,6 +73,7 @@ class Identity:
 
 
 def path_for_log(path: Path | None, root: Path) -> str:
+    """A path as a log holds it: from the root, so that it is valid in any checkout."""
     return clean(os.path.relpath(path, root)) if path else ""
 
 
@@ -87,6 +82,7 @@ def new_writer_id() -> str:
 
 
 def environment() -> str:
+    """The system and the Python version, such as ``linux cpython-312``."""
     return f"{sys.platform} {sys.implementation.cache_tag}"
 
 
@@ -94,11 +90,14 @@ def first_line(identity: Identity, **fields: Any) -> Started:
     """The start of a lead log, as far as this process knows it without a plan."""
     writer = new_writer_id()
     pipeline = find_pipeline()
+    run_id = identity.run_id
+    if not run_id and pipeline is not None:
+        run_id = pipeline.run_id
     arguments = [clean(argument) for argument in identity.arguments]
     started = Started(
         format=FORMAT,
         version=VERSION,
-        run=clean(identity.run_id or (pipeline.run_id if pipeline else "")),
+        run=clean(run_id or ""),
         writer=writer,
         attempt=writer,
         time=identity.since,
@@ -106,7 +105,7 @@ def first_line(identity: Identity, **fields: Any) -> Started:
         checkout="",
         commit=identity.code.commit,
         version_of_code=identity.code.version,
-        job=_job_traits(identity, pipeline),
+        job=job_signature(pipeline, identity.code.version),
         arguments=Secrets.of_process(arguments).in_arguments(arguments),
         root=clean(str(identity.root)),
         folder=_starting_folder(identity),
@@ -123,31 +122,16 @@ def first_line(identity: Identity, **fields: Any) -> Started:
 
 
 def _starting_folder(identity: Identity) -> str:
-    """From the root. A folder outside the project would mean nothing on another machine."""
+    """The folder from the root, or "" if it is outside, which means nothing on other machines."""
     with contextlib.suppress(OSError, ValueError):
         folder = identity.started_in or Path.cwd()
         return clean("/".join(folder.relative_to(identity.root).parts))
     return ""
 
 
-def _job_traits(identity: Identity, pipeline: Pipeline | None) -> JobSignature:
-    if pipeline is None:
-        return JobSignature()
-    if not pipeline.counts_attempts:
-        return JobSignature(clean(pipeline.job))
-    variables = [
-        clean(f"{name}={value}")
-        for name, value in sorted(os.environ.items())
-        if not (name.startswith(_PASSING_VARIABLES) or is_secret_name(name))
-    ]
-    workspace = identity.code.version.workspace if identity.code.version else platform.node()
-    surroundings = digest(workspace, clean(sys.prefix), variables)
-    return JobSignature(
-        clean(pipeline.job), clean(f"{pipeline.run_id}/{pipeline.attempt}"), surroundings
-    )
-
-
 class AttemptLogs:
+    """The writers of an attempt's lead log, and of one further log for each process."""
+
     def __init__(self, identity: Identity, sharding: Sharding) -> None:
         self.identity = identity
         index, count = sharding.place
@@ -163,7 +147,9 @@ class AttemptLogs:
         )
         self.on_new_log: Callable[[Path], None] | None = None
         self._writers: list[LogWriter] = []
+        """The lead log's comes first."""
         self._early: list[Event] = []
+        """The lead log's events from before `open`."""
         self._silence = Silence(self.started.time)
 
     @property
@@ -199,7 +185,9 @@ class AttemptLogs:
             self.started = self._writers[0].log.started
 
     def withdraw(self, writer: str, voided: Voided) -> None:
-        next(each for each in self._writers if each.log.started.writer == writer).write(voided)
+        """Add to the log with this writer id that some of its results do not count."""
+        writers = {log_writer.log.started.writer: log_writer for log_writer in self._writers}
+        writers[writer].write(voided)
 
     def write(self, *events: Event) -> None:
         """Add to the lead log."""
@@ -210,7 +198,10 @@ class AttemptLogs:
                 self._early.append(event)
 
     def show_life(self) -> None:
-        """Call it often while tests run. SIGKILL leaves no chance to log when it came."""
+        """Log the time if the logs have long been silent. Call this often while tests run.
+
+        A shard that gets SIGKILL has no chance to log when that happened.
+        """
         moment = now()
         if not (self.is_open and self._silence.is_time_to_look(moment)):
             return
@@ -229,7 +220,10 @@ class AttemptLogs:
             writer.close()
 
     def note_false_start(self, reason: str) -> None:
-        """Where nobody names the builds, the shard's log of an earlier one would answer for it."""
+        """Leave a log for a shard that could not start, if the run has no id.
+
+        Otherwise ``merge`` would take the shard's log from an earlier build for this one's.
+        """
         if self.is_open or self.started.run:
             return
         with contextlib.suppress(ShardctlError):
@@ -243,7 +237,7 @@ class AttemptLogs:
         self._writers[0].close()
 
     def _is_unexplained_failure(self, status: int) -> bool:
-        # Imported late, since a journal is made before pytest starts, and in xdist's controller.
+        # Imported late, since this object is made before pytest starts, and in xdist's controller.
         from ...scheduler.results.verdict import ExitCode, judge
 
         if status != ExitCode.FAILED:
@@ -252,61 +246,26 @@ class AttemptLogs:
         return verdict.code != ExitCode.FAILED
 
     def _begin(self, started: Started) -> LogWriter:
-        self._writers.append(LogWriter.begin(self.identity.runs, started))
+        writer = LogWriter.begin(self.identity.runs, started)
+        self._writers.append(writer)
         if self.on_new_log is not None:
-            self.on_new_log(self._writers[-1].path)
-        return self._writers[-1]
+            self.on_new_log(writer.path)
+        return writer
 
     def _local_id(self) -> str:
+        """An id for a run that nobody has named."""
         started = self.started
-        if (started.shards == 1 and not started.lane) or not started.plan:
+        is_whole_run = started.shards == 1 and not started.lane
+        if is_whole_run or not started.plan:
             moment = datetime.fromtimestamp(started.time, UTC)
             return f"{LOCAL_PREFIX}{moment:%Y%m%d-%H%M%S}-{started.writer[:4]}"
-        version = started.version_of_code.digest if started.version_of_code else ""
-        plan = started.plan
+        # The id is made only of what all shards of the run have in common.
         if started.lane:  # The two lanes of a suite have a plan each, and belong to one run.
             plan = ""
-        elif not self.identity.store_is_local:  # So does a shard that cannot reach the store.
+        elif not self.identity.store_is_local:  # A shard that cannot reach it has its own plan.
             plan = f"{started.shards} shards"
-        parts = (
-            plan,
-            "" if started.runner else started.checkout,  # Runners may see different test files.
-            version,
-            started.selection,
-            started.suite,
-        )
-        return LOCAL_PREFIX + digest(*parts)[:12]
-
-
-def plan_path(log: Log) -> Path:
-    """Where a run keeps the plan of a log, for ``--resume``."""
-    return log.path.with_name(f"plan-{digest(log.started.plan)[:12]}.json")
-
-
-def plan_fields(share: Share, started: Started) -> dict[str, Any]:
-    """What the first line of a log gains once there is a plan."""
-    plan, walk = share.plan, share.walk
-    index, count = share.sharding.place
-    return {
-        "plan": plan.digest,
-        "checkout": walk.checkout,
-        "job": replace(started.job, options=walk.own_options),
-        "selection": walk.selection,
-        "seeds": walk.seeds,
-        "flags": replace(started.flags, keep=started.flags.keep or plan.rules.keep),
-        "shard": index,
-        "shards": count,
-        "lane": plan.rules.lane,
-        "other_lane": plan.other_lane,
-        "untimed": _is_untimed(plan),
-        "predicted": plan.shards[share.sharding.index - 1].seconds,
-        "lower_bound": plan.lower_bound,
-    }
-
-
-def _is_untimed(plan: ShardPlan) -> bool:
-    if plan.rules.lane is None or not plan.guessed.tests:
-        return False
-    # A fast lane that was planned without any timings has the slow tests too.
-    known = sum(len(shard.tests) for shard in plan.shards) - plan.guessed.tests
-    return plan.rules.lane == "slow" or known <= 0
+        else:
+            plan = started.plan
+        checkout = "" if started.runner else started.checkout  # Runners may see other test files.
+        version = started.version_of_code.digest if started.version_of_code else ""
+        return LOCAL_PREFIX + digest(plan, checkout, version, started.selection, started.suite)[:12]

@@ -30,55 +30,61 @@ class RunQuery:
     expected_suites: Collection[str] = ()
     both_lanes: bool = False
     read_suites: Callable[[], dict[str, float]] | None = None
-    """In place of the store's own, for a caller that judges many runs and parses it only once."""
+    """Replaces the store's method, for a caller that judges many runs and parses it only once."""
 
 
-def judge_run(question: RunQuery, warn: Warn) -> list[Verdict]:
+def judge_run(query: RunQuery, warn: Warn) -> list[Verdict]:
+    """A verdict for each suite and lane of the run."""
     pipeline = find_pipeline()
     verdicts = judge_logs(
-        question.paths,
-        runs_folder(question.root, question.logs),
-        run_id=question.run_id,
+        query.paths,
+        runs_folder(query.root, query.logs),
+        run_id=query.run_id,
         expected_id=pipeline.run_id if pipeline else None,
-        suite=question.suite,
+        suite=query.suite,
     )
-    check_suites_and_lanes(verdicts, question, warn)
-    check_checkouts(verdicts, question, warn)
+    check_suites_and_lanes(verdicts, query, warn)
+    check_checkouts(verdicts, query, warn)
     return verdicts
 
 
-def check_suites_and_lanes(verdicts: list[Verdict], question: RunQuery, warn: Warn) -> None:
-    """Add a gap for each that should have left a log, and has not."""
-    check_expected(verdicts, question.expected_suites, both_lanes=question.both_lanes)
-    if question.suite is None and not question.expected_suites:
-        _check_former_suites(verdicts, question, warn)
+def check_suites_and_lanes(verdicts: list[Verdict], query: RunQuery, warn: Warn) -> None:
+    """Add a gap for each suite or lane that should have left a log, and has not."""
+    check_expected(verdicts, query.expected_suites, both_lanes=query.both_lanes)
+    if query.suite is None and not query.expected_suites:
+        _check_former_suites(verdicts, query, warn)
 
 
-def check_checkouts(verdicts: list[Verdict], question: RunQuery, warn: Warn) -> None:
-    here = Workspace(question.root, question.logs, [question.store]).look()
-    is_named = bool(question.run_id or find_pipeline())
+def check_checkouts(verdicts: list[Verdict], query: RunQuery, warn: Warn) -> None:
+    """Warn, or add a gap, where a verdict is about other code than this checkout has."""
+    here = Workspace(query.root, query.logs, [query.store]).look()
+    is_named = bool(query.run_id or find_pipeline())
     for verdict in verdicts:
-        _check_checkout(verdict, here, question, warn, is_named=is_named)
+        _check_checkout(verdict, here, query, warn, is_named=is_named)
 
 
-def remember_suites(edit: Edit, verdicts: list[Verdict], question: RunQuery) -> None:
-    if question.suite is not None:
+def remember_suites(edit: Edit, verdicts: list[Verdict], query: RunQuery) -> None:
+    """Note this run's suites in the store, so that the next merge misses one that is lost."""
+    if query.suite is not None:
         return
-    present = {verdict.run.started.suite: verdict.run.attempts[0].started for verdict in verdicts}
-    since = {name: round(started.time, 3) for name, started in present.items()}
-    edit.apply(ExpectSuites(since, list(question.expected_suites)))
+    since = {}
+    for verdict in verdicts:
+        first_attempt = verdict.run.attempts[0]
+        since[verdict.run.started.suite] = round(first_attempt.started.time, 3)
+    edit.apply(ExpectSuites(since, list(query.expected_suites)))
 
 
-def _check_former_suites(verdicts: list[Verdict], question: RunQuery, warn: Warn) -> None:
+def _check_former_suites(verdicts: list[Verdict], query: RunQuery, warn: Warn) -> None:
+    """Add a gap for each suite that the last merge had, and this run lacks."""
     present = {verdict.run.started.suite for verdict in verdicts}
-    backend = open_store(question.store)
-    read_suites = question.read_suites or backend.read_suites
+    backend = open_store(query.store)
+    read_suites = query.read_suites or backend.read_suites
     former: dict[str, float] | None
     try:
         former = read_suites()
     except ShardctlError as error:
         backend.warn_of(error, "JUDGING WITHOUT THE STORE", warn)
-        former = _suites_handed_on(verdicts, question.store)
+        former = _suites_in_logs(verdicts, query.store)
     if former is None:
         if any(present):  # A run that names one suite may have lost another without a trace.
             verdicts[0].add_gap(
@@ -96,42 +102,49 @@ def _check_former_suites(verdicts: list[Verdict], question: RunQuery, warn: Warn
             )
 
 
-def _suites_handed_on(verdicts: list[Verdict], store: StoreLocation) -> dict[str, float] | None:
-    """What the run's plan or shards have read in this store. None if none of them has."""
+def _suites_in_logs(verdicts: list[Verdict], store: StoreLocation) -> dict[str, float] | None:
+    """The former suites as the run's plan or shards read them in this store, if any did."""
     suites: dict[str, float] | None = None
-    for attempt in (attempt for verdict in verdicts for attempt in verdict.run.attempts):
-        known = attempt.started.known_suites
-        if known is not None and (known.store, known.commit) == (
-            str(store),
-            attempt.started.commit,
-        ):
-            suites = known.since | (suites or {})
+    for verdict in verdicts:
+        for attempt in verdict.run.attempts:
+            known = attempt.started.known_suites
+            if known is None or known.store != str(store):
+                continue
+            if known.commit == attempt.started.commit:
+                suites = known.since | (suites or {})
     return suites
 
 
 def _check_checkout(
-    verdict: Verdict, here: Code, question: RunQuery, warn: Warn, *, is_named: bool
+    verdict: Verdict, here: Code, query: RunQuery, warn: Warn, *, is_named: bool
 ) -> None:
-    """Nobody has named the latest run, so it is taken for the checkout's, and has to be that."""
+    """Without a run id, the latest run is taken to be this checkout's, so its code must match."""
     started = verdict.run.started
-    other_commit = bool(here.commit and started.commit and here.commit != started.commit)
-    ran_here = edited = False
-    for chain in verdict.run.standing():
-        version = chain[-1].started.version_of_code
-        if version and here.version and version.workspace == here.version.workspace:
-            ran_here = True
-            edited |= version.digest != here.version.digest
-    if other_commit:
+    own_versions = _versions_run_here(verdict, here)
+    is_other_commit = bool(here.commit and started.commit and here.commit != started.commit)
+    is_edited = any(here.version and here.version.digest != digest for digest in own_versions)
+    if is_other_commit:
         change = f"is at commit {str(here.commit)[:12]}, and the run at {str(started.commit)[:12]}"
-    elif edited:
+    elif is_edited:
         change = "has been edited since the run"
     else:
         return
-    if is_named or (question.paths and not ran_here):
-        if other_commit:
-            warn(f"this checkout {change}")
-        return
-    verdict.add_gap(
-        f"this checkout {change}",
-        f"run the tests on it, or judge that older run with --run-id {started.run}",
-    )
+    # Whoever names a run, or hands over the logs of other machines, means that run.
+    is_chosen = is_named or (bool(query.paths) and not own_versions)
+    if not is_chosen:
+        verdict.add_gap(
+            f"this checkout {change}",
+            f"run the tests on it, or judge that older run with --run-id {started.run}",
+        )
+    elif is_other_commit:
+        warn(f"this checkout {change}")
+
+
+def _versions_run_here(verdict: Verdict, here: Code) -> list[str]:
+    """The digest of the code of each shard that ran in this very checkout."""
+    digests = []
+    for chain in verdict.run.standing():
+        version = chain[-1].started.version_of_code
+        if version and here.version and version.workspace == here.version.workspace:
+            digests.append(version.digest)
+    return digests

@@ -11,6 +11,7 @@ import subprocess
 import sys
 
 _SHARE_OF_RUN = 0.01
+"""The user waits for the measurement, so it gets only this share of the run's time."""
 _LEAST_SECONDS = 0.005
 _MOST_SECONDS = 0.3
 _SCRIPT = os.path.join(os.path.dirname(__file__), "fixed_work.py")

@@ -17,11 +17,14 @@ from ...scheduler.results.events import Began, Collected, Started, Walk, is_same
 from ...scheduler.results.runlog import read_log, run_folder
 from ...scheduler.results.runs import Attempt, SuiteRun, find_logs, read_runs
 from .ci import find_pipeline
-from .journal import Identity, environment, plan_path
+from .journal import Identity, environment
+from .logged_plan import plan_path
 
 
 @dataclass(frozen=True)
 class Earlier:
+    """The attempts that a resumed one goes on from."""
+
     started: Started
     """The first line of the latest attempt."""
     attempts: list[Attempt]
@@ -36,15 +39,15 @@ def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
     from ...scheduler.results.verdict import judge  # Other runs start pytest without it.
 
     pipeline = find_pipeline()
-    run_id = identity.run_id or (pipeline and pipeline.run_id)
+    run_id = identity.run_id
+    if not run_id and pipeline is not None:
+        run_id = pipeline.run_id
     folder = run_folder(identity.runs, run_id) if run_id else identity.runs
-    wanted = sharding.index, sharding.count, identity.suite, sharding.own_lane, environment()
+    all_logs = find_logs([folder]) if exists(folder) else {}
     logs = {
         path: started
-        for path, started in (find_logs([folder]) if exists(folder) else {}).items()
-        if (started.shard, started.shards, started.suite, started.lane, started.environment)
-        == wanted
-        and started.plan
+        for path, started in all_logs.items()
+        if started.plan and _is_same_shard(started, identity, sharding)
     }
     if not logs:
         raise ShardctlError(
@@ -60,7 +63,18 @@ def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
         return Earlier(started, [], None, set())
     saved = plan_path(chain[-1].logs[0])
     plan = load_plan(saved) if saved.exists() else None
-    return Earlier(started, chain, plan, judge(SuiteRun(chain), whole_run=False).settled_tests)
+    verdict = judge(SuiteRun(chain), whole_run=False)
+    return Earlier(started, chain, plan, verdict.settled_tests)
+
+
+def _is_same_shard(started: Started, identity: Identity, sharding: Sharding) -> bool:
+    return (
+        started.shard == sharding.index
+        and started.shards == sharding.count
+        and started.suite == identity.suite
+        and started.lane == sharding.own_lane
+        and started.environment == environment()
+    )
 
 
 def arguments_of(started: Started, given: Sequence[str]) -> Sequence[str]:
@@ -75,22 +89,28 @@ def arguments_of(started: Started, given: Sequence[str]) -> Sequence[str]:
 
 
 def check_selection(earlier: Started, walk: Walk) -> None:
+    """Refuse to resume a run whose tests or options were others."""
     hint = "give the same pytest arguments, or none"
     if walk.selection != earlier.selection:
         raise ShardctlError(
             f"the run to resume selected other tests: {earlier.selection}", hint=hint
         )
-    if walk.own_options != earlier.job.options and earlier.version > 1:
+    # A log in the first version of the format does not hold the options.
+    if earlier.version > 1 and walk.own_options != earlier.job.options:
         arguments = shlex.join(earlier.arguments)
         raise ShardctlError(f"the run to resume had other options: {arguments}", hint=hint)
 
 
 def with_earlier(earlier: Earlier | None, attempt: Attempt) -> SuiteRun:
-    return SuiteRun([*(earlier.attempts if earlier else ()), attempt])
+    """The run that an attempt forms with those that it resumes."""
+    attempts = earlier.attempts if earlier else []
+    return SuiteRun([*attempts, attempt])
 
 
 @dataclass(frozen=True)
 class Replay:
+    """What one process imported, and the tests that it began, in their order."""
+
     started: Started
     files: list[str]
     tests: list[str]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-_SHARE = 0.1
-"""Of the attempt's time so far. A killed attempt's time is then short by no more than this."""
+_SHARE_OF_ATTEMPT = 0.1
+"""The longest silence, as a share of the time so far. A killed attempt loses at most this."""
 _LEAST_SECONDS = 2.0
 _MOST_SECONDS = 120.0
 """Well within the silence after which the dashboard takes another machine's shard for dead."""
@@ -18,7 +18,7 @@ class Silence:
     """How long an attempt's logs have not grown."""
 
     began: float
-    """When the attempt did."""
+    """When the attempt began."""
     _events: int = -1
     _since: float = 0.0
     _last_look: float = 0.0
@@ -30,6 +30,8 @@ class Silence:
         """`events` is how many the logs have now. The sign is one more, and so ends the silence."""
         self._last_look = moment
         if events != self._events:
-            self._events, self._since = events, moment
-        bearable = min(max((moment - self.began) * _SHARE, _LEAST_SECONDS), _MOST_SECONDS)
-        return moment - self._since >= bearable
+            self._events = events
+            self._since = moment
+        share = (moment - self.began) * _SHARE_OF_ATTEMPT
+        longest_silence = min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
+        return moment - self._since >= longest_silence

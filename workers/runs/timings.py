@@ -31,7 +31,7 @@ class Fetched:
 
     store: Readable
     sharding: Sharding
-    """What it must run."""
+    """What the run must cover. That grows if the store cannot be read."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -46,8 +46,10 @@ def fetch_timings(
     names_suite: bool = False,
 ) -> Fetched:
     """Get the store before pytest starts: the same snapshot as the run's other jobs, if need be."""
-    backend, warnings = open_store(location), list[str]()
+    backend = open_store(location)
+    warnings: list[str] = []
     derives_plan = sharding.plan is None and not has_durations
+    # Jobs that each derive the plan get the same one only from the same timings.
     must_agree = derives_plan and (sharding.count > 1 or sharding.lane is not None)
     run = None
     if must_agree and not is_local(location):
@@ -73,7 +75,7 @@ def fetch_timings(
 
 
 def read_known_suites(location: StoreLocation, root: Path) -> KnownSuites | None:
-    """None for a file, which has no outage."""
+    """The suites of the last merge, for a merge that cannot reach the store. None for a file."""
     if is_local(location):
         return None
     try:
@@ -85,8 +87,10 @@ def read_known_suites(location: StoreLocation, root: Path) -> KnownSuites | None
 
 
 def shared_run(root: Path, run_id: str | None, *, no_update: bool) -> SharedRun:
+    """What a bucket needs to know to give all jobs of a run the same snapshot."""
     pipeline = find_pipeline()
-    run_id = run_id or (pipeline.run_id if pipeline else None)
+    if not run_id:
+        run_id = pipeline.run_id if pipeline else None
     commit, committed = _head(root)
     return SharedRun(
         id=run_id,
@@ -101,7 +105,8 @@ def _head(root: Path) -> tuple[str | None, float | None]:
     """The checkout's commit, and when that was made."""
     head = git(root, "show", "--no-patch", "--no-show-signature", "--format=%H %ct", "HEAD") or ""
     commit, _, time = head.strip().partition(" ")
-    return commit or None, float(time) if time.isdecimal() else None
+    committed = float(time) if time.isdecimal() else None
+    return commit or None, committed
 
 
 def history_or_none(
@@ -113,7 +118,10 @@ def history_or_none(
     select: str | None = None,
     root: Path | None = None,
 ) -> History:
-    """Inside pytest, give the `root`: a conftest.py may have changed the current folder."""
+    """The timings to plan from. If they cannot be read: a warning, and an empty history.
+
+    Inside pytest, give the `root`: a conftest.py may have changed the current folder.
+    """
     try:
         content, renames = load_timings(
             store, durations, select=select, root=root or project_root(), warn=warn
@@ -130,7 +138,7 @@ def history_or_none(
 
 
 def add_runs(edit: Edit, runs: list[MeasuredRun]) -> int:
-    """Say how many samples were new."""
+    """Add the runs' timings to the store. Returns how many samples were new."""
     from ...scheduler.results.save_timings import add_run  # A shard only reads timings.
 
     try:
@@ -142,7 +150,8 @@ def add_runs(edit: Edit, runs: list[MeasuredRun]) -> int:
 
 def record(location: StoreLocation, run: MeasuredRun) -> list[str]:
     """Save a run's timings, and return what the user should be warned of."""
-    backend, warnings = open_store(location), list[str]()
+    backend = open_store(location)
+    warnings: list[str] = []
     try:
         with backend.editing(warnings.append) as edit:
             add_runs(edit, [run])

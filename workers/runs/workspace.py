@@ -23,42 +23,60 @@ from .. import system
 from .checkout import CheckoutState, is_source, take_snapshot
 
 
-class _Memory(Struct):
-    """What one checkout remembers between runs."""
+class _CheckoutRecord(Struct):
+    """What one checkout remembers between runs. The field names are those of a stored file."""
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     seen: CheckoutState | None = None
+    """The state at the last look."""
     originals: dict[str, str | None] = {}
     """For each `compared` file that tests have written, its state before. None if it had none."""
     outputs: set[str] = set()
     """The `local` files that tests write."""
     local_edits: int = 0
+    """How often someone has edited a `local` file."""
 
     def update(self, now: CheckoutState, *, tests_ran: bool) -> None:
         """Put each change since the last look down to the tests, or else to an edit."""
-        before, self.seen = self.seen, now
+        before = self.seen
+        self.seen = now
         if before is None or before.commit != now.commit:
             self.originals = {}
             return
+        self._update_originals(before, now, tests_ran=tests_ran)
+        self._update_outputs(before, now, tests_ran=tests_ran)
+
+    def _update_originals(
+        self, before: CheckoutState, now: CheckoutState, *, tests_ran: bool
+    ) -> None:
         for name, old in _changes(before.compared, now.compared):
             # With git, a file that is not listed exists all the same: it is as in the commit.
             is_new = old is None and now.commit is None
-            if tests_ran and (is_new or name in self.originals or not is_source(name)):
+            # People edit source code while a long run goes on, and tests hardly ever do.
+            may_be_output = is_new or name in self.originals or not is_source(name)
+            if tests_ran and may_be_output:
                 self.originals.setdefault(name, old)
-            else:  # People edit source code while a long run goes on, and tests hardly ever do.
+            else:
                 self.originals.pop(name, None)
+        for name, original in list(self.originals.items()):
+            if now.compared.get(name) == original:  # The file has been restored.
+                del self.originals[name]
+
+    def _update_outputs(
+        self, before: CheckoutState, now: CheckoutState, *, tests_ran: bool
+    ) -> None:
         for name, old in _changes(before.local, now.local):
-            if tests_ran and (old is None or name in self.outputs or not is_source(name)):
+            may_be_output = old is None or name in self.outputs or not is_source(name)
+            # A data file that has only come or gone is a report or a log, and no edit.
+            is_rewritten = old is not None and name in now.local
+            if tests_ran and may_be_output:
                 self.outputs.add(name)
             elif is_source(name):
                 self.outputs.discard(name)
                 self.local_edits += 1
-            elif old is not None and name in now.local and name not in self.outputs:
-                self.local_edits += 1  # A file that has only come or gone is a report or a log.
+            elif is_rewritten and name not in self.outputs:
+                self.local_edits += 1
         self.outputs.intersection_update(now.local)
-        for name, old in list(self.originals.items()):
-            if now.compared.get(name) == old:
-                del self.originals[name]
 
     def version(self) -> Version:
         assert self.seen is not None
@@ -83,7 +101,7 @@ def _changes(before: dict[str, str], now: dict[str, str]) -> Iterator[tuple[str,
 
 @dataclass(frozen=True)
 class Code:
-    """What a run's tests are about."""
+    """The state of the code that a run tests."""
 
     commit: str | None = None
     version: Version | None = None
@@ -94,26 +112,29 @@ class Code:
 def running_tests(
     root: Path, logs: Path | None, store: StoreLocation, *, is_bundled: bool
 ) -> contextlib.AbstractContextManager[Code]:
-    """The bundled suite does not depend on the project that it is started in."""
+    """`Workspace.running_tests`, except for the bundled suite, which tests no project's code."""
     if is_bundled:
         return contextlib.nullcontext(Code())
     return Workspace(root, logs, [store]).running_tests()
 
 
 class Workspace:
+    """A checkout with its record, which tells an edit from a test's output."""
+
     def __init__(
         self, root: Path, logs: Path | None, stores: Collection[StoreLocation] = ()
     ) -> None:
-        """The memory is kept in `logs` if that is given, since the root may be read-only."""
+        """The record is kept in `logs` if that is given, since the root may be read-only."""
         self._root = root
         local_stores = [open_store(store) for store in stores if is_local(store)]
         self._own_files = [file for store in local_stores for file in store.local_files()]
-        # A folder of logs can travel, and another checkout must not take this memory for its own.
+        # A folder of logs can travel, and another checkout must not take this record for its own.
         name = f".checkout-{digest(os.fsencode(root), root.stat().st_ino)[:8]}"
         folder = logs or root / FOLDER
         self._path = folder / f"{name}.json"
         self._editing_lock = folder / f"{name}.lock"
         self._running_lock = folder / f"{name}.running"
+        """Every run holds it, shared, for as long as its tests may write."""
 
     def look(self) -> Code:
         """The code as it is now. Nothing is written."""
@@ -125,34 +146,34 @@ class Workspace:
         with contextlib.suppress(ShardctlError):  # Writing the logs will fail too, and say why.
             make_folder(self._path.parent)
         with contextlib.ExitStack() as running:
-            with self._editing() as memory:
+            with self._editing() as record:
                 # Shards that run side by side in one checkout see each other's output.
-                code = self._refresh(memory, tests_ran=system.is_locked(self._running_lock))
+                code = self._refresh(record, tests_ran=system.is_locked(self._running_lock))
                 running.enter_context(system.locked(self._running_lock, shared=True))
             try:
                 yield code
             finally:
-                with self._editing() as memory:
-                    self._refresh(memory, tests_ran=True)
+                with self._editing() as record:
+                    self._refresh(record, tests_ran=True)
 
-    def _refresh(self, memory: _Memory, *, tests_ran: bool) -> Code:
+    def _refresh(self, record: _CheckoutRecord, *, tests_ran: bool) -> Code:
         snapshot = take_snapshot(self._root, self._own_files)
-        memory.update(snapshot, tests_ran=tests_ran)
+        record.update(snapshot, tests_ran=tests_ran)
         is_settled = snapshot.commit is not None and not tests_ran
         contents = digest(snapshot.compared) if is_settled else ""
-        return Code(snapshot.commit, memory.version(), contents)
+        return Code(snapshot.commit, record.version(), contents)
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[_Memory]:
+    def _editing(self) -> Iterator[_CheckoutRecord]:
         with system.locked(self._editing_lock):
-            memory = self._load()
-            yield memory
+            record = self._load()
+            yield record
             with contextlib.suppress(ShardctlError):
-                write_atomic(self._path, msgspec.json.encode(memory))
+                write_atomic(self._path, msgspec.json.encode(record))
 
-    def _load(self) -> _Memory:
-        """Without a memory, what tests have written counts as an edit, which is the safe side."""
+    def _load(self) -> _CheckoutRecord:
+        """Without a record, what tests have written counts as an edit, which is the safe side."""
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=_Memory)
+            return msgspec.json.decode(self._path.read_bytes(), type=_CheckoutRecord)
         except (OSError, ValueError):
-            return _Memory()
+            return _CheckoutRecord()

@@ -8,7 +8,7 @@ from shardctl.workers.fleet.confinement import Confinement
 
 
 @pytest.fixture
-def breach(tmp_path, monkeypatch):
+def violation(tmp_path, monkeypatch):
     root, outside = tmp_path / "checkout", tmp_path / "outside"
     (root / "sub").mkdir(parents=True)
     outside.mkdir()
@@ -16,12 +16,12 @@ def breach(tmp_path, monkeypatch):
     (root / "sub" / "own_plugin.py").touch()
     monkeypatch.setenv("ELSEWHERE", str(outside))
 
-    def breach(command, allowed=()):
+    def violation(command, allowed=()):
         arguments = shlex.split(command.replace("OUT", str(outside)))
-        return Confinement(root, root / "sub", allowed).breach(arguments)
+        return Confinement(root, root / "sub", allowed).find_violation(arguments)
 
-    breach.outside = outside
-    return breach
+    violation.outside = outside
+    return violation
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def breach(tmp_path, monkeypatch):
         "--pastebin=all",
     ],
 )
-def test_arguments_that_reach_outside_are_found(breach, arguments):
-    assert breach(arguments)
+def test_arguments_that_reach_outside_are_found(violation, arguments):
+    assert violation(arguments)
 
 
 @pytest.mark.parametrize(
@@ -77,20 +77,20 @@ def test_arguments_that_reach_outside_are_found(breach, arguments):
         "-o addopts= -o timeout=5",
     ],
 )
-def test_ordinary_arguments_pass(breach, arguments):
-    assert breach(arguments) is None
+def test_ordinary_arguments_pass(violation, arguments):
+    assert violation(arguments) is None
 
 
-def test_a_module_is_found_where_the_checkout_itself_has_pyargs(breach, tmp_path):
-    assert breach("json") is None
+def test_a_module_is_found_where_the_checkout_itself_has_pyargs(violation, tmp_path):
+    assert violation("json") is None
     (tmp_path / "checkout" / "pytest.ini").write_text("[pytest]\naddopts = --pyargs\n")
-    assert breach("json")
+    assert violation("json")
 
 
-def test_the_owner_can_allow_a_folder_or_everything(breach):
-    assert breach("--basetemp OUT/tmp", [breach.outside]) is None
-    assert breach("-p antigravity", [breach.outside])
-    assert breach("-p antigravity --tx ssh=elsewhere", ["/"]) is None
+def test_the_owner_can_allow_a_folder_or_everything(violation):
+    assert violation("--basetemp OUT/tmp", [violation.outside]) is None
+    assert violation("-p antigravity", [violation.outside])
+    assert violation("-p antigravity --tx ssh=elsewhere", ["/"]) is None
 
 
 def test_a_run_that_reaches_outside_is_served_only_by_a_worker_that_allows_it(project, fleet):

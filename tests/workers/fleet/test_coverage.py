@@ -34,7 +34,7 @@ def report(project):
 
 def test_the_submitter_gets_the_pool_s_report_and_merge_applies_the_gate_too(project, fleet):
     project.shardctl("run", "-j2", *COVERAGE)
-    pools = report(project)
+    report_of_pool = report(project)
     for path in (project.root / "coverage.json", project.aside / "0", project.aside / "1"):
         path.unlink()
     fleet.worker()
@@ -43,7 +43,7 @@ def test_the_submitter_gets_the_pool_s_report_and_merge_applies_the_gate_too(pro
     verdict = fleet.run("--run-id=r", *COVERAGE, "--cov-fail-under=95", code=1)
     assert verdict["counts"] == {"passed": 2}
     assert "Total coverage: 87.50%" in verdict["said"]
-    assert report(project) == pools
+    assert report(project) == report_of_pool
     assert "below the required 95%" in fleet.call("merge", "--run-id=r", code=1).out
 
 

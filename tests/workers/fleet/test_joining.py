@@ -6,16 +6,16 @@ from support.redis_fleet import GATE
 FLAKY = GATE + "def test_steady(): pass\ndef test_flaky(): assert (ASIDE / 'open').exists()\n"
 
 
-def attempt(number):
+def github_attempt(number):
     return {"GITHUB_RUN_ID": "77", "GITHUB_RUN_ATTEMPT": str(number)}
 
 
 def test_jobs_that_start_together_or_late_make_one_run(project, fleet):
     cases = "@pytest.mark.parametrize('n', range(9))\ndef test_n(n): gate()\n"
     project.write("test_a.py", GATE + cases)
-    jobs = [fleet.submit("--join", env=attempt(1)) for _ in range(2)]
+    jobs = [fleet.submit("--join", env=github_attempt(1)) for _ in range(2)]
     fleet.wait_for_start("test_n", 2)
-    jobs.append(fleet.submit("--join", env=attempt(1)))
+    jobs.append(fleet.submit("--join", env=github_attempt(1)))
     fleet.wait_for_start("test_n", 3)
     fleet.open_gate()
     verdicts = [fleet.verdict(job) for job in jobs]
@@ -24,24 +24,27 @@ def test_jobs_that_start_together_or_late_make_one_run(project, fleet):
     assert len(project.ran()) == 9
     elsewhere = project.root.with_name("empty")
     elsewhere.mkdir()
-    fleet.call("merge", "--junit=report.xml", env=attempt(1), cwd=elsewhere)
+    fleet.call("merge", "--junit=report.xml", env=github_attempt(1), cwd=elsewhere)
     assert (elsewhere / "report.xml").read_text().count("<testcase") == 9
     assert len(load_store(elsewhere / ".shardctl/durations.json").profiles["cpu"].tests) == 9
 
 
 def test_a_job_retried_after_the_end_reruns_only_with_a_higher_attempt(project, fleet):
     project.write("test_a.py", FLAKY)
-    fleet.run("--join", env=attempt(1), code=1)
+    fleet.run("--join", env=github_attempt(1), code=1)
     assert len(project.ran()) == 2
     fleet.open_gate()
-    assert fleet.run("--join", env=attempt(1), code=1)["counts"] == {"passed": 1, "failed": 1}
+    assert fleet.run("--join", env=github_attempt(1), code=1)["counts"] == {
+        "passed": 1,
+        "failed": 1,
+    }
     assert project.ran() == []
-    verdict = fleet.run("--join", env=attempt(2))
+    verdict = fleet.run("--join", env=github_attempt(2))
     assert (verdict["counts"], verdict["flaky"]) == ({"passed": 2}, ["test_a.py::test_flaky"])
     assert project.ran() == ["test_a.py::test_flaky"]
-    assert fleet.run("--join", env=attempt(3))["counts"] == {"passed": 2}
+    assert fleet.run("--join", env=github_attempt(3))["counts"] == {"passed": 2}
     assert project.ran() == []
-    fleet.call("merge", env=attempt(3))
+    fleet.call("merge", env=github_attempt(3))
 
 
 def test_a_job_with_other_tests_or_code_does_not_get_the_run_s_verdict(project, fleet):

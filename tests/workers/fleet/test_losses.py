@@ -11,7 +11,7 @@ from support.redis_fleet import GATE
 from support.waiting import wait_until
 
 HELD = GATE + "def test_before(): pass\ndef test_held(): gate()\ndef test_after(): pass\n"
-SHORT = "--lease=2s"
+SHORT_LEASE = "--lease=2s"
 
 
 @pytest.fixture
@@ -22,15 +22,16 @@ def held(project):
 
 
 def results(fleet):
+    """How many results Redis holds for each test."""
     return Counter(event["test"].partition("::")[2] for event in fleet.stored("result"))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
 def test_only_the_unfinished_tests_of_an_ended_worker_run_elsewhere(fleet, held, ending):
-    first = fleet.worker(SHORT)
-    submitter = fleet.submit(SHORT)
+    first = fleet.worker(SHORT_LEASE)
+    submitter = fleet.submit(SHORT_LEASE)
     wait_until(lambda: fleet.starts("test_held") and results(fleet))
-    fleet.worker(SHORT)
+    fleet.worker(SHORT_LEASE)
     first.send_signal(ending)
     fleet.wait_for_start("test_held", 2)
     fleet.open_gate()
@@ -44,10 +45,10 @@ def test_a_dead_worker_s_test_does_not_wait_for_the_end_of_a_long_batch(project,
     project.write("test_a.py", GATE + "def test_held(): gate()\n" + cases)
     seconds = {f"test_a.py::test_n[{n}]": 1 for n in range(720)}
     project.seed({"test_a.py::test_held": 100, **seconds})
-    first = fleet.worker(SHORT)
-    submitter = fleet.submit(SHORT)
+    first = fleet.worker(SHORT_LEASE)
+    submitter = fleet.submit(SHORT_LEASE)
     fleet.wait_for_start("test_held")
-    fleet.worker(SHORT)
+    fleet.worker(SHORT_LEASE)
     fleet.wait_for_start("test_n")
     first.kill()
     fleet.wait_for_start("test_held", 2)
@@ -76,11 +77,11 @@ def test_a_test_that_outlasts_the_lease_and_a_restart_of_redis_runs_once(fleet, 
 def test_what_a_worker_reports_after_it_was_presumed_dead_does_not_count(project, fleet):
     body = "def test_held():\n    gate(os.environ['GATE'])\n    assert os.environ['GATE'] == 'b'\n"
     project.write("test_a.py", GATE + body)
-    late = fleet.worker(SHORT, env={"GATE": "a"})
-    submitter = fleet.submit(SHORT)
+    late = fleet.worker(SHORT_LEASE, env={"GATE": "a"})
+    submitter = fleet.submit(SHORT_LEASE)
     fleet.wait_for_start("test_held")
     late.send_signal(signal.SIGSTOP)
-    fleet.worker(SHORT, env={"GATE": "b"})
+    fleet.worker(SHORT_LEASE, env={"GATE": "b"})
     fleet.wait_for_start("test_held", 2)
     fleet.open_gate("a")
     late.send_signal(signal.SIGCONT)
@@ -98,7 +99,10 @@ def test_a_run_whose_data_is_gone_is_incomplete_and_its_workers_go_on(fleet, hel
     fleet.wait_for_start("test_held")
     fleet.server.kill()
     for path in fleet.server.folder.glob("appendonly*"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     fleet.server.start()
     assert "no longer has the run" in fleet.verdict(submitter, 3)["problems"][0]["message"]
     fleet.open_gate()
@@ -157,14 +161,14 @@ def test_a_worker_whose_pytest_hangs_as_it_starts_is_free_once_the_run_ends(proj
 
 
 def test_a_test_that_brings_down_worker_after_worker_is_given_up(project, fleet, held):
-    worker = fleet.worker(SHORT)
-    submitter = fleet.submit(SHORT)
+    worker = fleet.worker(SHORT_LEASE)
+    submitter = fleet.submit(SHORT_LEASE)
     wait_until(lambda: fleet.starts("test_held") and results(fleet))
     client = fleet.server.client
     for started in client.zrange(client.keys("*:wip:*")[0], 0, -1):
         client.hset(b"shardctl:rq:job:" + started.partition(b":")[0], "retries_left", 1)
     worker.kill()
-    fleet.worker(SHORT)
+    fleet.worker(SHORT_LEASE)
     verdict = fleet.verdict(submitter, 3)
     assert verdict["not_run"] == ["test_a.py::test_held"]
     assert verdict["counts"] == {"passed": 2}

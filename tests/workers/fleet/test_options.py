@@ -106,7 +106,10 @@ def test_the_logs_go_to_the_users_folder_and_nothing_is_pruned_there(project, fl
     for number in range(KEPT_LOCAL_RUNS + 1):
         (logs / f"local-{number}").mkdir(parents=True)
     env = {"SHARDCTL_LOGS": str(logs)}
-    fleet.run(*JOIN, *[f"--logs={logs}"] * by_flag, env={} if by_flag else env)
+    if by_flag:
+        fleet.run(*JOIN, f"--logs={logs}")
+    else:
+        fleet.run(*JOIN, env=env)
     assert not (project.root / ".shardctl").exists()
     assert len(list(logs.glob("local-*"))) == KEPT_LOCAL_RUNS + 1
     assert "2 passed" in project.shardctl("merge", env=env).out

@@ -37,9 +37,8 @@ def test_rq_s_own_worker_command_serves_a_run_and_hides_its_settings_from_the_te
     fleet.server.wait_for_workers(2)
     assert fleet.server.client.exists("shardctl:rq:worker:mine")
     assert fleet.run(code=1)["counts"] == {"passed": 1, "failed": 1}
-    assert [w["profile"] for w in fleet.call("status", "--format=json").json["workers"]] == [
-        "big"
-    ] * 2
+    listed = fleet.call("status", "--format=json").json["workers"]
+    assert [entry["profile"] for entry in listed] == ["big", "big"]
     worker.send_signal(signal.SIGTERM)
     fleet.finish(worker)
     assert fleet.call("status", "--format=json").json["workers"] == []
@@ -47,6 +46,5 @@ def test_rq_s_own_worker_command_serves_a_run_and_hides_its_settings_from_the_te
 
 def test_rq_s_worker_leaves_when_idle_and_says_what_it_lacks(fleet):
     fleet.finish(rq(fleet, "worker", "-w", CLASS, "--max-idle-time=1"))
-    assert (
-        "RQ_KEY_PREFIX=shardctl:rq" in fleet.finish(rq(fleet, "worker", "-w", CLASS, env={}), 2).err
-    )
+    without_prefix = fleet.finish(rq(fleet, "worker", "-w", CLASS, env={}), 2)
+    assert "RQ_KEY_PREFIX=shardctl:rq" in without_prefix.err

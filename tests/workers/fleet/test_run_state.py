@@ -13,10 +13,11 @@ from shardctl.scheduler.results.verdict import judge
 from shardctl.workers.fleet.closing import advance
 from shardctl.workers.fleet.link import Link, Outage
 from shardctl.workers.fleet.log_reader import LogReader, read_attempts
+from shardctl.workers.fleet.maintenance import RunMaintainer
 from shardctl.workers.fleet.membership import LostClaim, Membership, MemberUpdate
-from shardctl.workers.fleet.reaping import Reaper
-from shardctl.workers.fleet.records import Estimates, Order, Spec, StreamEntry, View
-from shardctl.workers.fleet.run_state import RunState, open_attempts
+from shardctl.workers.fleet.records import AttemptSpec, Estimates, Order, StreamEntry, View
+from shardctl.workers.fleet.run_index import open_attempts
+from shardctl.workers.fleet.run_state import RunState
 from shardctl.workers.runs.journal import Identity, first_line
 from support.redis_server import RedisServer
 from support.waiting import wait_until
@@ -37,7 +38,7 @@ def create(server, tmp_path):
     def create(attempt="one"):
         walk = Walk([], [], [], "", "")
         lead = first_line(Identity(tmp_path, "run"))
-        spec = Spec(order=Order(), lead=lead, walk=walk, walked=Walked(files={}))
+        spec = AttemptSpec(order=Order(), lead=lead, walk=walk, walked=Walked(files={}))
         state = RunState(Link(server.url, patience=0), attempt)
         return state if state.create(spec, Estimates(EstimatedSuite({}), set()), []) else None
 
@@ -45,6 +46,7 @@ def create(server, tmp_path):
 
 
 def joined(state, machine="w", kind="cpu"):
+    """A member that has collected. The first one thereby queues a planning job."""
     member = Membership(state, machine)
     member.apply(MemberUpdate(views=VIEWS, collected_on=[WorkerInfo(machine, kind=kind)]))
     return member
@@ -55,14 +57,15 @@ def dequeue(state):
     return state.queues()[0].dequeue().id
 
 
-def step(state, *kinds):
+def advance_once(state, *kinds):
+    """Take the next step while workers of these kinds are alive, and return the new status."""
     advance(state, state.standing(), lambda: [WorkerInfo("w", kind=kind) for kind in kinds])
     return state.standing()
 
 
-def reap_until(state, condition):
-    reaper = Reaper(state.link, 0.2, lambda _: None)
-    wait_until(lambda: reaper.reap([state]) or condition())
+def maintain_until(state, condition):
+    maintainer = RunMaintainer(state.link, 0.2, lambda _: None)
+    wait_until(lambda: maintainer.maintain([state]) or condition())
 
 
 def test_only_the_first_creates_a_run(create):
@@ -73,9 +76,10 @@ def test_only_the_first_creates_a_run(create):
 
 def test_a_view_that_the_run_has_is_neither_stored_nor_planned_again(create):
     state = create()
-    joined(state), joined(state, "v")
-    seen = state.standing()
-    assert (seen.entries, seen.queued, seen.views) == (1, 1, 2)
+    joined(state)
+    joined(state, "v")
+    status = state.standing()
+    assert (status.entries, status.queued, status.views) == (1, 1, 2)
 
 
 def test_a_change_whose_answer_was_lost_counts_once(create):
@@ -84,8 +88,8 @@ def test_a_change_whose_answer_was_lost_counts_once(create):
     change = MemberUpdate([ENTRY], last=[BATCH], finished=[dequeue(state)])
     copy.copy(member).apply(change)
     member.apply(change)
-    seen = state.standing()
-    assert (seen.entries, seen.queued, seen.open_jobs) == (2, 1, 1)
+    status = state.standing()
+    assert (status.entries, status.queued, status.open_jobs) == (2, 1, 1)
 
 
 def test_a_log_is_never_stored_with_a_gap(create):
@@ -99,7 +103,8 @@ def test_a_log_is_never_stored_with_a_gap(create):
 
 def test_whoever_takes_a_job_over_silences_the_machine_that_had_it(create):
     state = create()
-    member, other = joined(state), joined(state, "v")
+    member = joined(state)
+    other = joined(state, "v")
     job = dequeue(state)
     assert member.take(job).member == ""
     assert other.take(job).member == member.id
@@ -113,13 +118,13 @@ def test_a_run_waits_for_a_first_view_and_is_done_once_its_members_have_left(cre
     state = create()
     member = Membership(state, "w")
     member.apply(MemberUpdate([ENTRY]))
-    assert step(state).phase == "running"
+    assert advance_once(state).phase == "running"
     member.apply(MemberUpdate(views=VIEWS, collected_on=[WorkerInfo("w", kind="cpu")]))
-    assert step(state).phase == "running"
+    assert advance_once(state).phase == "running"
     member.apply(MemberUpdate(finished=[dequeue(state)]))
-    assert step(state).phase == step(state).phase == "closing"
+    assert advance_once(state).phase == advance_once(state).phase == "closing"
     member.leave({})
-    assert step(state).phase == "done"
+    assert advance_once(state).phase == "done"
     assert server.client.keys("shardctl:rq:*") == []
 
 
@@ -137,19 +142,19 @@ def test_a_run_waits_for_each_kind_of_worker_and_then_reviews_its_skips(create):
     state = create()
     member = joined(state)
     member.apply(MemberUpdate(finished=[dequeue(state)]))
-    assert (step(state, "cpu", "gpu").phase, state.standing().queued) == ("running", 0)
+    assert (advance_once(state, "cpu", "gpu").phase, state.standing().queued) == ("running", 0)
     joined(state, "v", kind="gpu")
-    seen = step(state, "cpu", "gpu")
-    assert (seen.phase, seen.queued) == ("running", 1)
-    member.apply(MemberUpdate(finished=[dequeue(state)], reviewed=seen.news))
-    assert step(state, "cpu", "gpu").phase == "closing"
+    status = advance_once(state, "cpu", "gpu")
+    assert (status.phase, status.queued) == ("running", 1)
+    member.apply(MemberUpdate(finished=[dequeue(state)], reviewed=status.news))
+    assert advance_once(state, "cpu", "gpu").phase == "closing"
 
 
 def test_a_job_whose_worker_died_as_it_dequeued_it_is_queued_again(create):
     state = create()
     joined(state)
     job = dequeue(state)
-    reap_until(state, lambda: state.standing().queued)
+    maintain_until(state, lambda: state.standing().queued)
     assert [(queue.head, queue.is_orphaned) for queue in state.standing().waiting] == [(job, True)]
 
 
@@ -157,7 +162,7 @@ def test_a_job_that_was_evicted_ends_the_run_with_the_cause(create, server):
     state = create()
     joined(state)
     server.client.delete(f"shardctl:rq:job:{dequeue(state)}")
-    reap_until(state, lambda: state.standing().phase == "done")
+    maintain_until(state, lambda: state.standing().phase == "done")
     assert "evicted" in state.standing().ending
 
 
@@ -222,5 +227,5 @@ def test_a_server_that_stays_away_makes_the_run_incomplete(create, server):
 def test_a_run_that_was_evicted_from_the_list_of_open_ones_returns_to_it(create, server):
     state = create()
     server.client.delete("shardctl:runs")
-    reap_until(state, lambda: open_attempts(state.link))
+    maintain_until(state, lambda: open_attempts(state.link))
     assert server.client.ttl("shardctl:runs") > 0

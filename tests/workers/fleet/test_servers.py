@@ -39,10 +39,14 @@ def test_a_server_that_refuses_writes_for_now_is_waited_for(refusal, in_transact
         pipeline.multi()
         pipeline.set("shardctl:key", "hunter2")
 
+    def end_refusal_on_warning(warning):
+        warnings.append(warning)
+        tell(end)
+
     begin, end = REFUSALS[refusal]
     warnings = []
     with RedisServer() as server:
-        link = Link(server.url, warn=lambda warning: (warnings.append(warning), tell(end)))
+        link = Link(server.url, warn=end_refusal_on_warning)
         tell(begin)
         if in_transaction:
             link.transact(["shardctl:key"], write)

@@ -24,6 +24,7 @@ NOTE_ENVIRONMENT = """
 
 
 def environments(project, **options):
+    """The variables and folders of two tests that run at once."""
     project.write("test_note.py", NOTE_ENVIRONMENT)
     project.seed({f"test_note.py::test_note[{n}]": 60 for n in range(2)})
     project.shardctl("run", "-j2", "--timeout=60", **options)
@@ -62,7 +63,7 @@ def test_an_idle_worker_takes_over_what_would_be_stuck_behind_a_slow_test(projec
         """,
     )
     seconds = {"waits_for_the_rest": 2, "rest": 1, "quick": 3, "short": 0.002, "shorter": 0.001}
-    project.seed({f"test_stuck.py::test_{name}": each for name, each in seconds.items()})
+    project.seed({f"test_stuck.py::test_{name}": time for name, time in seconds.items()})
     project.shardctl("run", "-j2", "--timeout=60")
     pids = {test.partition("::")[2]: pid for pid, test in project.witnessed()}
     assert pids["test_rest"] != pids["test_waits_for_the_rest"]
@@ -241,9 +242,9 @@ def test_tests_that_fail_everywhere_are_not_blamed_on_a_worker(project):
 
 def test_debug_logs_each_decision_with_its_reason(project):
     project.write("test_a.py", "def test_a(): assert 0")
-    said = project.shardctl("run", "-j2", "--retries=1", "--debug", code=1).err
-    assert "debug: test_a.py::test_a failed: it is tried again in a fresh process, since" in said
-    assert "debug: test_a.py::test_a failed: it stands" in said
+    stderr = project.shardctl("run", "-j2", "--retries=1", "--debug", code=1).err
+    assert "debug: test_a.py::test_a failed: it is tried again in a fresh process, since" in stderr
+    assert "debug: test_a.py::test_a failed: it stands" in stderr
 
 
 def test_a_worker_whose_session_can_never_start_leaves_the_tests_to_the_other(project):

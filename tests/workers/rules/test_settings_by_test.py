@@ -105,10 +105,10 @@ def test_a_rule_s_value_beats_the_run_s_flag(project):
 def test_explain_says_what_applies_and_from_where(project, suite):
     project.env["SHARDCTL_RETRIES"] = "3"
     done = project.shardctl("explain", "--format=json")
-    shown = {
-        test.rpartition("::")[2]: {each["key"]: (each["value"], each["origin"]) for each in applied}
-        for test, applied in done.json["tests"].items()
-    }
+    shown = {}
+    for test, applied in done.json["tests"].items():
+        name = test.rpartition("::")[2]
+        shown[name] = {entry["key"]: (entry["value"], entry["origin"]) for entry in applied}
     assert shown["test_hangs"] == {"timeout": (1, "rule 3"), "retries": (3, "SHARDCTL_RETRIES")}
     assert shown["test_flaky"] == {"retries": (1, "rule 4")}
     assert "env.MODE = file  from rule 1" in project.shardctl("explain", "special").out

@@ -1,3 +1,5 @@
+"""The shard, the run id and the attempt come from a CI system's variables."""
+
 import pytest
 
 from shardctl.durations.errors import ShardctlError
@@ -66,7 +68,7 @@ def test_an_array_that_a_ci_job_submits_belongs_to_the_pipeline():
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ("", "no CI system.*\n.*--shard I/N.*--run-id"),
         ("GITHUB_RUN_ID=7", "found GitHub Actions.*\n.*matrix.shard"),
@@ -76,6 +78,6 @@ def test_an_array_that_a_ci_job_submits_belongs_to_the_pipeline():
         ("CI_NODE_INDEX=two CI_NODE_TOTAL=4", 'CI_NODE_INDEX is "two"'),
     ],
 )
-def test_without_a_valid_shard_it_says_what_to_pass(text, said):
-    with pytest.raises(ShardctlError, match=said):
+def test_without_a_valid_shard_it_says_what_to_pass(text, message):
+    with pytest.raises(ShardctlError, match=message):
         find_shard(variables(text))

@@ -24,6 +24,7 @@ from ..link import KEEP_SECONDS
 from ..records import Unreadable, decode, encode
 
 FUNCTION: Final = "shardctl.workers.fleet.on_rq.jobs.read_batch"
+"""The function that every job names. A job that names another is refused."""
 MOST_LOSSES: Final = 5
 """How many workers may die with a batch before its first test is given up."""
 AGAIN: Final = ":again"
@@ -33,11 +34,14 @@ SUSPENDED: Final = WORKERS_SUSPENDED
 
 _NO_TIMEOUT = -1
 _RQ_LOCK_SECONDS = 300
+"""The expiry that RQ gives the lock of a registry's cleanup."""
 _LONGEST_CLEANUP_SECONDS = 2
+"""A lock that is older than this is taken for a dead process's."""
 _OWN_FIELDS = {
     b"data", b"origin", b"status", b"description", b"created_at", b"enqueued_at", b"started_at",
     b"worker_name", b"retries_left", b"number_of_retries",
 }  # fmt: skip
+"""The only fields of a stored job that are read."""
 
 
 def read_batch(batch: str) -> Batch:
@@ -45,12 +49,14 @@ def read_batch(batch: str) -> Batch:
 
 
 class BatchJob(Job):
+    """A job whose one argument is a batch, as JSON."""
+
     def restore(self, raw_data: Any) -> None:
         """Callbacks, webhooks, dependencies and metadata are never read."""
         own = {name: value for name, value in raw_data.items() if name in _OWN_FIELDS}
         try:
             super().restore(own)
-        except ValueError:  # Such as a date that is none.
+        except ValueError:  # A field is damaged, such as a date.
             super().restore({b"data": own[b"data"]})
         self.timeout = _NO_TIMEOUT
         self.ttl = self.result_ttl = self.failure_ttl = KEEP_SECONDS
@@ -62,8 +68,8 @@ class BatchJob(Job):
         return read_batch
 
     @property
-    def started_job_registry(self) -> Leases:
-        return Leases(self.origin, self.connection, BatchJob, serializer=JSONSerializer)
+    def started_job_registry(self) -> LeaseRegistry:
+        return LeaseRegistry(self.origin, self.connection, BatchJob, serializer=JSONSerializer)
 
     @property
     def losses(self) -> int:
@@ -71,6 +77,7 @@ class BatchJob(Job):
         return MOST_LOSSES - (self.retries_left or 0)
 
     def batch(self) -> Batch:
+        """Raises `Unreadable` if the job is not one that shardctl has made."""
         try:
             call: Any = self.func_name, self.instance, self.args, self.kwargs
             name, *_ = msgspec.convert(call, tuple[str, None, tuple[str], dict[str, None]])
@@ -82,7 +89,7 @@ class BatchJob(Job):
         return batch
 
 
-class Leases(StartedJobRegistry):
+class LeaseRegistry(StartedJobRegistry):
     """RQ's registry of started jobs, timed by the server's clock and not by each machine's own."""
 
     @cached_property
@@ -92,6 +99,7 @@ class Leases(StartedJobRegistry):
     def add_execution(
         self, execution: Execution, pipeline: Any, ttl: int = 0, xx: bool = False
     ) -> int:
+        """Begin or renew a lease. By a clock that is behind, it would seem expired at once."""
         pipeline.zadd(self.key, {execution.composite_key: self._now + ttl}, xx=xx)
         pipeline.expire(self.key, KEEP_SECONDS)
         return 1
@@ -101,7 +109,7 @@ class Leases(StartedJobRegistry):
         return BatchQueue(self.name, self.connection).again
 
     def requeue_expired(self) -> bool:
-        """Says whether there was any such job."""
+        """Requeue the jobs whose lease has run out, and return whether there was any."""
         if not self.get_expired_job_ids(self._now):
             return False
         # A process that was killed in `cleanup` would hold everyone up for five minutes.
@@ -113,17 +121,24 @@ class Leases(StartedJobRegistry):
 
 
 class BatchQueue(Queue):
+    """A queue of `BatchJob`s, all of whose keys expire."""
+
     def __init__(self, name: str, connection: Any, **ignored: Any) -> None:
         """RQ passes a job class and a serializer, and this queue takes no other than its own."""
         super().__init__(name, connection, job_class=BatchJob, serializer=JSONSerializer)
 
     @property
     def again(self) -> BatchQueue:
+        """The queue for those of this one's jobs that have lost their worker."""
         return BatchQueue(self.name.removesuffix(AGAIN) + AGAIN, self.connection)
 
     @property
-    def started_job_registry(self) -> Leases:
-        return Leases(self.name, self.connection, BatchJob, serializer=JSONSerializer)
+    def started_job_registry(self) -> LeaseRegistry:
+        return LeaseRegistry(self.name, self.connection, BatchJob, serializer=JSONSerializer)
+
+    def requeue_expired(self) -> bool:
+        """Each call makes a new registry, which reads the server's clock anew."""
+        return self.started_job_registry.requeue_expired()
 
     def get_redis_server_version(self) -> tuple[int, int, int]:
         """RQ would ask with INFO, which an ACL without the dangerous commands forbids."""
@@ -162,7 +177,7 @@ class BatchQueue(Queue):
             return None
         job, _ = found
         assert isinstance(job, BatchJob)
-        job.origin = self.name
+        job.origin = self.name  # Its lease belongs to the queue that it really came from.
         return job
 
     def delete_everything(self) -> None:

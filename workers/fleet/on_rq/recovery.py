@@ -17,18 +17,21 @@ def find_strays(connection: Any, open_jobs_key: str, queues: Sequence[BatchQueue
     For a moment that is true of any job that is dequeued. It stays true if the worker dies just
     then, if Redis evicts one of RQ's keys, or if someone empties a queue.
     """
+    # One transaction reads all, or a job that moves between two reads would be in neither.
     pipeline = connection.pipeline()
     pipeline.hkeys(open_jobs_key)
     for queue in queues:
         pipeline.lrange(queue.key, 0, -1)
         pipeline.zrange(queue.started_job_registry.key, 0, -1)
     open_jobs, *listings = pipeline.execute()
-    known = {job_id_in(entry) for listing in listings for entry in listing}
-    return {job_id_in(job) for job in open_jobs if job} - known
+    strays = {job_id_in(job) for job in open_jobs if job}  # The empty one is the key's mark.
+    for listing in listings:
+        strays -= {job_id_in(entry) for entry in listing}
+    return strays
 
 
 def requeue_stray(connection: Any, job_id: str, queues: Sequence[BatchQueue]) -> bool:
-    """Says whether Redis still has the job."""
+    """Queue a job again. Returns False if Redis no longer has it."""
     try:
         job = BatchJob.fetch(job_id, connection, JSONSerializer)
     except (NoSuchJobError, ValueError):

@@ -25,23 +25,26 @@ from rq.worker import WorkerStatus
 
 from ..link import KEEP_SECONDS, SOCKET_SECONDS, Link
 from ..records import encode
-from .jobs import BatchJob, BatchQueue, Leases
-from .presence import FIELD, Presence
+from .jobs import BatchJob, BatchQueue, LeaseRegistry
+from .worker_records import FIELD, WorkerRecord
 
 _SILENT = logging.Logger("silent", logging.CRITICAL)
 
 
-class Demand(Protocol):
-    """The engine's wish for one batch. The RQ worker calls these methods in its own thread."""
+class JobRequest(Protocol):
+    """The engine's request for one batch. The RQ worker calls these methods in its own thread."""
 
-    def choose_queue(self) -> str | None: ...
+    def choose_queue(self) -> str | None:
+        """The queue to take a job from, or None if no queue has one that suits."""
 
     def accept(self, job: BatchJob) -> bool:
-        """Take a job that has been started. Says whether the wish is met."""
+        """Take a job that has been started. Returns whether that meets the request."""
 
-    def go_without(self) -> None: ...
+    def go_without(self) -> None:
+        """Called if no queue was chosen."""
 
-    def fail(self, error: Exception) -> None: ...
+    def fail(self, error: Exception) -> None:
+        """Called if serving the request has raised an error."""
 
 
 class RqWorker(SimpleWorker):
@@ -53,14 +56,16 @@ class RqWorker(SimpleWorker):
 
     def __init__(self, queues: Any = (), name: str | None = None, **options: Any) -> None:
         """Of the options that ``rq worker`` passes, only the connection applies."""
-        with warnings.catch_warnings(action="ignore"):  # As of a server that hides its clients.
+        with warnings.catch_warnings(action="ignore"):  # RQ warns if a server hides its clients.
             super().__init__([], name, connection=options["connection"], serializer=JSONSerializer)
         self.log = _SILENT
         self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._demand: Demand | None = None
+        self._request: JobRequest | None = None
 
-    def attach(self, link: Link, lease: float, presence: Callable[[], Presence]) -> None:
-        self._link, self._presence = link, presence
+    def attach(self, link: Link, lease: float, make_record: Callable[[], WorkerRecord]) -> None:
+        """Register with RQ. `make_record` is called for each heartbeat."""
+        self._link = link
+        self._make_record = make_record
         self._lease = math.ceil(lease)  # RQ counts in whole seconds.
         link.call(self.register_birth)
         link.call(partial(self.set_state, WorkerStatus.IDLE))
@@ -70,27 +75,35 @@ class RqWorker(SimpleWorker):
 
     # From other threads.
 
-    def post(self, action: Callable[[], None] | None) -> None:
-        """Have the worker's thread do something, after all that was posted before. None ends it."""
+    def post(self, action: Callable[[], None]) -> None:
+        """Have the worker's thread do something, after all that was posted before."""
         self._mailbox.put(action)
 
-    def ask(self, demand: Demand) -> None:
-        self.post(partial(setattr, self, "_demand", demand))
+    def stop_serving(self) -> None:
+        """Have `serve` return, after all that was posted before."""
+        self._mailbox.put(None)
+
+    def ask(self, request: JobRequest) -> None:
+        def set_request() -> None:
+            self._request = request
+
+        self.post(set_request)
 
     def listen_on(self, names: Iterable[str]) -> None:
         """``rq info`` finds workers by their queues."""
         self.queues = [BatchQueue(name, self.connection) for name in names]
 
-    def renew(self, pipeline: Any, leases: dict[str, Leases]) -> None:
+    def renew(self, pipeline: Any, leases: dict[str, LeaseRegistry]) -> None:
         """Renew its jobs' leases, and write its record whole, since that may have expired."""
         pipeline.hset(self.key, mapping={**self.serialize(), "state": self.get_state()})
         self.heartbeat(pipeline=pipeline)
         names = self.queue_names()
         worker_registration.register(self, pipeline)
-        for name in {*names, *self.queue_names()}:  # Another thread may change them meanwhile.
+        # `listen_on` may change the queues during `register`, whose keys must all get an expiry.
+        for name in {*names, *self.queue_names()}:
             pipeline.expire(worker_registration.WORKERS_BY_QUEUE_KEY % name, KEEP_SECONDS)
         pipeline.expire(self.redis_workers_keys, KEEP_SECONDS)
-        for execution in list(self.executions.values()):
+        for execution in list(self.executions.values()):  # The worker's thread may change them.
             job = execution.job
             registry = leases.setdefault(job.origin, job.started_job_registry)
             execution.heartbeat(registry, self._lease, pipeline)
@@ -98,18 +111,23 @@ class RqWorker(SimpleWorker):
     # In its own thread.
 
     def finish(self, job_id: str) -> None:
+        """Tell RQ that the job has succeeded."""
         self._end(job_id, self._succeed)
 
     def hand_back(self, job_id: str) -> None:
+        """Queue the job again, for another worker."""
         self._end(job_id, self._requeue)
 
     def drop(self, job_id: str) -> None:
+        """Give up the lease, and leave the job as it is."""
         self._end(job_id, self._forget)
 
-    def _end(self, job_id: str, how: Callable[[Job, Execution], None]) -> None:
-        for execution in [each for each in self.executions.values() if each.job_id == job_id]:
+    def _end(self, job_id: str, settle: Callable[[Job, Execution], None]) -> None:
+        for execution in list(self.executions.values()):
+            if execution.job_id != job_id:
+                continue
             execution.job.ended_at = now()
-            self._link.call(partial(how, execution.job, execution))
+            self._link.call(partial(settle, execution.job, execution))
         if not self.executions:
             self._link.call(partial(self.set_state, WorkerStatus.IDLE))
 
@@ -121,7 +139,8 @@ class RqWorker(SimpleWorker):
     def _requeue(self, job: Job, execution: Execution) -> None:
         registry = job.started_job_registry
         if self.connection.zscore(registry.key, execution.composite_key) is None:
-            # RQ has requeued it already, and another worker may have it by now.
+            # The lease ran out first and RQ has requeued the job. Doing so again would give it to
+            # two workers.
             self._forget(job, execution)
             return
         retry = Retry(sys.maxsize, enqueue_at_front=True)  # This does not count as a loss.
@@ -137,25 +156,26 @@ class RqWorker(SimpleWorker):
     def dequeue_job_and_maintain_ttl(self, *_: Any, **__: Any) -> tuple[BatchJob, BatchQueue]:
         """Wait until the engine wants a batch, and a queue has one that suits."""
         while True:
-            while self._demand is None:
-                self._obey(self._mailbox.get())
+            while self._request is None:
+                self._carry_out(self._mailbox.get())
             try:
-                if found := self._dequeue(self._demand):
+                found = self._dequeue(self._request)
+                if found is not None:
                     return found
             except Exception as error:
                 self._fail(error)
 
     def execute_job(self, job: Job, queue: Any) -> None:
         assert isinstance(job, BatchJob)
-        assert self._demand is not None
+        assert self._request is not None
         try:
             self._link.call(partial(self._start, job))
-            if self._demand.accept(job):
-                self._demand = None
+            if self._request.accept(job):
+                self._request = None
         except Exception as error:
             self._fail(error)
 
-    def _obey(self, action: Callable[[], None] | None) -> None:
+    def _carry_out(self, action: Callable[[], None] | None) -> None:
         if action is None:
             raise StopRequested
         try:
@@ -165,19 +185,19 @@ class RqWorker(SimpleWorker):
             raise StopRequested from error
 
     def _fail(self, error: Exception) -> None:
-        assert self._demand is not None
-        self._demand.fail(error)
-        self._demand = None
+        assert self._request is not None
+        self._request.fail(error)
+        self._request = None
 
-    def _dequeue(self, demand: Demand) -> tuple[BatchJob, BatchQueue] | None:
-        name = demand.choose_queue()
+    def _dequeue(self, request: JobRequest) -> tuple[BatchJob, BatchQueue] | None:
+        name = request.choose_queue()
         if name is None:
-            demand.go_without()
-            self._demand = None
+            request.go_without()
+            self._request = None
             return None
         source = BatchQueue(name, self.connection)
         job = self._link.call(source.dequeue)
-        if job is None:  # Another worker was quicker.
+        if job is None:  # Another worker emptied the queue after it was chosen.
             return None
         if job.get_status(refresh=False) == JobStatus.STARTED:
             # It was queued twice, by a write that was sent again, and another worker has it.
@@ -186,13 +206,15 @@ class RqWorker(SimpleWorker):
         return job, source
 
     def _start(self, job: BatchJob) -> None:
-        for earlier in [each for each in self.executions.values() if each.job is job]:
-            self._forget(job, earlier)  # Redis went away in the middle of this method.
+        # If Redis went away in the middle of this method, the first call has left an execution.
+        for execution in list(self.executions.values()):
+            if execution.job is job:
+                self._forget(job, execution)
         self.prepare_execution(job)
         try:
             self.prepare_job_execution(job, remove_from_intermediate_queue=True)
         except DeserializationError:
-            return  # Raised last, for the process's title. The job is refused when it is read.
+            return  # RQ raises it last, for the process's title. `BatchJob.batch` refuses the job.
         finally:
             self.connection.expire(job.key, KEEP_SECONDS)  # RQ has removed the expiry.
 
@@ -203,7 +225,7 @@ class RqWorker(SimpleWorker):
         pipeline.expire(job.finished_job_registry.key, KEEP_SECONDS)
 
     def serialize(self) -> dict[str, Any]:
-        return {**super().serialize(), FIELD: encode(self._presence())}
+        return {**super().serialize(), FIELD: encode(self._make_record())}
 
     def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
         """A dead worker is listed for one lease. RQ's loop needs no beat of its own."""
@@ -220,14 +242,14 @@ class RqWorker(SimpleWorker):
 
     @property
     def should_run_maintenance_tasks(self) -> bool:
-        """The `Reaper` has RQ do that far more often, and not right after an outage."""
+        """The `RunMaintainer` has RQ do that far more often, and not right after an outage."""
         return False
 
     def bootstrap(self, *_: Any, **__: Any) -> None:
         """`attach` has registered it. It subscribes to nothing, which would need an ACL right."""
 
     def check_for_suspension(self, burst: bool) -> None:
-        """It would block the jobs that this worker holds. The `Demand` looks instead."""
+        """It would block the jobs that this worker holds. The `JobRequest` looks instead."""
 
     def _install_signal_handlers(self) -> None:
         """The main thread takes signals for all workers of the process."""
@@ -240,9 +262,11 @@ class RqWorker(SimpleWorker):
 
 
 def renew_all(link: Link, workers: Sequence[RqWorker]) -> None:
+    """Send the heartbeats of a machine's workers in one transaction."""
+
     def write() -> None:
         pipeline = link.redis.pipeline()
-        leases: dict[str, Leases] = {}
+        leases: dict[str, LeaseRegistry] = {}
         for worker in workers:
             worker.renew(pipeline, leases)
         pipeline.execute()

@@ -56,13 +56,13 @@ def test_an_acl_user_with_only_our_keys_suffices_and_its_password_shows_nowhere(
         url = f"redis://ci:{SECRET}@127.0.0.1:{server.port}/2"
         env = {"SHARDCTL_REDIS": url, "CI_SECRET": url}
         options = "--junit=report.xml", "--", "-o", f"junit_suite_name={url}"
-        said = project.shardctl(*JOIN, *options, env=env, code=1).text
-        assert "WITNESS" in said
-        said += project.shardctl("status", env=env).text
+        output = project.shardctl(*JOIN, *options, env=env, code=1).text
+        assert "WITNESS" in output
+        output += project.shardctl("status", env=env).text
         wrong = project.shardctl("status", f"--redis={url.replace('ci', 'x')}", code=2)
     assert "refused the user name or password" in wrong.err
     files = [path.read_bytes() for path in project.root.rglob("*") if path.is_file()]
-    assert SECRET.encode() not in b"".join([*files, said.encode(), wrong.text.encode()])
+    assert SECRET.encode() not in b"".join([*files, output.encode(), wrong.text.encode()])
 
 
 def test_a_server_that_knows_no_auth_command_does_not_get_the_password_printed():

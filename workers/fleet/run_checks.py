@@ -11,52 +11,61 @@ from ..pool.job import Machine
 from ..runs.journal import environment
 from ..runs.workspace import Code
 from .confinement import Confinement
-from .records import Order, Spec
+from .records import AttemptSpec, Order
 
 
-class Unfit(ShardctlError):
+class CannotServe(ShardctlError):
     """This worker must not serve the run; the message says why."""
 
 
-def check_machine(spec: Spec, machine: Machine, root: Path) -> None:
+def check_machine(spec: AttemptSpec, machine: Machine, root: Path) -> None:
+    """Refuse a run that needs a GPU or a folder that this machine lacks."""
     if spec.order.needs_gpu and not machine.devices:
-        raise Unfit("the run needs a GPU, and this worker has none")
+        raise CannotServe("the run needs a GPU, and this worker has none")
     folder = (root / spec.order.folder).resolve()
     if not (folder.is_dir() and folder.is_relative_to(root.resolve())):
-        raise Unfit(f"the checkout differs: it has no folder {spec.order.folder}")
+        raise CannotServe(f"the checkout differs: it has no folder {spec.order.folder}")
 
 
 def check_arguments(order: Order, root: Path, allowed: Sequence[Path]) -> None:
+    """Refuse arguments that reach outside the checkout and the allowed folders."""
     traces = [f"--op-trace={trace}" for trace in order.op_traces]
     confinement = Confinement(root, root / order.folder, allowed)
-    if reached := confinement.breach([*order.arguments, *traces]):
-        raise Unfit(
+    if reached := confinement.find_violation([*order.arguments, *traces]):
+        raise CannotServe(
             f"the run's arguments reach what a worker keeps them from: {reached}; "
             "`shardctl worker --allow PATH` allows a folder, and `--allow /` everything"
         )
 
 
-def check_code(spec: Spec, code: Code) -> None:
-    """Before pytest starts, since that already runs the checkout's conftest.py."""
-    if reason := _other_code(spec, code):
-        raise Unfit(reason)
+def check_code(spec: AttemptSpec, code: Code) -> None:
+    """Refuse other code. Call it before pytest starts, which runs the checkout's conftest.py."""
+    if reason := _code_difference(spec, code):
+        raise CannotServe(reason)
 
 
-def check_contents(spec: Spec, code: Code) -> None:
-    """A version leaves out what tests have written, which a standing worker has from other runs."""
+def check_contents(spec: AttemptSpec, code: Code) -> None:
+    """Refuse a checkout whose tracked files the tests of other runs have changed.
+
+    `check_code` cannot see that, since a version leaves out what tests have written.
+    """
     if code.version is None or spec.lead.version_of_code is None:
         return
     is_same_folder = code.version.workspace == spec.lead.version_of_code.workspace
-    if spec.contents and code.contents and spec.contents != code.contents and not is_same_folder:
-        raise Unfit("the checkout differs: tests have changed tracked files; see `git status`")
+    are_both_known = bool(spec.contents and code.contents)
+    if are_both_known and spec.contents != code.contents and not is_same_folder:
+        raise CannotServe(
+            "the checkout differs: tests have changed tracked files; see `git status`"
+        )
 
 
-def check_walk(spec: Spec, code: Code, walk: Walk) -> None:
-    if reason := difference(spec, walk, code):
-        raise Unfit(reason, hint="start the worker in the same checkout as the run")
+def check_walk(spec: AttemptSpec, code: Code, walk: Walk) -> None:
+    """Refuse the run if pytest has found another suite here."""
+    if reason := suite_difference(spec, walk, code):
+        raise CannotServe(reason, hint="start the worker in the same checkout as the run")
 
 
-def other_order(spec: Spec, order: Order) -> str | None:
+def order_difference(spec: AttemptSpec, order: Order) -> str | None:
     """How the run differs from the one that a command asks for."""
     if (order.masked().arguments, order.folder) != (spec.order.arguments, spec.order.folder):
         return f"its pytest arguments are {quote(spec.lead.arguments)}"
@@ -65,16 +74,18 @@ def other_order(spec: Spec, order: Order) -> str | None:
     return None
 
 
-def difference(spec: Spec, walk: Walk, code: Code) -> str | None:
+def suite_difference(spec: AttemptSpec, walk: Walk, code: Code) -> str | None:
     """How what pytest has found here differs from the run's."""
     theirs = spec.walk
-    if reason := _other_code(spec, code):
+    if reason := _code_difference(spec, code):
         return reason
     if walk.selection != theirs.selection:
         return f"the selected tests differ: {walk.selection} here, {theirs.selection} in the run"
-    if odd := sorted(set(walk.files) ^ set(theirs.files)):
-        where = "here" if odd[0] in walk.files else "in the run"
-        return f"the checkout differs: {odd[0]} is only {where}"
+    on_one_side_only = set(walk.files).symmetric_difference(theirs.files)
+    if on_one_side_only:
+        file = min(on_one_side_only)
+        where = "here" if file in walk.files else "in the run"
+        return f"the checkout differs: {file} is only {where}"
     if walk.checkout != theirs.checkout:
         return "the checkout differs: a test file or conftest.py has other contents"
     if spec.joined and environment() != spec.lead.environment:
@@ -82,9 +93,10 @@ def difference(spec: Spec, walk: Walk, code: Code) -> str | None:
     return None
 
 
-def _other_code(spec: Spec, code: Code) -> str | None:
+def _code_difference(spec: AttemptSpec, code: Code) -> str | None:
     if code.commit != spec.lead.commit:
-        ours, wanted = ((commit or "no commit")[:12] for commit in (code.commit, spec.lead.commit))
+        ours = (code.commit or "no commit")[:12]
+        wanted = (spec.lead.commit or "no commit")[:12]
         return f"the checkout differs: it is at {ours}, and the run at {wanted}"
     if code.version is not None and code.version.digest == UNKNOWN_VERSION:
         return "the checkout's version is unknown, since it has no git and too many files to read"

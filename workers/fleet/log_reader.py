@@ -22,6 +22,10 @@ from .run_state import RunState
 class LogReader:
     """It gathers the entries of an attempt's stream into one log for each process."""
 
+    _position: str
+    """That of the last entry that was read."""
+    _entries_read: int
+
     def __init__(self, state: RunState, runs: Path) -> None:
         self.state = state
         self.runs = runs
@@ -125,8 +129,8 @@ class LogReader:
         return Problem(message=lost.message, detail=lost.hint or "", failure=False)
 
     def _reset(self) -> None:
-        self._position: str = "0"
-        self._entries_read: int = 0
+        self._position = "0"
+        self._entries_read = 0
         self._logs: dict[str, Log] = {}
         self._lead_events: list[Event] = []
         self._reports: list[bytes] = []

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 from ...durations.errors import Warn, quote
 from ...durations.ids import file_of
@@ -14,65 +15,79 @@ from ...scheduler.results.events import PASSES
 from ...scheduler.results.unfinished import lasting_name
 from ..clock import now
 from .commands import Command
-from .experiments import Experiments, not_started
-from .inquiry import Inquiry, SuspectQuery
+from .culprits import Confirmed, CulpritFinder, SuspectQuery
+from .experiments import Experiments, error_with_output
 from .logged_test import LoggedTest
 from .probe_protocol import TargetEnded
 from .probes import Observation
 from .suspects import Suspect
 
 _FIRST_TRIES_ALONE = 2
+"""These tries decide which case is looked into: a failure alone, or one only in the run."""
 _TRIES_OF_ORDER = 3
+"""How often the log's order is repeated, since it need not fail every time."""
 _TRIES_FOR_FLAKINESS = 10
-"""These find a test that fails one time in five, nine times in ten."""
+"""Ten tries catch a test that fails one time in five with a probability of nine in ten."""
 _TRIES_OF_FAILING = 5
+"""A test must fail alone this often in a row before the search for a test that it needs."""
 
-# Before it is said to fail alone, a test gets further tries while they are cheap. One that passes
-# one time in four fails 20 in a row once in 300 times, and 40 in a row once in 100,000.
+# Before a test is said to fail alone, it gets further tries while they are cheap. A test that
+# passes one time in four fails 20 in a row once in 300 times, and 40 in a row once in 100,000.
 _MOST_TRIES_OF_FAILING = 20
 _SECONDS_FOR_TRIES = 30.0
 _MORE_IF_KNOWN_AS_FLAKY = 2
 
-_MOST_SHORTER_ORDERS = 16
-"""Each costs a probe, for every test that is simply broken."""
+_MOST_PREFIXES = 16
+"""How many prefixes of the log's order are tried. A test that is simply broken pays for all."""
 
 
 class Finding(StrEnum):
+    """Why the test ended as it did. The values appear in the JSON report."""
+
     POLLUTED = "polluted"
+    """Earlier tests or imports make the test fail."""
     NEEDS_OTHERS = "needs_others"
+    """The test passes only after certain other tests or imports."""
     FAILS_ALONE = "fails_alone"
     FLAKY = "flaky"
     LASTING = "lasting"
-    """Its outcome alone has changed for good, so something has changed outside the processes."""
+    """The test's outcome alone has changed for good, so the cause lies outside the processes."""
     TOO_MANY = "too_many"
+    """The effect takes more culprits than the search looks for."""
     NOT_REPRODUCED = "not_reproduced"
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """The result of a bisection, with its evidence."""
+
     finding: Finding
     culprits: Sequence[Suspect] = ()
     failure: TargetEnded | None = None
     command: Command | None = None
-    """One with which the test was seen to fail."""
+    """A command with which the test was seen to fail."""
     passing_command: Command | None = None
     failure_alone: TargetEnded | None = None
-    """Of a polluted test that also needs another."""
+    """How a polluted test fails alone, if it also needs another test."""
     tries_alone: int = 0
     failures_alone: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Listener:
+    """The callbacks that show a bisection's progress and warnings."""
+
     step: Callable[[str], None]
     warn: Warn
 
 
-class _TooMany(Exception):
-    pass
+class _TooManyCulprits(Exception):
+    """The search has given up, even with one probe at a time."""
 
 
 class Bisection:
+    """Decides which probes to run for one logged test, and draws a `Finding` from them."""
+
     def __init__(
         self,
         logged: LoggedTest,
@@ -84,70 +99,109 @@ class Bisection:
         listener: Listener,
     ) -> None:
         """`may_import` is False for a file that rules keep out of the test's process."""
-        self._logged, self._experiments, self._workers = logged, experiments, workers
-        self._may_import, self._listener = may_import, listener
-        self._inquiry = Inquiry(experiments, listener.step)
+        self._logged = logged
+        self._experiments = experiments
+        self._workers = workers
+        self._may_import = may_import
         self._is_known_as_flaky = is_known_as_flaky
-        self._alone: list[Observation] = []
+        self._listener = listener
+        self._finder = CulpritFinder(experiments, listener.step)
+        self._tries_alone: list[Observation] = []
 
     def explain(self) -> Explanation:
         explanation = self._explain()
-        failures = sum(seen.has_failed for seen in self._alone)
-        return replace(explanation, tries_alone=len(self._alone), failures_alone=failures)
+        failures = sum(observation.has_failed for observation in self._tries_alone)
+        return replace(explanation, tries_alone=len(self._tries_alone), failures_alone=failures)
 
     def _explain(self) -> Explanation:
         self._listener.step("running the test alone")
         self._run_alone(_FIRST_TRIES_ALONE)
         try:
-            if any(seen.has_failed for seen in self._alone):
+            if any(observation.has_failed for observation in self._tries_alone):
                 return self._explain_failure_alone()
             return self._explain_failure_in_run()
-        except _TooMany:
-            self._run_alone(_TRIES_FOR_FLAKINESS)  # Chance, too, keeps a search from ending.
-            return self._unsteady_alone() or Explanation(Finding.TOO_MANY)
+        except _TooManyCulprits:
+            # A flaky test also keeps a search from ending.
+            self._run_alone(_TRIES_FOR_FLAKINESS)
+            return self._explain_mixed_outcomes() or Explanation(Finding.TOO_MANY)
 
     def _explain_failure_in_run(self) -> Explanation:
-        suspects = self._as_logged()
-        self._listener.step(f"running it as in the log, after {_counted(suspects)}")
-        tries = (self._run_all(suspects) for _ in range(_TRIES_OF_ORDER if suspects else 0))
-        first = next((seen for seen in tries if seen.has_failed), None)
-        if first is not None and (polluted := self._pollution(suspects, first, needed=[])):
-            return polluted
+        """Explain a test that has not failed alone so far."""
+        suspects = self._suspects_in_log()
+        self._listener.step(f"running it as in the log, after {_show_suspects(suspects)}")
+        failed_probe = self._try_for_a_failure(suspects)
+        if failed_probe is not None:
+            polluted = self._explain_pollution(suspects, failed_probe, needed=[])
+            if polluted is not None:
+                return polluted
         self._listener.step("running it alone some more")
         self._run_alone(_TRIES_FOR_FLAKINESS)
-        return self._unsteady_alone() or Explanation(Finding.NOT_REPRODUCED)
+        return self._explain_mixed_outcomes() or Explanation(Finding.NOT_REPRODUCED)
+
+    def _try_for_a_failure(self, suspects: list[Suspect]) -> Observation | None:
+        """Run the test after the suspects a few times, and return the first probe that fails."""
+        if not suspects:
+            return None
+        for _ in range(_TRIES_OF_ORDER):
+            observation = self._run_after(suspects)
+            if observation.has_failed:
+                return observation
+        return None
 
     def _explain_failure_alone(self) -> Explanation:
-        self._run_alone(_TRIES_OF_FAILING - len(self._alone))
-        if unsteady := self._unsteady_alone():
-            return unsteady
-        failure = self._alone[0].ended
+        """Explain a test that has failed alone: it is flaky, broken, or needs another test."""
+        self._run_alone(_TRIES_OF_FAILING - len(self._tries_alone))
+        if mixed := self._explain_mixed_outcomes():
+            return mixed
+        failure = self._tries_alone[0].ended
         assert failure is not None
-        suspects = self._as_logged() if self._logged.result.failed else []
+
+        suspects = self._suspects_in_log() if self._logged.result.failed else []
         if suspects:
-            self._listener.step(f"running it as in the log, after {_counted(suspects)}")
-        in_order = self._run_all(suspects) if suspects else self._alone[0]
+            self._listener.step(f"running it as in the log, after {_show_suspects(suspects)}")
+            in_order = self._run_after(suspects)
+        else:
+            in_order = self._tries_alone[0]
+
         if self._is_another_failure(in_order, failure):
-            if polluted := self._pollution(suspects, in_order, needed=[]):
-                passing = self._passing_without_one(polluted.culprits, in_order)
+            polluted = self._explain_pollution(suspects, in_order, needed=[])
+            if polluted is not None:
+                passing = self._command_that_passes(polluted.culprits, in_order)
                 return replace(polluted, passing_command=passing, failure_alone=failure)
         elif self._logged.result.failed:
             self._compare_with_log(failure)
-        alone = SuspectQuery([], lambda seen: _ends_as(seen, failure), is_reordered=False)
-        command = self._inquiry.command(alone, [], tries=1)
+        return self._explain_missing_tests(suspects, in_order, failure)
+
+    def _explain_missing_tests(
+        self, suspects: list[Suspect], in_order: Observation, failure: TargetEnded
+    ) -> Explanation:
+        """Look for tests after which the test passes, although it ends in `failure` alone.
+
+        `in_order` is the probe that ran it after the `suspects` of the log.
+        """
+        alone = SuspectQuery([], partial(_ends_as, failure=failure), is_reordered=False)
+        command = self._finder.command(alone, [], tries=1)
         self._listener.step("it fails alone; looking for a test that it needs")
-        question = self._passing_order() or self._passing_start(suspects)
-        if question is not None and (answer := self._answer(question)):
-            needed, passing = answer
-            # If it had all that it needs in the run, then another test has made it fail there.
-            is_spoiled = in_order.has_failed and set(needed) < set(suspects)
-            if is_spoiled and (polluted := self._pollution(suspects, in_order, needed)):
-                return replace(polluted, passing_command=passing, failure_alone=failure)
-            return Explanation(Finding.NEEDS_OTHERS, needed, failure, command, passing)
-        if question is not None:  # It has passed once, and nothing explains that.
+        query = self._find_passing_order() or self._find_passing_prefix(suspects)
+        if query is not None:
+            needed = self._find_culprits(query)
+            if needed is not None:
+                # If the test had all that it needs in the run, another test made it fail there.
+                if in_order.has_failed and set(needed.culprits) < set(suspects):
+                    polluted = self._explain_pollution(suspects, in_order, needed.culprits)
+                    if polluted is not None:
+                        return replace(
+                            polluted, passing_command=needed.command, failure_alone=failure
+                        )
+                return Explanation(
+                    Finding.NEEDS_OTHERS, needed.culprits, failure, command, needed.command
+                )
+            # The test has passed once, and no other test explains that.
             self._run_alone(_TRIES_FOR_FLAKINESS)
-        self._try_for_a_pass(has_passed=question is not None)
-        return self._unsteady_alone() or Explanation(Finding.FAILS_ALONE, (), failure, command)
+        self._try_for_a_pass(has_passed=query is not None)
+        return self._explain_mixed_outcomes() or Explanation(
+            Finding.FAILS_ALONE, (), failure, command
+        )
 
     def _is_another_failure(self, in_order: Observation, alone: TargetEnded) -> bool:
         """Whether the log's order brings about the log's failure, which the test alone does not."""
@@ -156,137 +210,159 @@ class Bisection:
         message = self._logged.result.message
         return in_order.ended.message == message or alone.message != message
 
-    def _pollution(
-        self, suspects: list[Suspect], first: Observation, needed: list[Suspect]
+    def _explain_pollution(
+        self, suspects: list[Suspect], failed_probe: Observation, needed: list[Suspect]
     ) -> Explanation | None:
-        """`first` has seen the test fail after all `suspects`."""
-        failure = first.ended
+        """Find the suspects that make the test fail as it did in `failed_probe`, after them all.
+
+        Every probe includes the `needed` suspects, without which the test cannot pass.
+        """
+        failure = failed_probe.ended
         assert failure is not None
         self._compare_with_log(failure)
-        question = SuspectQuery(
-            suspects, lambda seen: _ends_as(seen, failure), _is_reordered(first), given=needed
-        )
-        if answer := self._answer(question):
-            culprits, command = answer
-            return Explanation(Finding.POLLUTED, culprits, failure, command)
-        return None
+        fails_alike = partial(_ends_as, failure=failure)
+        query = SuspectQuery(suspects, fails_alike, _is_reordered(failed_probe), given=needed)
+        found = self._find_culprits(query)
+        if found is None:
+            return None
+        return Explanation(Finding.POLLUTED, found.culprits, failure, found.command)
 
-    def _passing_without_one(
+    def _command_that_passes(
         self, culprits: Sequence[Suspect], in_order: Observation
     ) -> Command | None:
-        """It shows which of the culprits the test needs, and so which one does the harm."""
-        question = SuspectQuery(list(culprits), _has_passed, _is_reordered(in_order))
-        needed = self._inquiry.weaker_with_effect(question, question.suspects)
-        return self._inquiry.command(question, needed, tries=1) if needed else None
+        """A command that drops one culprit and passes. It shows which culprit does the harm."""
+        query = SuspectQuery(list(culprits), _has_passed, _is_reordered(in_order))
+        needed = self._finder.smaller_with_effect(query, query.suspects)
+        return self._finder.command(query, needed, tries=1) if needed else None
 
     def _try_for_a_pass(self, *, has_passed: bool) -> None:
-        """A test that passes now and then can fail several times in a row."""
-        if self._unsteady_alone():
+        """Run the test alone some more, since a flaky test can fail several times in a row."""
+        if self._explain_mixed_outcomes():
             return
         self._listener.step("running it alone some more")
         factor = _MORE_IF_KNOWN_AS_FLAKY if has_passed or self._is_known_as_flaky() else 1
         deadline = now() + factor * _SECONDS_FOR_TRIES
-        while len(self._alone) < factor * _MOST_TRIES_OF_FAILING and now() < deadline:
+        while len(self._tries_alone) < factor * _MOST_TRIES_OF_FAILING and now() < deadline:
             self._run_alone(1)
-            if not self._alone[-1].has_failed:
+            if not self._tries_alone[-1].has_failed:
                 break
         # Only another failure tells chance from a lasting change.
         for _ in range(_TRIES_FOR_FLAKINESS):
-            if self._alone[-1].has_failed:
+            if self._tries_alone[-1].has_failed:
                 break
             self._run_alone(1)
 
-    def _unsteady_alone(self) -> Explanation | None:
-        """If the test does not always end the same by itself."""
-        failed = [seen.has_failed for seen in self._alone]
-        if len(set(failed)) == 1:
+    def _explain_mixed_outcomes(self) -> Explanation | None:
+        """Explain a test that has both passed and failed alone. None if it has not."""
+        has_failed = [observation.has_failed for observation in self._tries_alone]
+        if len(set(has_failed)) == 1:
             return None
-        failure = next(seen.ended for seen in self._alone if seen.has_failed)
-        streaks = [len(list(streak)) for _, streak in itertools.groupby(failed)]
+        first_failed = self._tries_alone[has_failed.index(True)]
+        streaks = [len(list(streak)) for _, streak in itertools.groupby(has_failed)]
+        # An outcome that changed once and then held for many tries is not due to chance.
         is_lasting = len(streaks) == 2 and streaks[1] >= _TRIES_FOR_FLAKINESS
-        return Explanation(Finding.LASTING if is_lasting else Finding.FLAKY, failure=failure)
+        finding = Finding.LASTING if is_lasting else Finding.FLAKY
+        return Explanation(finding, failure=first_failed.ended)
 
-    def _passing_order(self) -> SuspectQuery | None:
-        """The log's if the test passed there. Otherwise pytest's: in its file, then in all."""
-        target, files = self._experiments.target, self._experiments.files
-        orders: list[Callable[[], list[Suspect]]] = [
-            lambda: self._in_pytest_order([file_of(target)]),
-            lambda: self._in_pytest_order(list(filter(self._may_import, files.paths))),
-        ]
-        if self._logged.result.outcome in PASSES:
-            orders.insert(0, self._as_logged)
-        tried: list[list[Suspect]] = [[]]
-        for make_order in orders:
-            suspects = make_order()
-            if suspects in tried:
+    def _find_passing_order(self) -> SuspectQuery | None:
+        """Find an order of tests after which the test passes, and return the query for it."""
+        tried: list[list[Suspect]] = []
+        for suspects in self._likely_passing_orders():
+            if not suspects or suspects in tried:
                 continue
             tried.append(suspects)
-            self._listener.step(f"running it after {_counted(suspects)}")
-            seen = self._run_all(suspects)
-            if _has_passed(seen):
-                return SuspectQuery(suspects, _has_passed, _is_reordered(seen))
+            self._listener.step(f"running it after {_show_suspects(suspects)}")
+            observation = self._run_after(suspects)
+            if _has_passed(observation):
+                return SuspectQuery(suspects, _has_passed, _is_reordered(observation))
         return None
 
-    def _passing_start(self, suspects: list[Suspect]) -> SuspectQuery | None:
-        """A start of the log's order has the test that it needs, and not yet one that spoils it."""
+    def _likely_passing_orders(self) -> Iterator[list[Suspect]]:
+        """Yield the cheapest order first. Listing the tests of an order costs a probe."""
+        if self._logged.result.outcome in PASSES:
+            yield self._suspects_in_log()
         own_file = file_of(self._experiments.target)
-        ends = range(1, len(suspects))
-        in_file = [end for end in ends if suspects[end - 1].file == own_file]
-        elsewhere = [end for end in ends if suspects[end - 1].file != own_file]
-        chosen = _spread(in_file, _MOST_SHORTER_ORDERS)
-        chosen += _spread(elsewhere, _MOST_SHORTER_ORDERS - len(chosen))
-        starts = [suspects[:end] for end in sorted(chosen)]
-        for first in range(0, len(starts), self._workers):
-            batch = starts[first : first + self._workers]
-            self._listener.step(f"running it after the first {_counted(batch[-1])} of the log")
-            for start, seen in zip(batch, self._experiments.after(batch), strict=True):
-                if _has_passed(seen):
-                    return SuspectQuery(start, _has_passed, _is_reordered(seen))
+        yield self._suspects_in_pytest_order([own_file])
+        all_files = list(filter(self._may_import, self._experiments.files.paths))
+        yield self._suspects_in_pytest_order(all_files)
+
+    def _find_passing_prefix(self, suspects: list[Suspect]) -> SuspectQuery | None:
+        """Find a prefix of the log's order after which the test passes.
+
+        Such a prefix has the test that is needed, but not yet a later one that undoes its work.
+        """
+        own_file = file_of(self._experiments.target)
+        lengths = range(1, len(suspects))
+        ending_in_file = [length for length in lengths if suspects[length - 1].file == own_file]
+        ending_elsewhere = [length for length in lengths if suspects[length - 1].file != own_file]
+        chosen = _evenly_spaced(ending_in_file, _MOST_PREFIXES)
+        chosen += _evenly_spaced(ending_elsewhere, _MOST_PREFIXES - len(chosen))
+        prefixes = [suspects[:length] for length in sorted(chosen)]
+        for first in range(0, len(prefixes), self._workers):
+            batch = prefixes[first : first + self._workers]
+            longest = _show_suspects(batch[-1])
+            self._listener.step(f"running it after the first {longest} of the log")
+            for prefix, observation in zip(batch, self._experiments.after(batch), strict=True):
+                if _has_passed(observation):
+                    return SuspectQuery(prefix, _has_passed, _is_reordered(observation))
         return None
 
-    def _as_logged(self) -> list[Suspect]:
-        files, logged = self._experiments.files, self._logged
-        earlier = logged.earlier_tests
-        if gone := [test for test in earlier if file_of(test) not in files.paths]:
-            self._warn_of_missing(gone)
-        return files.line_up(list(filter(self._may_import, logged.imported_files)), earlier)
+    def _suspects_in_log(self) -> list[Suspect]:
+        """What the test's process had imported and run before the test."""
+        files = self._experiments.files
+        earlier = self._logged.earlier_tests
+        missing = [test for test in earlier if file_of(test) not in files.paths]
+        if missing:
+            self._warn_of_missing(missing)
+        imported = list(filter(self._may_import, self._logged.imported_files))
+        return files.suspects_for(imported, earlier)
 
-    def _in_pytest_order(self, files: list[str]) -> list[Suspect]:
+    def _suspects_in_pytest_order(self, files: list[str]) -> list[Suspect]:
+        """What plain pytest would import and run before the test, given these files."""
         target = self._experiments.target
-        tests = list(dict.fromkeys(map(lasting_name, self._experiments.list_tests(files))))
+        names = map(lasting_name, self._experiments.list_tests(files))
+        tests = list(dict.fromkeys(names))
         earlier = tests[: tests.index(target)] if target in tests else tests
-        return self._experiments.files.line_up(files, earlier)
+        return self._experiments.files.suspects_for(files, earlier)
 
-    def _answer(self, question: SuspectQuery) -> tuple[list[Suspect], Command | None] | None:
-        # Probes that run side by side can disturb each other, through files or ports.
-        for width in dict.fromkeys([self._workers, 1]):
-            question.answers.clear()
-            culprits = self._inquiry.search(question, width)
-            if culprits is None and width == 1:
-                raise _TooMany
-            if culprits is not None and (answer := self._inquiry.confirm(question, culprits)):
-                return answer
+    def _find_culprits(self, query: SuspectQuery) -> Confirmed | None:
+        """Search for the culprits and confirm them. None if no result holds up."""
+        # Probes that run side by side can disturb each other through files or ports, so a search
+        # that leads nowhere is repeated with one probe at a time.
+        widths = [1] if self._workers == 1 else [self._workers, 1]
+        for width in widths:
+            culprits = self._finder.search(query, width)
+            if culprits is not None:
+                confirmed = self._finder.confirm(query, culprits)
+                if confirmed is not None:
+                    return confirmed
+            elif width == 1:
+                raise _TooManyCulprits
             self._run_alone(1)
-            if self._unsteady_alone():
+            if self._explain_mixed_outcomes():
                 break
         return None
 
     def _run_alone(self, times: int) -> None:
         for _ in range(times):
-            seen = self._experiments.alone()
+            observation = self._experiments.after_one([])
             # A test that exists only if other files are imported is found by the search.
-            if seen.listed is None:
-                raise not_started(f"pytest does not get to {quote(self._experiments.target)}", seen)
-            self._alone.append(seen)
+            if observation.listed is None:
+                raise error_with_output(
+                    f"pytest does not get to {quote(self._experiments.target)}", observation
+                )
+            self._tries_alone.append(observation)
 
-    def _run_all(self, suspects: list[Suspect]) -> Observation:
-        (seen,) = self._experiments.after([suspects])
-        missing = seen.listed.missing if seen.listed else []
+    def _run_after(self, suspects: list[Suspect]) -> Observation:
+        observation = self._experiments.after_one(suspects)
+        missing = observation.listed.missing if observation.listed else []
         if self._experiments.target in missing:
-            raise not_started(f"pytest has no test {quote(self._experiments.target)} here", seen)
+            raise error_with_output(
+                f"pytest has no test {quote(self._experiments.target)} here", observation
+            )
         if missing:
             self._warn_of_missing(missing)
-        return seen
+        return observation
 
     def _warn_of_missing(self, tests: list[str]) -> None:
         self._listener.warn(
@@ -294,8 +370,9 @@ class Bisection:
         )
 
     def _compare_with_log(self, failure: TargetEnded) -> None:
+        """Warn if the test fails here in another way than in the log."""
         result = self._logged.result
-        is_same_kind = _exception(result.message) == _exception(failure.message)
+        is_same_kind = _exception_class(result.message) == _exception_class(failure.message)
         if result.failed and (result.outcome != failure.outcome or not is_same_kind):
             self._listener.warn(
                 f"it fails here with {quote(failure.message)}, "
@@ -303,32 +380,37 @@ class Bisection:
             )
 
 
-def _spread(numbers: list[int], most: int) -> list[int]:
+def _evenly_spaced(numbers: list[int], most: int) -> list[int]:
     count = min(most, len(numbers))
     return [numbers[len(numbers) * place // count] for place in range(count)]
 
 
-def _exception(message: str) -> str:
-    """The class that a failure's message begins with. pytest leaves out an assert's."""
+def _exception_class(message: str) -> str:
+    """The class that a failure's message begins with, or "" for a failed assert.
+
+    pytest does not always name AssertionError, so that name counts as none.
+    """
     name, colon, _ = message.partition(":")
     is_class = bool(colon) and name.replace(".", "_").isidentifier()
     return name if is_class and name != "AssertionError" else ""
 
 
-def _ends_as(seen: Observation, failure: TargetEnded) -> bool:
-    ended = seen.ended
+def _ends_as(observation: Observation, failure: TargetEnded) -> bool:
+    ended = observation.ended
     return ended is not None and (ended.outcome, ended.cause) == (failure.outcome, failure.cause)
 
 
-def _has_passed(seen: Observation) -> bool:
-    return seen.ended is not None and seen.ended.outcome in PASSES
+def _has_passed(observation: Observation) -> bool:
+    return observation.ended is not None and observation.ended.outcome in PASSES
 
 
-def _is_reordered(seen: Observation) -> bool:
-    return seen.listed is not None and seen.listed.is_reordered
+def _is_reordered(observation: Observation) -> bool:
+    return observation.listed is not None and observation.listed.is_reordered
 
 
-def _counted(suspects: Sequence[Suspect]) -> str:
+def _show_suspects(suspects: Sequence[Suspect]) -> str:
     imports = sum(suspect.is_import for suspect in suspects)
     tests = show_count(len(suspects) - imports, "test")
-    return f"{tests} and {show_count(imports, 'further import')}" if imports else tests
+    if not imports:
+        return tests
+    return f"{tests} and {show_count(imports, 'further import')}"

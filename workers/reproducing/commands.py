@@ -12,31 +12,33 @@ from pathlib import Path
 from ...durations.ids import file_of, function_name
 from ...durations.secrets import Secrets
 from .probe_protocol import KEEP_ORDER_PLUGIN, ProbePaths
-from .suspects import Files, Suspect
+from .suspects import ProbeFiles, Suspect, tests_among
 
 _TIME_LIMIT_PLUGIN = "shardctl.workers.in_pytest.time_limit"
 
 
 @dataclass(frozen=True)
 class Command:
+    """A plain pytest command."""
+
     arguments: Sequence[str]
     as_module: bool = False
-    """``python -m pytest``, which puts the current folder on ``sys.path``."""
+    """Whether it is ``python -m pytest``, which puts the current folder on ``sys.path``."""
 
     def with_time_limit(self, test: str, seconds: float) -> Command:
-        """A probe is watched from outside, and plain pytest would wait for the test."""
+        """Add a time limit for a test that hangs, for which plain pytest would wait for ever."""
         limit = f"--shardctl-time-limit={function_name(test)}={seconds:g}"
         return replace(self, arguments=["-p", _TIME_LIMIT_PLUGIN, limit, *self.arguments])
 
     def text(self, folder: Path, variables: Mapping[str, str]) -> str:
-        """For a shell in the current folder. Secrets are masked."""
+        """The command as typed into a shell in the current folder, with secrets masked."""
         settings = [f"{name}={value}" for name, value in variables.items()]
         secrets = Secrets.of_process([*settings, *self.arguments])
         words = []
         if folder != Path.cwd():
             words += ["cd", shlex.quote(relative_word(folder, Path.cwd())), "&&"]
         if not all(name.isidentifier() and name.isascii() for name in variables):
-            words.append("env")
+            words.append("env")  # A shell assigns only to names that are identifiers.
         for setting in secrets.in_arguments(settings):
             name, _, value = setting.partition("=")
             words.append(f"{shlex.quote(name)}={shlex.quote(value)}")
@@ -44,60 +46,71 @@ class Command:
         return " ".join([*words, shlex.join(secrets.in_arguments(self.arguments))])
 
 
-class Commands:
+class CommandBuilder:
+    """Builds pytest arguments that keep a run's options and select other tests."""
+
     def __init__(
-        self, arguments: Sequence[str], layout: ProbePaths, files: Files, folder: Path
+        self, arguments: Sequence[str], layout: ProbePaths, files: ProbeFiles, folder: Path
     ) -> None:
         """`layout` is what pytest has made of the run's `arguments`, in `folder`."""
-        self._files, self._folder = files, folder
+        self._files = files
+        self._folder = folder
         self._root = Path(os.fsdecode(layout.root))
         self._options = [*_without_paths(arguments, layout), *layout.flags]
-        # pytest finds these from the paths among its arguments, and a probe has other paths.
+        # pytest finds its rootdir and settings from the paths among its arguments. A probe has
+        # other paths than the run, so both are spelled out.
         self._settings = [f"--rootdir={relative_word(self._root, folder)}"]
         if layout.settings_file is not None:
             settings_file = Path(os.fsdecode(layout.settings_file))
             self._settings += ["-c", relative_word(settings_file, folder)]
 
     def naming_files(self, names: Sequence[str]) -> list[str]:
-        """Arguments with which pytest imports just these, under the run's settings."""
-        return [*self._options, *self._settings, *map(self._word, names)]
+        """Arguments with which pytest imports just these files, under the run's settings."""
+        return [*self._options, *self._settings, *map(self._argument_for, names)]
 
     def candidates(
         self, suspects: Sequence[Suspect], target: str, *, is_reordered: bool
     ) -> Iterator[Command]:
-        """The plainest first. Only running one shows whether it is enough."""
+        """Commands for `target` after `suspects`, plainest first. Only a run shows which works."""
         selections = [self._naming_tests(suspects, target)]
         if len(self._files.imported(suspects)) > 1:
             selections.append(self._naming_whole_files(suspects, target))
+
         keep_order = ["-p", KEEP_ORDER_PLUGIN]
-        additions = [[], keep_order]
-        if sum(not suspect.is_import for suspect in suspects) == 0:
+        additions: list[list[str]]
+        if not tests_among(suspects):
             additions = [[]]
         elif is_reordered:  # A shuffle could give the right order by chance.
             additions = [keep_order]
+        else:
+            additions = [[], keep_order]
         additions.append(additions[-1] + self._settings)
-        for addition, as_module, selection in itertools.product(
-            additions, (False, True), selections
-        ):
+
+        combinations = itertools.product(additions, (False, True), selections)
+        for addition, as_module, selection in combinations:
             yield Command([*self._options, *addition, *selection], as_module)
 
     def _naming_tests(self, suspects: Sequence[Suspect], target: str) -> list[str]:
+        """Arguments that name each test by its id, and each further import by its file."""
         imports = [suspect.name for suspect in suspects if suspect.is_import]
-        tests = [suspect.name for suspect in suspects if not suspect.is_import]
-        imported = self._files.imported(suspects)
-        first_file = Suspect([*tests, target][0]).file
+        tests = [*tests_among(suspects), target]
         # pytest imports in the order of its arguments.
-        early = [name for name in imports if imported.index(name) < imported.index(first_file)]
-        late = [name for name in imports if name not in early]
-        words = [self._word(name) for name in (*early, *tests, target, *late)]
+        import_order = self._files.imported(suspects)
+        first_test_position = import_order.index(file_of(tests[0]))
+        early = [file for file in imports if import_order.index(file) < first_test_position]
+        late = [file for file in imports if file not in early]
+        words = [self._argument_for(name) for name in (*early, *tests, *late)]
         return [*words, *self._deselecting(imports)]
 
     def _naming_whole_files(self, suspects: Sequence[Suspect], target: str) -> list[str]:
-        """pytest imports a file first if an argument names a test in it, and here none does."""
-        tests = [*(suspect.name for suspect in suspects if not suspect.is_import), target]
+        """Arguments that name only files, and select the tests with ``-k``.
+
+        pytest imports a file first if an argument names a test in it, which changes the order.
+        """
+        tests = [*tests_among(suspects), target]
         files = self._files.imported(suspects)
         with_tests = set(map(file_of, tests))
-        words = list(map(self._word, files))
+        words = list(map(self._argument_for, files))
         words += self._deselecting([file for file in files if file not in with_tests])
         functions = list(dict.fromkeys(map(function_name, tests)))
         if all(function.isidentifier() for function in functions):
@@ -105,10 +118,12 @@ class Commands:
         return words
 
     def _deselecting(self, files: Sequence[str]) -> list[str]:
+        """Arguments with which these files are imported, but none of their tests run."""
         paths = [path for path in map(self._files.path, files) if path.name != "conftest.py"]
         return [f"--deselect={os.path.relpath(path, self._root)}::" for path in paths]
 
-    def _word(self, name: str) -> str:
+    def _argument_for(self, name: str) -> str:
+        """Turn a log's name for a test or a file into an argument for pytest."""
         file, separator, rest = name.partition("::")
         return relative_word(self._files.path(file), self._folder) + separator + rest
 
@@ -117,12 +132,16 @@ def relative_word(path: Path, start: Path) -> str:
     """A path that no program takes for an option, or for a file of arguments."""
     word = os.path.relpath(path, start)
     if word.startswith(os.path.join(os.pardir, os.pardir, os.pardir)):
-        return os.path.abspath(path)
+        return os.path.abspath(path)  # That far up, the absolute path is easier to read.
     return f"./{word}" if word.startswith(("-", "@")) else word
 
 
 def _without_paths(arguments: Sequence[str], layout: ProbePaths) -> list[str]:
-    """An option's value can read the same as a path, and most often stands before it."""
+    """Remove the paths from pytest's arguments.
+
+    An option's value can read the same as a path, and most often stands before it. So the last
+    word that matches is the one removed.
+    """
     backwards = list(reversed(arguments))
     for path in map(os.fsdecode, layout.paths):
         if path in backwards:  # Otherwise it is from addopts.

@@ -10,13 +10,13 @@ from ...scheduler.results.runs import Attempt
 from ..runs.checkout import project_files
 
 _MOST_FILES = 100_000
-"""It is only for a hint, which is not worth more than a second or two."""
+"""The result is only a hint, which is not worth more than a second or two."""
 _CLOCK_SLACK = 0.05
 """A file's time comes from a coarser clock than a log's."""
 
 
 def find_leftovers(root: Path, attempt: Attempt, probes_began: float) -> list[str]:
-    """Those written during the attempt, or written again by a probe. From the root."""
+    """The files written during the attempt or by a probe, as paths from the root."""
     start = attempt.started.time - _CLOCK_SLACK
     end = attempt.started.time + attempt.seconds
     log_folders = {log.path.parent.resolve() for log in attempt.logs}

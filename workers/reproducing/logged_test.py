@@ -18,9 +18,11 @@ _MOST_LISTED = 5
 
 @dataclass(frozen=True)
 class LoggedTest:
+    """One try of a test, with the attempt and the log that hold it."""
+
     attempt: Attempt
     log: Log
-    """Of the process that ran it."""
+    """The log of the process that ran the test."""
     result: TryResult
 
     @property
@@ -29,6 +31,7 @@ class LoggedTest:
 
     @property
     def earlier_tests(self) -> list[str]:
+        """The other tests that the process began before this try, each once and in order."""
         tests: dict[str, None] = {}
         for event in self.log.events:
             if event is self.result:
@@ -39,7 +42,7 @@ class LoggedTest:
 
     @property
     def imported_files(self) -> list[str]:
-        return self.log.started.files or [each.file for each in self.log.all(Collected)]
+        return self.log.started.files or [event.file for event in self.log.all(Collected)]
 
     @property
     def environment(self) -> Environment:
@@ -47,63 +50,74 @@ class LoggedTest:
 
     @property
     def has_passed_in_run(self) -> bool:
-        """In any try of its attempt, as in a retry."""
-        tries = (each for each in self.attempt.all(TryResult) if each.test == self.result.test)
-        return any(each.outcome in PASSES for each in tries)
+        """Whether any try of the test passed in this attempt, such as a retry."""
+        tries = [
+            result for result in self.attempt.all(TryResult) if result.test == self.result.test
+        ]
+        return any(result.outcome in PASSES for result in tries)
 
     @property
     def time_limit(self) -> float | None:
-        """That of its rule or marker, or else the run's."""
-        own = self._needs.timeout
-        return (self.attempt.started.flags.timeout if own is None else own) or None
+        """The limit from the test's rule or marker, or else the run's. None for no limit."""
+        seconds = self._needs.timeout
+        if seconds is None:
+            seconds = self.attempt.started.flags.timeout
+        return seconds or None
 
     @property
     def _needs(self) -> Needs:
-        test = self.result.test
-        declared = (each.needs[test] for each in self.log.all(Collected) if test in each.needs)
-        return next(declared, Needs())
+        for collected in self.log.all(Collected):
+            if self.result.test in collected.needs:
+                return collected.needs[self.result.test]
+        return Needs()
 
     @property
     def seconds(self) -> dict[str, float]:
-        """How long each test of its process took."""
-        return {each.test: each.seconds + each.shared_seconds for each in self.log.all(TryResult)}
+        """How long each test of the process took."""
+        results = self.log.all(TryResult)
+        return {result.test: result.seconds + result.shared_seconds for result in results}
 
 
 def find_test(spellings: Sequence[str], runs: Sequence[SuiteRun]) -> LoggedTest:
-    """The try that tells most: the latest attempt's first failure, or else a pass."""
+    """Find the try to explain: the latest attempt's first failure, or else a pass."""
     tries = list(_tries(runs))
     test = _resolve(spellings, tries)
-    own = [each for each in tries if each.result.test == test]
-    return max(own, key=_how_telling)
+    tries_of_test = [logged for logged in tries if logged.result.test == test]
+    return max(tries_of_test, key=_relevance)
 
 
 def _tries(runs: Sequence[SuiteRun]) -> Iterator[LoggedTest]:
-    for attempt in (attempt for run in runs for attempt in run.attempts):
-        for log in attempt.logs:
-            yield from (LoggedTest(attempt, log, result) for result in log.all(TryResult))
+    for run in runs:
+        for attempt in run.attempts:
+            for log in attempt.logs:
+                for result in log.all(TryResult):
+                    yield LoggedTest(attempt, log, result)
 
 
-def _how_telling(each: LoggedTest) -> tuple[bool, bool, float, int, float]:
-    result = each.result
-    # A retry has a fresh process, so nothing ran before it.
+def _relevance(logged: LoggedTest) -> tuple[bool, bool, float, int, float]:
+    result = logged.result
+    # A first try beats a retry, which has a fresh process and so nothing before it.
     return (
         result.failed,
         result.outcome in PASSES,
-        each.attempt.started.time,
+        logged.attempt.started.time,
         -result.retry,
         -result.time,
     )
 
 
 def _resolve(spellings: Sequence[str], tries: list[LoggedTest]) -> str:
-    """An id, or else the end of one or its function, if that leaves no doubt."""
-    tests = {each.result.test for each in tries}
-    failed = {each.result.test for each in tries if each.result.failed}
+    """The id that the user means. The end of an id, or a function, will do if it is unique."""
+    tests = {logged.result.test for logged in tries}
+    failed = {logged.result.test for logged in tries if logged.result.failed}
     for spelling in spellings:
         if spelling in tests:
             return spelling
-    alike = {test for test in tests for spelling in spellings if _is_called(test, spelling)}
-    alike = alike & failed or alike
+    alike: set[str] = set()
+    for spelling in spellings:
+        alike.update(test for test in tests if _matches(test, spelling))
+    if alike & failed:  # Of several tests with the name, the user most likely means a failed one.
+        alike &= failed
     if len(alike) == 1:
         return alike.pop()
     typed = quote(spellings[0])
@@ -118,7 +132,7 @@ def _resolve(spellings: Sequence[str], tries: list[LoggedTest]) -> str:
     raise ShardctlError(f"the logs hold no result of a test {typed}", hint=hint)
 
 
-def _is_called(test: str, spelling: str) -> bool:
+def _matches(test: str, spelling: str) -> bool:
     ends = f"::{spelling}", f"/{spelling}"
     return any(name == spelling or name.endswith(ends) for name in (test, function_of(test)))
 

@@ -19,14 +19,17 @@ def first_masked(words: Sequence[str]) -> Argument | None:
 
 def without_given_again(logged: Sequence[str], given: Sequence[str]) -> list[str]:
     """The log's arguments, less the masked ones for which the user has given another."""
-    given_names = set(map(_name, _split(given)))
-    return words_of(
-        [each for each in _split(logged) if not (_is_masked(each) and _name(each) in given_names)]
-    )
+    given_again = {_what_it_sets(argument) for argument in _split(given)}
+    kept = []
+    for argument in _split(logged):
+        is_replaced = _is_masked(argument) and _what_it_sets(argument) in given_again
+        if not is_replaced:
+            kept.append(argument)
+    return words_of(kept)
 
 
 def with_secrets(words: Sequence[str], ask: Callable[[Argument], str]) -> list[str]:
-    """`ask` is called for each mask, with the argument that holds it."""
+    """Replace each mask with what `ask` returns for the argument that holds it."""
     filled = []
     for argument in _split(words):
         for word in argument.words:
@@ -40,13 +43,16 @@ def _is_masked(argument: Argument) -> bool:
 
 
 def _split(words: Sequence[str]) -> list[Argument]:
-    """Any long option may be the project's own, and take the next word."""
+    """Split words into arguments. Any long option may be the project's own, and take a value."""
     long_options = {word for word in words if word.startswith("--")}
     return list(split_arguments(words, WITH_VALUE | long_options))
 
 
-def _name(argument: Argument) -> str:
-    """What an argument sets. An option such as ``-o`` sets another thing with each name."""
+def _what_it_sets(argument: Argument) -> str:
+    """A key that is equal for two arguments if one replaces the other.
+
+    ``-o a=1`` and ``-o b=2`` set different things, and so do ``--env A=1`` and ``--env B=2``.
+    """
     if not argument.option:
         return function_of(argument.value)
     setting = _SETTING.match(argument.value)

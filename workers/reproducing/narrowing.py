@@ -22,16 +22,18 @@ _SETTINGS_FOR_COLLECTION = ("testpaths", "norecursedirs", "python_", "addopts")
 
 
 def narrowing_of(added: Sequence[str], folder: Path) -> Narrowing:
-    """`folder` is where pytest starts."""
+    """How far the `added` arguments may narrow a run that starts in `folder`."""
     arguments = list(split_arguments(added, WITH_VALUE))
     if any(_may_hide_tests(argument, folder) for argument in arguments):
         return Narrowing.HIDING
-    if any(not _NEVER_SELECTING.fullmatch(each.option or each.value) for each in arguments):
-        return Narrowing.DESELECTING
+    for argument in arguments:
+        if not _NEVER_SELECTING.fullmatch(argument.option or argument.value):
+            return Narrowing.DESELECTING
     return Narrowing.NONE
 
 
 def _may_hide_tests(argument: Argument, folder: Path) -> bool:
+    """Whether the argument can keep tests from being collected at all."""
     if argument.option in ("-o", "--override-ini"):
         return argument.value.startswith(_SETTINGS_FOR_COLLECTION)
     if argument.option:

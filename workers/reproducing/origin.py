@@ -30,18 +30,21 @@ _SEEDED_PLUGINS = {
 
 @dataclass(frozen=True)
 class OriginalCommand:
+    """What it takes to start pytest here as a logged attempt started it."""
+
     arguments: tuple[str, ...]
-    """For pytest."""
+    """The arguments for pytest."""
     folder: Path
     """Where pytest starts."""
     hash_seed: str | None
-    """None if Python drew one."""
+    """The value of ``PYTHONHASHSEED``, or None if Python drew a random seed."""
     flags: RunFlags
 
 
 def origin_of(attempt: Attempt, checkout: Checkout) -> OriginalCommand:
-    """Its arguments are not vetted yet."""
-    started, log = attempt.started, attempt.logs[0].path
+    """Translate an attempt's command to this checkout. The caller must still vet its arguments."""
+    started = attempt.started
+    log = attempt.logs[0].path
     for text in (started.folder, *started.arguments):
         _check_passable(text, log)
     folder = checkout.root / started.folder
@@ -57,23 +60,29 @@ def origin_of(attempt: Attempt, checkout: Checkout) -> OriginalCommand:
 
 
 def seed_arguments(seeds: Mapping[str, str], added: Sequence[str], log: Path) -> list[str]:
-    """They are not vetted yet. pytest would refuse the seed of a plugin that it lacks.
+    """The arguments that repeat the run's shuffle. The caller must still vet them.
 
     `added` are the user's own arguments, which may switch a plugin off.
     """
-    plugins = {each.value for each in split_arguments(added, {"-p"}) if each.option == "-p"}
+    added_arguments = split_arguments(added, {"-p"})
+    plugins = {argument.value for argument in added_arguments if argument.option == "-p"}
     arguments = []
     for option, (name, module) in _SEEDED_PLUGINS.items():
-        if option in seeds and f"no:{name}" not in plugins and importlib.util.find_spec(module):
-            _check_passable(seeds[option], log)
-            arguments.append(f"{option}={seeds[option]}")
+        if option not in seeds:
+            continue
+        # pytest would refuse the option of a plugin that is switched off or not installed.
+        if f"no:{name}" in plugins or importlib.util.find_spec(module) is None:
+            continue
+        _check_passable(seeds[option], log)
+        arguments.append(f"{option}={seeds[option]}")
     return arguments
 
 
 def differences(started: Started, here: Code) -> list[str]:
     """In words, how this checkout and this Python differ from the run's."""
     found = []
-    theirs, ours = started.version_of_code, here.version
+    theirs = started.version_of_code
+    ours = here.version
     if started.commit and here.commit and started.commit != here.commit:
         found.append(
             f"this checkout is at commit {here.commit[:12]}, and the run at {started.commit[:12]}"
@@ -90,7 +99,7 @@ def differences(started: Started, here: Code) -> list[str]:
 
 
 def _check_passable(text: str, log: Path) -> None:
-    """Whether the system can take a text for a path or an argument."""
+    """Raise an error for a text that the system cannot take as a path or an argument."""
     if "\0" in text:
         raise ShardctlError(
             f"{log}: has a NUL character in {quote(text)}", hint="restore a good copy of the log"
@@ -105,7 +114,10 @@ def _check_passable(text: str, log: Path) -> None:
 
 
 def _hash_seed(attempt: Attempt) -> str | None:
-    """The lead log has one only if the user had set it. A supervised process always has."""
+    """The first hash seed in the attempt's logs.
+
+    The lead log has one only if the user had set it. The log of a supervised process always has.
+    """
     for log in attempt.logs:
         seed = log.started.hash_seed
         if not seed or seed == "random":
@@ -120,15 +132,21 @@ def _hash_seed(attempt: Attempt) -> str | None:
 
 
 def _with_own_bundled_suite(arguments: list[str]) -> list[str]:
-    """``--kernels`` is logged as the paths of the other machine's shardctl."""
-    settings = _BUNDLED_SETTINGS.fullmatch("".join(arguments[1:2]))
-    if settings is None or arguments[:3] != ["-c", settings[0], f"--rootdir={settings[1]}"]:
+    """Point a ``--kernels`` run at this machine's suite. The log has the other machine's paths."""
+    if len(arguments) < 3:
         return arguments
-    arguments_for([], kernels=True)  # It says so if torch is missing.
-    return _moved(arguments, settings[1], BUNDLED_FOLDER)
+    option, settings_file, rootdir = arguments[:3]
+    match = _BUNDLED_SETTINGS.fullmatch(settings_file)
+    if option != "-c" or match is None:
+        return arguments
+    their_folder = match[1]
+    if rootdir != f"--rootdir={their_folder}":
+        return arguments
+    arguments_for([], kernels=True)  # Called for the error that it raises if torch is missing.
+    return _moved(arguments, their_folder, BUNDLED_FOLDER)
 
 
 def _moved(arguments: Sequence[str], old: str, new: Path) -> list[str]:
-    """With each path in the folder `old`, alone or as an option's value, in the folder `new`."""
+    """Move each path in the folder `old` to the folder `new`, be it a word or an option's value."""
     start = re.compile(rf"^(--[\w-]+=)?{re.escape(old)}(?=/|$)")
     return [start.sub(lambda match: f"{match[1] or ''}{new}", word) for word in arguments]

@@ -15,6 +15,8 @@ KEEP_ORDER_PLUGIN = "shardctl.workers.in_pytest.argument_order"
 
 
 class ProbeRequest(Struct, kw_only=True):
+    """What a probe is to import and run. The probe reads it from a file."""
+
     arguments: list[bytes] = []
     events: bytes = b""
     """The file to report to."""
@@ -23,11 +25,14 @@ class ProbeRequest(Struct, kw_only=True):
     order: list[str] | None = None
     """Run just these tests. None leaves both choice and order to pytest."""
     files: list[str] | None = None
-    """Import just these. None for all that the arguments name."""
+    """Import just these files. None for all that the arguments name."""
     names: dict[str, bytes] = {}
     """The paths of files, whose names would change with pytest's rootdir."""
     current_folder: Literal["first", "last", "absent"] = "last"
-    """Its place on ``sys.path``: as with ``python -m pytest``, ``shardctl run`` and ``pytest``."""
+    """Where the current folder stands on ``sys.path``.
+
+    It is first with ``python -m pytest``, last with ``shardctl run``, and absent with ``pytest``.
+    """
 
 
 class _ProbeEvent(Struct, tag=True):
@@ -49,19 +54,25 @@ class ProbePaths(_ProbeEvent):
 
 
 class ProbeImporting(_ProbeEvent):
+    """The probe is about to import a file."""
+
     file: str
 
 
 class ListedTests(_ProbeEvent):
+    """The probe has finished collecting."""
+
     tests: list[str]
-    """Those that pytest selects, before any hook has ordered them."""
+    """The tests that pytest selects, before any hook has ordered them."""
     is_reordered: bool
     """A plugin or a hook has changed their order."""
     missing: list[str]
-    """Those of the request that do not exist."""
+    """The requested tests that do not exist."""
 
 
 class Starting(_ProbeEvent):
+    """The probe is about to run a test."""
+
     test: str
 
 

@@ -35,24 +35,29 @@ from .probe_protocol import (
 _MAIN = ("-P", "-m", "shardctl.workers.in_pytest.probe")
 _POLL_SECONDS = 0.005
 _IMPORT_SECONDS = 600.0
-"""For pytest's start, and for each import. Compiling an extension can take minutes."""
+"""The limit for pytest's start, and for each import. Compiling an extension can take minutes."""
 _EXIT_SECONDS = 10.0
+"""How long a probe may go on after its target has ended."""
 _TEARDOWN_SECONDS = 5.0
-"""After Ctrl-C."""
+"""How long probes may tear their fixtures down after Ctrl-C."""
 _SPARE_SESSIONS = 2
-"""These start while other probes run. Importing pytest takes twice as long as a quick probe."""
+"""Sessions that start while others run: importing pytest takes twice as long as a quick probe."""
 
 _decode = msgspec.json.Decoder(Event).decode
 
 
 @dataclass(frozen=True)
 class Probe:
+    """One pytest session to run."""
+
     arguments: Sequence[str]
     request: ProbeRequest
 
 
 @dataclass
 class Observation:
+    """What a probe has reported."""
+
     ended: TargetEnded | None = None
     """None if the target never had its turn."""
     layout: ProbePaths | None = None
@@ -74,14 +79,19 @@ class ProbeConditions:
     variables: Mapping[str, str]
     timeout_of: Callable[[str], float]
     arguments: Sequence[str] = ()
-    """They go before each probe's own, and into no printed command."""
+    """These arguments go before each probe's own, and into no printed command."""
 
 
 class Prober:
+    """Runs probes, each in a new process, and counts them."""
+
     def __init__(self, conditions: ProbeConditions, scratch: Path, signals: list[int]) -> None:
+        """`signals` is the list to which the caller's signal handler appends."""
         self.count = 0
-        self._conditions, self._scratch, self._signals = conditions, scratch, signals
-        self._spares: list[_Session] = []
+        self._conditions = conditions
+        self._scratch = scratch
+        self._signals = signals
+        self._spares: list[_ProbeSession] = []
 
     def close(self) -> None:
         while self._spares:
@@ -100,17 +110,23 @@ class Prober:
                 session.begin(probe)
             while len(self._spares) < _SPARE_SESSIONS:
                 self._spares.append(self._new_session())
-            running = sessions
-            while running := [session for session in running if session.goes_on()]:
-                if self._signals:
-                    self._interrupt(running)
-                time.sleep(_POLL_SECONDS)
-        return [session.seen for session in sessions]
+            self._wait_for(sessions)
+        return [session.observation for session in sessions]
 
-    def _new_session(self) -> _Session:
-        return _Session(self._conditions, self._scratch)
+    def _wait_for(self, running: list[_ProbeSession]) -> None:
+        while True:
+            running = [session for session in running if session.poll()]
+            if not running:
+                return
+            if self._signals:
+                self._interrupt(running)
+            time.sleep(_POLL_SECONDS)
 
-    def _interrupt(self, running: list[_Session]) -> None:
+    def _new_session(self) -> _ProbeSession:
+        return _ProbeSession(self._conditions, self._scratch)
+
+    def _interrupt(self, running: list[_ProbeSession]) -> None:
+        """Pass Ctrl-C on and let the probes tear down, unless a second signal comes."""
         for session in running:
             session.process.interrupt()
         deadline = now() + _TEARDOWN_SECONDS
@@ -121,20 +137,24 @@ class Prober:
         raise KeyboardInterrupt
 
 
-class _Session:
+class _ProbeSession:
     """A new Python, which imports pytest and then waits for `begin`."""
 
     def __init__(self, conditions: ProbeConditions, scratch: Path) -> None:
-        self.seen = Observation()
-        self._timeout_of, self._arguments = conditions.timeout_of, conditions.arguments
-        self._target, self._deadline = "", math.inf
+        self.observation = Observation()
+        self._timeout_of = conditions.timeout_of
+        self._arguments = conditions.arguments
+        self._target = ""
+        self._deadline = math.inf
         self._busy_with: str | None = None
+        """The test that is running, or the file that is being imported."""
         self._unread = b""
         self._folder = folder = Path(tempfile.mkdtemp(prefix="", dir=scratch))
         # What one probe leaves in the temporary folder must not reach the next.
         (folder / "tmp").mkdir()
         variables = {**cache_variables(), "TMPDIR": str(folder / "tmp"), **conditions.variables}
         self._events = (folder / "events").open("xb+", buffering=0)
+        # The process reads its standard input to the end, and so waits until `begin` closes it.
         their_end, own_end = os.pipe()
         self._gate = open(own_end, "wb")  # noqa: SIM115
         with (folder / "output").open("wb") as output, open(their_end, "rb") as gate:
@@ -159,22 +179,23 @@ class _Session:
             events=os.fsencode(self._folder / "events"),
         )
         (self._folder / "request").write_bytes(msgspec.json.encode(request))
-        self._target, self._deadline = request.target, now() + _IMPORT_SECONDS
+        self._target = request.target
+        self._deadline = now() + _IMPORT_SECONDS
         self._gate.close()
 
-    def goes_on(self) -> bool:
-        code = self.process.exit_code()
+    def poll(self) -> bool:
+        """Read new events and enforce the time limit. Return whether the process still runs."""
+        exit_code = self.process.exit_code()
         self._read_events()
-        if code is not None:
-            self._note_end(
-                TargetEnded("crashed", f"its process {system.describe_exit(code)}", str(code))
-            )
-        elif now() > self._deadline:
+        if exit_code is not None:
+            message = f"its process {system.describe_exit(exit_code)}"
+            self._note_end(TargetEnded("crashed", message, str(exit_code)))
+            return False
+        if now() > self._deadline:
             self.process.kill()
             self._note_end(TargetEnded("timeout", "it ran past its time limit"))
-        else:
-            return True
-        return False
+            return False
+        return True
 
     def close(self) -> None:
         self.process.kill()
@@ -182,36 +203,40 @@ class _Session:
         self.process.close()
         self._events.close()
         self._gate.close()
-        self.seen.output = system.tail(self._folder / "output")
+        self.observation.output = system.tail(self._folder / "output")
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _read_events(self) -> None:
         *lines, self._unread = (self._unread + self._events.read()).split(b"\n")
         for line in lines:
             with contextlib.suppress(ValueError):  # A test has written to a stray descriptor.
-                self._hear(_decode(line))
+                self._handle(_decode(line))
 
-    def _hear(self, event: Event) -> None:
-        self._busy_with, seconds = None, _IMPORT_SECONDS
+    def _handle(self, event: Event) -> None:
+        self._busy_with = None
+        seconds = _IMPORT_SECONDS
         if isinstance(event, ProbeImporting):
             self._busy_with = event.file
         elif isinstance(event, Starting):
-            self._busy_with, seconds = event.test, self._timeout_of(event.test)
+            self._busy_with = event.test
+            seconds = self._timeout_of(event.test)
         elif isinstance(event, ProbePaths):
-            self.seen.layout = event
+            self.observation.layout = event
         elif isinstance(event, ListedTests):
-            self.seen.listed = event
+            self.observation.listed = event
         else:
             seconds = _EXIT_SECONDS
-            if not self.seen.has_failed:  # Of a function's cases, the first to fail counts.
-                self.seen.ended = event
+            # Of a function's cases, the first to fail counts.
+            if not self.observation.has_failed:
+                self.observation.ended = event
         self._deadline = now() + seconds
 
     def _note_end(self, death: TargetEnded) -> None:
+        """Blame the end of the process on the test or the import that it was busy with, if any."""
         name = self._busy_with
-        if name is None or self.seen.has_failed:
+        if name is None or self.observation.has_failed:
             return
         if self._target in (name, function_of(name)):
-            self.seen.ended = death
+            self.observation.ended = death
         else:
-            self.seen.stopped_in = name
+            self.observation.stopped_in = name

@@ -9,38 +9,50 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 MOST_CULPRITS = 8
-"""Each costs a search of its own. What needs more is a leak or a limit, and nobody's fault."""
+"""Each culprit costs a search. An effect that takes more is a leak or a limit, not one test's."""
 
 
 class Search(Generic[T]):
+    """A bisection that finds one culprit after another, from the earliest to the latest."""
+
     def __init__(
         self,
         experiment: Callable[[list[list[T]]], list[bool]],
         width: int,
         progress: Callable[[int, int], None] = lambda found, left: None,
     ) -> None:
-        """`experiment` says of up to `width` lists, side by side, whether each has the effect."""
-        self._experiment, self._width, self._progress = experiment, width, progress
+        """`experiment` says of up to `width` lists, side by side, whether each has the effect.
+
+        `progress` is told how many culprits are found, and how many suspects are left.
+        """
+        self._experiment = experiment
+        self._width = width
+        self._progress = progress
         self._found: list[T] = []
 
     def culprits(self, suspects: Sequence[T]) -> list[T] | None:
-        """All `suspects` together must have the effect. None if it takes too many of them."""
-        self._found, rest = [], list(suspects)
+        """Find the suspects that the effect needs, or None if it needs more than `MOST_CULPRITS`.
+
+        All `suspects` together must have the effect.
+        """
+        self._found = []
+        rest = list(suspects)
         while rest:
             rest = self._narrow(rest)
             first = self._first_needed(rest)
             self._found.append(rest[first])
             rest = rest[first + 1 :]
-            if not rest or self._have_effect([[]])[0]:
+            if not rest or self._has_effect([]):
                 break
             if len(self._found) == MOST_CULPRITS:
                 return None
         return self._found
 
     def _narrow(self, suspects: list[T]) -> list[T]:
-        """The shortest stretch seen to have the effect, while assuming that one suspect has it.
+        """Return the shortest stretch of the suspects that was seen to have the effect.
 
-        Then the part that is not tried has it if no other has, which saves an experiment a round.
+        This assumes a single culprit. Then the first part has the effect if no other part has,
+        which saves an experiment in each round. A last experiment checks the guess.
         """
         proven = guess = suspects
         while len(guess) > 1:
@@ -49,16 +61,19 @@ class Search(Generic[T]):
             untried, *tried = (guess[start:end] for start, end in itertools.pairwise(cuts))
             effective = list(itertools.compress(tried, self._have_effect(tried)))
             if effective:
-                proven = guess = effective[-1]  # What an earlier one did may have been undone.
+                # Take the last, since the effect of an earlier part may have been undone.
+                proven = guess = effective[-1]
             else:
                 guess = untried
-        if guess is not proven and self._have_effect([guess])[0]:
+        if guess is not proven and self._has_effect(guess):
             return guess
         return proven
 
     def _first_needed(self, suspects: list[T]) -> int:
-        """Where the shortest tail starts that has the effect."""
-        with_effect, without = 0, len(suspects)
+        """The index at which the shortest tail with the effect starts, which is a culprit's."""
+        # The tail from `with_effect` on has the effect, and the tail from `without` on has not.
+        with_effect = 0
+        without = len(suspects)
         while without - with_effect > 1:
             self._progress(len(self._found), without - with_effect)
             starts = self._points_between(with_effect, without)
@@ -68,8 +83,13 @@ class Search(Generic[T]):
         return with_effect
 
     def _points_between(self, start: int, end: int) -> list[int]:
+        """Up to `width` evenly spaced indexes strictly between `start` and `end`."""
         parts = min(self._width + 1, end - start)
         return [start + (end - start) * number // parts for number in range(1, parts)]
 
+    def _has_effect(self, choice: list[T]) -> bool:
+        return self._have_effect([choice])[0]
+
     def _have_effect(self, choices: list[list[T]]) -> list[bool]:
+        """Try each choice after the culprits that are already found."""
         return self._experiment([self._found + choice for choice in choices])

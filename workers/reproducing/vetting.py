@@ -64,7 +64,7 @@ WITH_VALUE = frozenset().union(
 
 _SHORT_SWITCHES = re.compile(r"-[lqsvx]+")
 _BLOCKED_PLUGIN = re.compile(r"-p ?no:(?!shardctl)[\w.-]+")
-"""One of shardctl's own keeps pytest out of the logs' folder."""
+"""A log may not block shardctl's plugins, one of which keeps pytest out of the logs' folder."""
 _TEST_FILE = re.compile(r"test_[^.]*\.py|[^.]*_test\.py|tests?\.py")
 _BUNDLED_SUITE = ["-c", str(BUNDLED_FOLDER / "pytest.ini"), f"--rootdir={BUNDLED_FOLDER}"]
 
@@ -81,16 +81,18 @@ class Checkout:
         """Whether pytest would find only the project's own code there."""
         if not is_inside(path, [self.root]):
             return False
-        inner = [each for each in self.downloads if not is_inside(self.root, [each])]
-        readings = Path(os.path.realpath(path)), Path(os.path.normpath(path))
-        if any(is_inside(reading, inner) for reading in readings):
+        downloads = [folder for folder in self.downloads if not is_inside(self.root, [folder])]
+        real_path = Path(os.path.realpath(path))
+        if is_inside(real_path, downloads) or is_inside(Path(os.path.normpath(path)), downloads):
             return False
-        parts = readings[0].relative_to(os.path.realpath(self.root)).parts
+        parts = real_path.relative_to(os.path.realpath(self.root)).parts
         return not any(part.startswith(".") or part in INSTALL_FOLDERS for part in parts)
 
 
 @dataclass
 class Vetted:
+    """A log's arguments, sorted by what a repeat of the run does with them."""
+
     kept: list[Argument] = field(default_factory=list)
     doubtful: list[Argument] = field(default_factory=list)
     """Those of `kept` that only the user can allow."""
@@ -100,7 +102,7 @@ class Vetted:
 def vet(
     arguments: Sequence[str], checkout: Checkout, folder: Path, *, keeps_coverage: bool = False
 ) -> Vetted:
-    """`folder` is where pytest starts."""
+    """Sort a log's arguments for a pytest that starts in `folder`."""
     vetted = Vetted()
     unwanted = _LEFT_OUT_SWITCHES | _LEFT_OUT_WITH_VALUE
     if not keeps_coverage:
@@ -126,6 +128,7 @@ def words_of(arguments: Sequence[Argument]) -> list[str]:
 
 
 def _take_short_switches(vetted: Vetted, word: str) -> None:
+    """Keep the switches of a word such as ``-xvs``, but for ``-x``, which would stop early."""
     if "x" in word:
         vetted.left_out.append(Argument("-x", "", ("-x",)))
     others = word.replace("x", "")
@@ -156,10 +159,12 @@ def _is_harmless(argument: Argument, checkout: Checkout, folder: Path) -> bool:
 
 
 def _names_tests(word: str, checkout: Checkout, folder: Path) -> bool:
-    path = folder / word.partition("::")[0]
+    """Whether a word that is no option can only make pytest load the project's own tests."""
+    file = word.partition("::")[0]
+    path = folder / file
     if not (checkout.owns(path) or is_inside(path, [BUNDLED_FOLDER])):
         return False
-    if os.path.isdir(path) or _TEST_FILE.fullmatch(word.partition("::")[0]):
+    if os.path.isdir(path) or _TEST_FILE.fullmatch(file):
         return True
     if os.path.isfile(path) and _TEST_FILE.fullmatch(path.name):
         return True
@@ -169,7 +174,7 @@ def _names_tests(word: str, checkout: Checkout, folder: Path) -> bool:
 
 
 def _in_one_word(argument: Argument) -> Argument:
-    """Until a plugin is loaded, pytest takes the separate value of its option for a path."""
+    """Join an option to its value, which pytest takes for a path until the plugin is loaded."""
     if len(argument.words) == 1 or not argument.option.startswith("--"):
         return argument
     return Argument(argument.option, argument.value, (f"{argument.option}={argument.value}",))

@@ -57,7 +57,7 @@ def test_whatever_may_load_code_or_is_unknown_is_doubtful(checkout, text):
     assert vetted(checkout, f"-q {text}").doubtful
 
 
-def test_what_was_for_that_run_alone_is_left_out(checkout):
+def test_options_for_one_runs_extent_and_reports_are_left_out(checkout):
     text = "-xvs -n 4 --maxfail=2 --lf --basetemp tests --junitxml=r.xml --cov src --cov -q tests"
     result = vetted(checkout, text)
     assert (words_of(result.kept), result.doubtful) == (["-vs", "-q", "tests"], [])
@@ -68,7 +68,7 @@ def test_the_value_of_a_plugins_option_cannot_pass_for_a_path(checkout):
     assert words_of(vetted(checkout, "--timeout /elsewhere").kept) == ["--timeout=/elsewhere"]
 
 
-def test_the_bundled_suite_of_another_machine_is_this_ones(checkout):
+def test_another_machines_bundled_suite_is_replaced_by_the_local_one(checkout):
     pytest.importorskip("expecttest")
     there = "/ci/site-packages/shardctl/workers/kernels"
     logged = ["-c", f"{there}/pytest.ini", f"--rootdir={there}", f"{there}/test_rnn.py"]
@@ -81,7 +81,7 @@ def test_the_bundled_suite_of_another_machine_is_this_ones(checkout):
     assert not vet(origin.arguments, checkout, checkout.root).doubtful
 
 
-def test_a_masked_argument_gives_way_to_the_same_one_given_again():
+def test_a_masked_argument_is_dropped_when_the_user_gives_it_again():
     logged = ["--token", "***", "-o", "api_key=***", "--db=pg://ci:***@db", "-q"]
     rest = without_given_again(logged, ["--token=real", "-o", "other=1", "-q"])
     assert with_secrets(rest, lambda _: "typed") == [

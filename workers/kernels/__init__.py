@@ -1,4 +1,4 @@
 """A pytest suite that checks torch's kernels, decompositions and derivatives.
 
-`calls`, `grammar` and `traces` read operator traces and need no torch.
+`calls`, `grammar`, `traces` and `trace_rows` read operator traces and need no torch.
 """

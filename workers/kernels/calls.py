@@ -27,7 +27,7 @@ DTYPES = {
 }
 """The short names that traces use, and torch's."""
 
-_SHORT = {name: short for short, name in DTYPES.items()}
+_SHORT_NAMES = {name: short for short, name in DTYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Symbol:
     name: str
 
     def __repr__(self) -> str:
-        return _SHORT.get(self.name, f"torch.{self.name}")
+        return _SHORT_NAMES.get(self.name, f"torch.{self.name}")
 
 
 @dataclass(frozen=True)
 class DeviceArgument:
-    """Whichever device was recorded, it stands for the worker's."""
+    """A device among the arguments. Whichever was recorded, the replay uses the worker's."""
 
     def __repr__(self) -> str:
         return "device()"
@@ -50,6 +50,8 @@ class DeviceArgument:
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """What a trace says of a tensor: everything but its values."""
+
     shape: tuple[int, ...]
     dtype: str
     stride: tuple[int, ...]
@@ -63,17 +65,25 @@ class TensorSpec:
         return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.stride, strict=True))
 
     def __repr__(self) -> str:
-        plain = self.sparse or self.stride == dense_stride(self.shape)
-        stride = "" if plain else f", stride={self.stride}"
-        return f"{'ST' if self.sparse else 'T'}({list(self.shape)}, {Symbol(self.dtype)}{stride})"
+        # This is the grammar of traces, and test ids hold a digest of it.
+        fields = f"{list(self.shape)}, {Symbol(self.dtype)}"
+        if self.sparse:
+            return f"ST({fields})"
+        if self.stride == dense_stride(self.shape):
+            return f"T({fields})"
+        return f"T({fields}, stride={self.stride})"
 
 
 def dense_stride(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape)))
+    """The stride of a contiguous tensor. As in torch, an empty dimension counts as 1."""
+    sizes = [max(size, 1) for size in shape]
+    return tuple(math.prod(sizes[dim + 1 :]) for dim in range(len(sizes)))
 
 
 @dataclass(eq=False)
 class Call:
+    """One distinct call of an operator, with tensors as `TensorSpec`s."""
+
     operator: str
     """Namespace, name and overload as torch spells them today: ``aten.add.Tensor``."""
     args: tuple[Any, ...]
@@ -96,18 +106,28 @@ class Call:
 
     @property
     def dtype(self) -> str:
-        """The dtype that names the test: of the first tensor that is not a mask, if any."""
+        """The dtype that names the test: the first among the arguments that is not a mask's."""
         names = [tensor.dtype for tensor in self.tensors]
-        names += [x.name for x in self._leaves() if isinstance(x, Symbol) and x.name in _SHORT]
-        return min(names, key=lambda name: name == "bool", default="float32")
+        for leaf in self._leaves():
+            if isinstance(leaf, Symbol) and leaf.name in _SHORT_NAMES:
+                names.append(leaf.name)
+        for name in names:
+            if name != "bool":
+                return name
+        return "bool" if names else "float32"
 
     @property
     def label(self) -> str:
-        """Tells the calls of one operator apart: overload, leading shapes and a digest."""
+        """What tells the calls of one operator apart: overload, leading shapes and a digest."""
+        parts = []
         overload = self.operator.split(".")[2]
-        shapes = ["x".join(map(str, tensor.shape[:6])) or "0d" for tensor in self.tensors[:3]]
-        digest = hashlib.sha256(f"{self.operator}{self.inputs}".encode()).hexdigest()[:8]
-        return "-".join([*([] if overload == "default" else [overload]), *shapes, digest])
+        if overload != "default":
+            parts.append(overload)
+        for tensor in self.tensors[:3]:
+            parts.append("x".join(map(str, tensor.shape[:6])) or "0d")
+        digest = hashlib.sha256(f"{self.operator}{self.inputs}".encode()).hexdigest()
+        parts.append(digest[:8])
+        return "-".join(parts)
 
     def function_name(self, device: str) -> str:
         """The test of this call is this function, with `label` as its parameter."""

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from .calls import leaves
 
-HALVES = (torch.float16, torch.bfloat16, torch.complex32)
+HALF_DTYPES = (torch.float16, torch.bfloat16, torch.complex32)
 
-_CHUNK = 1 << 20
+_CHUNK_ELEMENTS = 1 << 20
 
 
 class Disagreement(AssertionError):
@@ -27,7 +27,7 @@ class NothingCompared(Exception):
 
 @contextmanager
 def noting(where: str) -> Iterator[None]:
-    """Add to any failure where it arose."""
+    """Add a note to any exception of the block, which says where it arose."""
     try:
         yield
     except Exception as failure:
@@ -35,38 +35,52 @@ def noting(where: str) -> Iterator[None]:
         raise
 
 
-def gist(failure: Exception) -> str:
+def first_line(failure: Exception) -> str:
     return str(failure).partition("\n")[0][:200]
 
 
-def inexact(dtype: torch.dtype) -> bool:
+def is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
 def tolerance_for(dtype: torch.dtype, *, single: float, double: float) -> float:
-    """Narrower dtypes get about four steps of their precision; integers must be equal."""
-    if not inexact(dtype):
+    """The relative error that a result in this dtype may have.
+
+    The caller chooses it for `single` and `double` precision. Narrower floats get a few steps of
+    their precision, and integers must be equal.
+    """
+    if not is_inexact(dtype):
         return 0.0
-    bits = 8 * dtype.itemsize // (2 if dtype.is_complex else 1)
+    bits = 8 * dtype.itemsize
+    if dtype.is_complex:
+        bits //= 2
+    if bits == 64:
+        return double
+    if bits == 32:
+        return single
     if bits == 16:
         return 3e-2 if dtype == torch.bfloat16 else 4e-3
-    return {32: single, 64: double}.get(bits, 0.25)
+    return 0.25
 
 
-def pairs(what: str, actual: Any, expected: Any) -> Iterator[tuple[str, Tensor, Tensor]]:
-    """The matching outputs of two results, as dense tensors of equal shape."""
-    ours, theirs = list(leaves(actual)), list(leaves(expected))
-    if len(ours) != len(theirs):
-        raise Disagreement(f"{what}: {len(ours)} outputs, but {len(theirs)} in the reference")
-    for index, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+def paired_outputs(what: str, actual: Any, expected: Any) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """Yield each output's description, value and expected value, as dense tensors of one shape."""
+    outputs = list(leaves(actual))
+    references = list(leaves(expected))
+    if len(outputs) != len(references):
+        raise Disagreement(
+            f"{what}: {len(outputs)} outputs, but {len(references)} in the reference"
+        )
+    for index, (output, reference) in enumerate(zip(outputs, references, strict=True)):
         # A gradient that was not asked for may be left out by either side.
-        if one is None or other is None:
+        if output is None or reference is None:
             continue
         where = f"{what}, output {index}"
-        one, other = _dense(one), _dense(other)
-        if one.shape != other.shape:
-            raise Disagreement(f"{where}: shape {list(one.shape)}, not {list(other.shape)}")
-        yield where, one, other
+        output = _dense(output)
+        reference = _dense(reference)
+        if output.shape != reference.shape:
+            raise Disagreement(f"{where}: shape {list(output.shape)}, not {list(reference.shape)}")
+        yield where, output, reference
 
 
 def require_dtype(where: str, actual: torch.dtype, expected: torch.dtype) -> None:
@@ -85,27 +99,34 @@ def require_close(
 def error(actual: Tensor, expected: Tensor, scale: float = 0.0) -> float:
     """The largest difference, relative to the expected element plus the mean magnitude and `scale`.
 
-    The mean stands in for the size of the terms in a sum that cancels. An element that is the
-    reference's, rounded, has no error; any other infinity or NaN, or wrong integer, is infinite.
+    The mean stands in for the size of the terms in a sum that cancels. An element that equals the
+    rounded reference has no error. Any other infinity or NaN, or a wrong integer, has an infinite
+    error.
     """
     if expected.dtype == torch.complex32:  # It has few kernels of its own.
         expected = expected.to(torch.complex64)
-    if all(torch.equal(a.to(b), b) for a, b in _chunks(actual, expected)):
+    chunks = list(_chunks(actual, expected))
+    if all(torch.equal(output.to(reference), reference) for output, reference in chunks):
         return 0.0
-    if not inexact(actual.dtype):
+    if not is_inexact(actual.dtype):
         return math.inf
-    wide = expected.dtype if inexact(expected.dtype) and expected.itemsize >= 4 else torch.float32
-    total = sum(_magnitude(b.to(wide)) for _, b in _chunks(actual, expected))
+    is_wide_float = is_inexact(expected.dtype) and expected.itemsize >= 4
+    dtype = expected.dtype if is_wide_float else torch.float32
+    total = sum(_sum_of_magnitudes(reference.to(dtype)) for _, reference in chunks)
+    mean_magnitude = total / max(expected.numel(), 1)
     # Below the smallest normal number, precision is absolute.
-    floor = total / max(expected.numel(), 1) + scale + torch.finfo(actual.dtype).tiny
-    return max((_worst(a, b.to(wide), floor) for a, b in _chunks(actual, expected)), default=0.0)
+    floor = mean_magnitude + scale + torch.finfo(actual.dtype).tiny
+    errors = [
+        _largest_relative_error(output, reference.to(dtype), floor) for output, reference in chunks
+    ]
+    return max(errors, default=0.0)
 
 
-def _magnitude(values: Tensor) -> float:
+def _sum_of_magnitudes(values: Tensor) -> float:
     return float(values.abs().nan_to_num(0, 0, 0).sum(dtype=torch.float64))
 
 
-def _worst(actual: Tensor, expected: Tensor, floor: float) -> float:
+def _largest_relative_error(actual: Tensor, expected: Tensor, floor: float) -> float:
     rounded = expected.to(actual.dtype).to(expected.dtype)
     actual = actual.to(expected)
     same = (actual == rounded) | (actual.isnan() & expected.isnan())
@@ -115,9 +136,9 @@ def _worst(actual: Tensor, expected: Tensor, floor: float) -> float:
 
 def _chunks(one: Tensor, other: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Matching views, small enough that temporaries cost no memory to speak of."""
-    if one.numel() > _CHUNK:
+    if one.numel() > _CHUNK_ELEMENTS:
         dim = next(i for i, size in enumerate(one.shape) if size > 1)
-        step = max(1, _CHUNK * one.shape[dim] // one.numel())
+        step = max(1, _CHUNK_ELEMENTS * one.shape[dim] // one.numel())
         for parts in zip(torch.split(one, step, dim), torch.split(other, step, dim), strict=True):
             yield from _chunks(*parts)
     elif one.numel():

@@ -103,21 +103,23 @@ class GeneratedModule(pytest.Module):
         option = self.config.option
         if (option.op_model or option.measure) and self.path.stem != "test_trace":
             return []
-        # Importing torch makes a million objects that live for good. Tracing them, now and at
-        # every later collection, would take seconds.
+        # Importing torch makes a million objects that live for good. The garbage collector would
+        # take seconds to visit them, now and on each of its later passes.
         gc.disable()
         try:
             source = importlib.import_module(f"shardctl.workers.kernels.{self.path.stem}")
-            tests = source.make_class(self.config.stash[_SETTINGS])
+            test_class = source.make_class(self.config.stash[_SETTINGS])
         finally:
             gc.freeze()
             gc.enable()
+        # pytest collects from a stand-in module that holds only the generated class.
         self.obj = ModuleType(source.__name__)
-        vars(self.obj).update({"__file__": str(self.path), tests.__name__: tests})
+        vars(self.obj).update({"__file__": str(self.path), test_class.__name__: test_class})
         return super().collect()
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
+    """Let ``-k`` select a replay by its models, and name them in its report."""
     if marker := item.get_closest_marker("models"):
         item.extra_keyword_matches.update(marker.args[0])
         item.user_properties.append(("models", ", ".join(sorted(marker.args[0]))))

@@ -19,15 +19,17 @@ Tensors = tuple[Tensor, ...]
 def as_function(operator: Any, sample: Sample) -> tuple[Callable[..., Tensors], Tensors]:
     """A function of the sample's tensors that require gradients, and those tensors."""
     flat, structure = tree_flatten((sample.args, sample.kwargs))
-    places = [i for i, leaf in enumerate(flat) if isinstance(leaf, Tensor) and leaf.requires_grad]
+    positions = [position for position, leaf in enumerate(flat) if _needs_gradient(leaf)]
 
     def function(*tensors: Tensor) -> Tensors:
-        replaced = dict(zip(places, tensors, strict=True))
-        args, kwargs = tree_unflatten([replaced.get(i, x) for i, x in enumerate(flat)], structure)
+        values = list(flat)
+        for position, tensor in zip(positions, tensors, strict=True):
+            values[position] = tensor
+        args, kwargs = tree_unflatten(values, structure)
         output = sample.differentiable_part(operator(*args, **kwargs))
-        return tuple(x for x in leaves(output) if _is_continuous(x))
+        return tuple(leaf for leaf in leaves(output) if _is_continuous(leaf))
 
-    return function, tuple(flat[i] for i in places)
+    return function, tuple(flat[position] for position in positions)
 
 
 def _is_continuous(value: object) -> bool:
@@ -37,7 +39,7 @@ def _is_continuous(value: object) -> bool:
 def gradients(
     outputs: Any, inputs: Any, *, under: AbstractContextManager[Any] | None = None
 ) -> tuple[Tensor | None, ...]:
-    """The gradients of the outputs' `weighted_sum`. Only their own backward pass runs `under`."""
+    """The gradients of the outputs' `weighted_sum`. Only their backward pass runs in `under`."""
     ends = [x for x in leaves(outputs) if _needs_gradient(x) and x.layout == torch.strided]
     starts = [x for x in leaves(inputs) if _needs_gradient(x)]
     if not ends or not starts:
@@ -52,7 +54,7 @@ def weighted_sum(outputs: list[Tensor]) -> Tensor:
 
 
 def _weights(output: Tensor) -> Tensor:
-    """Uneven, since the plain sum of a softmax or a norm has no gradient to get wrong."""
+    """Uneven weights, since the plain sum of a softmax or a norm has no gradient to get wrong."""
     return torch.arange(1, output.numel() + 1).cos().view(output.shape).to(output)
 
 

@@ -12,7 +12,7 @@ from ..memory import usable_memory
 from .settings import KernelSuiteSettings
 
 
-def chosen(settings: KernelSuiteSettings) -> str:
+def chosen_device(settings: KernelSuiteSettings) -> str:
     if settings.requested_device != "auto":
         return settings.requested_device
     return "cuda" if torch.cuda.is_available() else "cpu"
@@ -20,11 +20,12 @@ def chosen(settings: KernelSuiteSettings) -> str:
 
 @cache
 def total_memory(device: str) -> int | None:
-    """In bytes; None for a GPU that is not there."""
-    if device == "cuda":
-        available = torch.cuda.is_available()
-        return int(torch.cuda.get_device_properties(0).total_memory) if available else None
-    return usable_memory()
+    """The device's memory in bytes, or None for a GPU that is not there."""
+    if device != "cuda":
+        return usable_memory()
+    if not torch.cuda.is_available():
+        return None
+    return int(torch.cuda.get_device_properties(0).total_memory)
 
 
 @contextmanager

@@ -115,19 +115,25 @@ def without_dtype(op: OpOverload[..., Any]) -> Callable[..., Any] | None:
     if not dropped:
         return None
     kept = [argument.name for argument in op._schema.arguments if argument.name not in dropped]
-    for overload in op.overloadpacket.overloads():
-        other = getattr(op.overloadpacket, overload)
-        if [argument.name for argument in other._schema.arguments] == kept:
-            break
-    else:
+    other = _overload_taking(op, kept)
+    if other is None:
         return None
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         arguments = bind(op, args, kwargs)
-        asked = {arguments.pop(name, None) for name in dropped}
+        requested = {arguments.pop(name, None) for name in dropped}
         given = {value.dtype for value in arguments.values() if isinstance(value, torch.Tensor)}
-        if asked != given:
+        if requested != given:
             return NotImplemented
         return other(**arguments)
 
     return stand_in
+
+
+def _overload_taking(op: OpOverload[..., Any], names: list[str]) -> Any:
+    """The operator's overload that has exactly these arguments, or None."""
+    for overload_name in op.overloadpacket.overloads():
+        overload = getattr(op.overloadpacket, overload_name)
+        if [argument.name for argument in overload._schema.arguments] == names:
+            return overload
+    return None

@@ -86,12 +86,19 @@ WIDER_TOLERANCES = {
 
 
 def expected_failure(test: str) -> str | None:
-    return next((why for name, why in EXPECTED_FAILURES.items() if _matches(name, test)), None)
+    """Why this test is expected to fail, if it is."""
+    for pattern, reason in EXPECTED_FAILURES.items():
+        if _matches(pattern, test):
+            return reason
+    return None
 
 
 def slack(test: str) -> float:
     """How many times its family's tolerance this test is allowed."""
-    return next((by for name, (by, _) in WIDER_TOLERANCES.items() if _matches(name, test)), 1.0)
+    for pattern, (factor, _reason) in WIDER_TOLERANCES.items():
+        if _matches(pattern, test):
+            return factor
+    return 1.0
 
 
 def _matches(pattern: str, test: str) -> bool:

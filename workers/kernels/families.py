@@ -9,8 +9,8 @@ from functools import partial
 import pytest
 import torch
 
-from .compare import inexact
-from .device import chosen
+from .compare import is_inexact
+from .device import chosen_device
 from .expected import slack
 from .opinfo import Operator, operators
 from .running import common_marks, run_check
@@ -40,22 +40,26 @@ class CheckInputs:
     device: str
     dtype: torch.dtype
     samples: float
+    """The most samples to take. It may be infinite."""
     slack: float = 1.0
+    """The factor by which the check's tolerance is widened."""
 
 
 @dataclass(frozen=True)
 class Family:
+    """A set of tests that apply one check, such as ``test_comprehensive``, to many subjects."""
+
     class_name: str
     name: str
     samples: float
-    """How many a test takes, unless the command line says otherwise."""
+    """How many samples a test takes, unless the command line says otherwise."""
     seconds: float
     """A typical test's time, for plans without history."""
 
     def make_class(
         self, settings: KernelSuiteSettings, tests: dict[str, Callable[..., None]]
     ) -> type:
-        return type(self.class_name + chosen(settings).upper(), (), tests)
+        return type(self.class_name + chosen_device(settings).upper(), (), tests)
 
     def make_test(
         self,
@@ -66,19 +70,19 @@ class Family:
         *,
         quick: bool,
     ) -> tuple[str, Callable[..., None]]:
-        device = chosen(settings)
+        """Return the name and the method of the test that runs `check` on one subject."""
+        device = chosen_device(settings)
         name = f"{self.name}_{subject}_{device}_{str(dtype).removeprefix('torch.')}"
         samples = settings.samples or self.samples
 
         def test(self: object, request: pytest.FixtureRequest) -> None:
-            conditions = CheckInputs(device, dtype, samples, slack(name))
-            run_check(request.node, device, lambda: check(conditions))
+            inputs = CheckInputs(device, dtype, samples, slack(name))
+            run_check(request.node, device, lambda: check(inputs))
 
         test.__name__ = name
         # Integers have no backward pass, and few of the costly operators.
-        estimate = pytest.mark.shardctl(
-            seconds=self.seconds if inexact(dtype) else _INTEGER_SECONDS
-        )
+        seconds = self.seconds if is_inexact(dtype) else _INTEGER_SECONDS
+        estimate = pytest.mark.shardctl(seconds=seconds)
         for mark in (estimate, *common_marks(name, quick=quick)):
             mark(test)
         return name, test
@@ -90,11 +94,14 @@ class Family:
         dtypes: Iterable[torch.dtype],
         applies: Callable[[Operator, str, torch.dtype], bool],
     ) -> type:
-        device = chosen(settings)
-        tests = dict(
-            self.make_test(settings, op.name, dtype, partial(check, op), quick=op.name in _QUICK)
-            for op in operators()
-            for dtype in dtypes
-            if applies(op, device, dtype)
-        )
+        """Make a class with a test for each operator and dtype to which the check `applies`."""
+        device = chosen_device(settings)
+        tests = {}
+        for op in operators():
+            for dtype in dtypes:
+                if applies(op, device, dtype):
+                    name, test = self.make_test(
+                        settings, op.name, dtype, partial(check, op), quick=op.name in _QUICK
+                    )
+                    tests[name] = test
         return self.make_class(settings, tests)

@@ -15,13 +15,16 @@ OPERATOR = re.compile(
     r"(?:torch\.ops\.)?([A-Za-z_]\w*)(?:\.|::)([A-Za-z_]\w*)(?:\.([A-Za-z_]\w*))?", re.ASCII
 )
 
-_RETIRED = {
+_RENAMED_OVERLOADS = {
     "aten.sum.SymInt": "aten.sum.dim_IntList",
     "aten.upsample_bilinear2d_backward.vec": "aten.upsample_bilinear2d_backward.default",
     "aten.upsample_nearest2d_backward.vec": "aten.upsample_nearest2d_backward.default",
 }
 _ALIASES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64"}
-_NUMBERS = {"inf": math.inf, "nan": math.nan}
+_NAMED_NUMBERS = {"inf": math.inf, "nan": math.nan}
+_CONSTRUCTORS = ("T", "ST", "device", "Size")
+"""What a trace may call: a tensor, a sparse tensor, ``torch.device`` and ``torch.Size``."""
+# Far beyond any real call. They bound the work that a damaged trace can cause.
 _MAX_LENGTH = 1 << 20
 _MAX_DIMENSIONS = 64
 
@@ -36,14 +39,15 @@ def parse_call(operator: str, arguments: str) -> Call:
     args, kwargs = _arguments(arguments.strip())
     if isinstance(kwargs.get("device"), str):
         kwargs["device"] = DeviceArgument()
-    if recorded.endswith("_backward.vec") and recorded in _RETIRED:
+    if recorded.endswith("_backward.vec") and recorded in _RENAMED_OVERLOADS:
         args = _without_scale_list(args)
     # The SymInt overloads were folded into the ones that they shadowed.
-    current = _RETIRED.get(recorded) or re.sub(r"\.SymInt$", ".default", recorded)
+    current = _RENAMED_OVERLOADS.get(recorded) or re.sub(r"\.SymInt$", ".default", recorded)
     return Call(current, args, kwargs)
 
 
 def parse_operator(text: str) -> str:
+    """Spell an operator as ``namespace.name.overload``, however the text has it."""
     match = OPERATOR.fullmatch(text.strip())
     if not match:
         raise Malformed(f"{quote(text, 80)} is not an operator name such as aten.add.Tensor")
@@ -54,8 +58,9 @@ def _without_scale_list(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """The retired upsampling gradients took a list of scales, and could omit the output size."""
     if len(args) < 4 or not isinstance(args[0], TensorSpec):
         return args
-    scales = args[-1] if isinstance(args[-1], list) else []
-    return (args[0], list(args[0].shape[2:]), *args[2:-1], *scales)
+    gradient, _output_size, *others, scale_list = args
+    scales = scale_list if isinstance(scale_list, list) else []
+    return (gradient, list(gradient.shape[2:]), *others, *scales)
 
 
 def _arguments(text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -68,8 +73,9 @@ def _arguments(text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
         raise Malformed(f"the arguments {quote(text, 80)} are cut off or misspelt") from error
     match tree:
         case ast.Tuple(elts=[ast.Tuple(elts=args) | ast.List(elts=args), ast.Dict() as kwargs]):
+            positional = tuple(map(_value, args))
             named = zip(kwargs.keys, kwargs.values, strict=True)
-            return tuple(map(_value, args)), {_key(key): _value(node) for key, node in named}
+            return positional, {_key(key): _value(node) for key, node in named}
     raise Malformed(f"the arguments {quote(text, 80)} are not a pair (args, kwargs)")
 
 
@@ -80,6 +86,7 @@ def _key(node: ast.expr | None) -> str:
 
 
 def _value(node: ast.expr) -> Any:
+    """The plain data that a node stands for. Whatever is not listed here is refused."""
     match node:
         case ast.Constant(value=int() as number) if number.bit_length() > 64:
             raise Malformed("an integer does not fit in 64 bits")
@@ -95,8 +102,8 @@ def _value(node: ast.expr) -> Any:
             return _number(real) + (imaginary if isinstance(sign, ast.Add) else -imaginary)
         case ast.List(elts=parts) | ast.Tuple(elts=parts):
             return [_value(part) for part in parts]
-        case ast.Name(id=name) if name in _NUMBERS:
-            return _NUMBERS[name]
+        case ast.Name(id=name) if name in _NAMED_NUMBERS:
+            return _NAMED_NUMBERS[name]
         case ast.Name(id=name) if name in DTYPES:
             return Symbol(DTYPES[name])
         case ast.Attribute(value=ast.Name(id="torch"), attr=name) if name.isascii():
@@ -115,11 +122,8 @@ def _number(node: ast.expr) -> complex:
 
 def _constructed(node: ast.Call) -> Any:
     match node.func:
-        case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="torch"), attr=name) if name in (
-            "T",
-            "ST",
-            "device",
-            "Size",
+        case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="torch"), attr=name) if (
+            name in _CONSTRUCTORS
         ):
             args = [_value(arg) for arg in node.args]
             kwargs = {str(word.arg): _value(word.value) for word in node.keywords}

@@ -18,30 +18,29 @@ _PLAIN_DATA = re.compile(
     r"(self|input|other|src|tensors?|values?|fill_value|exponent|min|max|start|end|mat|batch"
     r"|vec|elements|test_elements|out)\d?"
 )
-_MASKS = (torch.bool, torch.uint8)
+"""The names of arguments in which any integer is valid."""
+_MASK_DTYPES = (torch.bool, torch.uint8)
 
 
 def make_valid(operator: str, arguments: dict[str, Any]) -> None:
     """Overwrite the indices among these arguments, in place."""
     name = operator.strip("_").removeprefix("unsafe_")
     if name in ("index", "index_put", "index_put_impl"):
-        _advanced(arguments)
+        _fill_advanced_indices(arguments)
     elif name.startswith("embedding"):
-        _embedding(arguments)
+        _fill_embedding(arguments)
     elif name.startswith(("nll_loss", "multi_margin_loss")):
         scores = arguments["self"]
-        _below(arguments["target"], scores.shape[min(1, scores.dim() - 1)])
+        classes = scores.shape[min(1, scores.dim() - 1)]
+        _fill_below(arguments["target"], classes)
     elif re.fullmatch(r"(adaptive_)?max_pool\dd(_with_indices)?_backward", name):
-        _pooled(name, arguments)
+        _fill_pooling(name, arguments)
     elif name.startswith("max_unpool"):
-        plane = math.prod(arguments["output_size"])
-        index = arguments["indices"]
-        places = index.shape[-len(arguments["output_size"]) :]
-        _fill(index, torch.randperm(plane)[: math.prod(places)].view(places).expand(index.shape))
+        _fill_unpooling(arguments["indices"], arguments["output_size"])
     elif name in ("take", "put"):
-        _distinct(arguments["index"], arguments["self"].numel(), 0)
+        _fill_distinct(arguments["index"], arguments["self"].numel(), 0)
     elif isinstance(arguments.get("index"), Tensor) and "dim" in arguments:
-        _along_dimension(name, arguments)
+        _fill_along_dimension(name, arguments)
     elif name.startswith(("searchsorted", "bucketize")):
         edges = arguments["boundaries" if name == "bucketize" else "sorted_sequence"]
         _fill(edges, edges.sort().values)
@@ -60,82 +59,105 @@ def _refuse_unknown(operator: str, arguments: dict[str, Any]) -> None:
 
 
 def _fill(tensor: Tensor, values: Tensor) -> None:
-    """Like `copy_`, which refuses an expanded tensor."""
-    once = tuple(slice(None) if step else slice(1) for step in tensor.stride())
-    tensor[once].copy_(values[once])
+    """Copy the values in. Unlike `copy_`, this accepts an expanded tensor."""
+    # An expanded dimension has the stride 0, and only one element to write.
+    stored = tuple(slice(None) if step else slice(1) for step in tensor.stride())
+    tensor[stored].copy_(values[stored])
 
 
-def _below(index: Tensor, limit: int) -> None:
+def _fill_below(index: Tensor, limit: int) -> None:
     if index.numel():
         _fill(index, torch.randint(limit, index.shape))
 
 
-def _distinct(index: Tensor, limit: int, dim: int) -> None:
-    """Without repeats along `dim` where there is room: which of two writes wins is undefined."""
-    _below(index, limit)
+def _fill_distinct(index: Tensor, limit: int, dim: int) -> None:
+    """Avoid repeats along `dim` where there is room: which of two writes wins is undefined."""
+    _fill_below(index, limit)
     if index.dim() and index.numel():
         rows = index.movedim(dim, -1)
-        _fill(
-            rows,
-            (rows[..., :1] + torch.randperm(max(limit, rows.shape[-1]))[: rows.shape[-1]]) % limit,
-        )
+        length = rows.shape[-1]
+        steps = torch.randperm(max(limit, length))[:length]
+        _fill(rows, (rows[..., :1] + steps) % limit)
 
 
-def _along_dimension(name: str, arguments: dict[str, Any]) -> None:
-    index, dim = arguments["index"], arguments["dim"]
+def _fill_unpooling(index: Tensor, output_size: list[int]) -> None:
+    """Give each element of a plane its own position in the output."""
+    plane = index.shape[-len(output_size) :]
+    positions = torch.randperm(math.prod(output_size))[: math.prod(plane)]
+    _fill(index, positions.view(plane).expand(index.shape))
+
+
+def _fill_along_dimension(name: str, arguments: dict[str, Any]) -> None:
+    index = arguments["index"]
+    dim = arguments["dim"]
     shape = arguments["self"].shape if "self" in arguments else arguments["self_sizes"]
     limit = shape[dim] if len(shape) else 1
-    if name in ("scatter", "index_copy"):
-        _distinct(index, limit, dim if name == "scatter" else 0)
+    if name == "scatter":
+        _fill_distinct(index, limit, dim)
+    elif name == "index_copy":
+        _fill_distinct(index, limit, 0)
     else:
-        _below(index, limit)
+        _fill_below(index, limit)
 
 
-def _embedding(arguments: dict[str, Any]) -> None:
+def _fill_embedding(arguments: dict[str, Any]) -> None:
     rows = arguments.get("num_weights") or len(arguments.get("weight", arguments.get("self", ())))
-    _below(arguments["indices"], rows)
+    _fill_below(arguments["indices"], rows)
     if arguments.get("maximum_indices") is not None:
-        _below(arguments["maximum_indices"], rows)
+        _fill_below(arguments["maximum_indices"], rows)
     if arguments.get("bag_size") is not None:
         arguments["bag_size"].clamp_(min=1)
-    offsets, total = arguments.get("offsets"), arguments["indices"].numel()
+    offsets = arguments.get("offsets")
     if offsets is None:
         return
-    bags = len(offsets) - bool(arguments.get("include_last_offset"))
+    # The bags get equal shares of the indices.
+    total = arguments["indices"].numel()
+    bags = len(offsets) - 1 if arguments.get("include_last_offset") else len(offsets)
     _fill(offsets, torch.arange(len(offsets)) * total // max(bags, 1))
-    if (owners := arguments.get("offset2bag")) is not None and owners.numel():
-        _fill(owners, torch.bucketize(torch.arange(total), offsets, right=True) - 1)
+    bag_of_index = arguments.get("offset2bag")
+    if bag_of_index is not None and bag_of_index.numel():
+        _fill(bag_of_index, torch.bucketize(torch.arange(total), offsets, right=True) - 1)
 
 
-def _pooled(name: str, arguments: dict[str, Any]) -> None:
+def _fill_pooling(name: str, arguments: dict[str, Any]) -> None:
     """A pooling gradient needs the places that the forward pass chose."""
     forward = getattr(torch.ops.aten, name.removesuffix("_backward"))
-    image, chosen = arguments["self"].float(), arguments["indices"]
+    image = arguments["self"].float()
+    chosen = arguments["indices"]
     if name.startswith("adaptive"):
-        window = [chosen.shape[-(2 if "2d" in name else 3) :]]
+        spatial_dims = 2 if "2d" in name else 3
+        window = [chosen.shape[-spatial_dims:]]
     else:
         keys = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
         window = [arguments[key] for key in keys]
     _fill(chosen, forward(image, *window)[1])
 
 
-def _advanced(arguments: dict[str, Any]) -> None:
-    shape, dim = arguments["self"].shape, 0
+def _fill_advanced_indices(arguments: dict[str, Any]) -> None:
+    """Fill the indices of ``x[i, j]``. Each takes a dimension, and a mask as many as it has."""
+    shape = arguments["self"].shape
     overwrites = "values" in arguments and not arguments.get("accumulate")
+    dim = 0
     for index in arguments["indices"]:
-        if index is not None and index.dtype in _MASKS:
+        if index is None:  # It stands for a whole dimension.
+            dim += 1
+        elif index.dtype in _MASK_DTYPES:
             dim += index.dim()
-            _mask_for(index, arguments.get("values"), len(shape) - dim)
-            continue
-        if index is not None and overwrites and index.numel() <= shape[dim]:
-            _fill(index, torch.randperm(shape[dim])[: index.numel()].view(index.shape))
-        elif index is not None:
-            _below(index, shape[dim])
-        dim += 1
+            _fill_mask(index, arguments.get("values"), len(shape) - dim)
+        else:
+            if overwrites and index.numel() <= shape[dim]:
+                distinct = torch.randperm(shape[dim])[: index.numel()]
+                _fill(index, distinct.view(index.shape))
+            else:
+                _fill_below(index, shape[dim])
+            dim += 1
 
 
-def _mask_for(mask: Tensor, values: Tensor | None, trailing: int) -> None:
-    """Select as many places as there are values to put in them."""
-    if values is not None and values.dim() > trailing and values.shape[-trailing - 1] != 1:
+def _fill_mask(mask: Tensor, values: Tensor | None, trailing: int) -> None:
+    """Select as many places as there are values. `trailing` dimensions follow the mask's."""
+    if values is None or values.dim() <= trailing:
+        return
+    count = values.shape[-trailing - 1]
+    if count != 1:  # A single value is broadcast to any number of places.
         order = torch.randperm(math.prod(mask.shape)).view(mask.shape)
-        _fill(mask, order < values.shape[-trailing - 1])
+        _fill(mask, order < count)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch._ops import OpOverload
 
 from . import indices
 from .calls import Call, DeviceArgument, Symbol, TensorSpec
-from .compare import NothingCompared, inexact
+from .compare import NothingCompared, is_inexact
 from .dtype_arguments import Retype, decode_numbers, fit_to_cpu, retyped_arguments
 from .operators import bind
 
@@ -26,10 +27,9 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 def make_arguments(op: OpOverload[..., Any], call: Call, device: str) -> dict[str, Any]:
     """The arguments by name. Values are drawn on the CPU, so every device gets the same."""
-    arguments = {
-        name: _build(value, "cpu", lambda spec, name=name: _random(call, name, spec))
-        for name, value in _recorded(op, call).items()
-    }
+    arguments = {}
+    for name, value in _recorded_arguments(op, call).items():
+        arguments[name] = _build(value, "cpu", partial(_random_tensor, call, name))
     try:
         indices.make_valid(call.name, arguments)
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
@@ -50,7 +50,9 @@ def meta_arguments(op: OpOverload[..., Any], call: Call) -> dict[str, Any]:
     def empty(spec: TensorSpec) -> Tensor:
         return torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device="meta")
 
-    return {name: _build(value, "meta", empty) for name, value in _recorded(op, call).items()}
+    return {
+        name: _build(value, "meta", empty) for name, value in _recorded_arguments(op, call).items()
+    }
 
 
 def widened(
@@ -70,11 +72,11 @@ def converted(value: Any, device: str | None, retype: Retype = lambda dtype: dty
         return torch.device(device or value)
     if not isinstance(value, Tensor):
         return value
+    # Copy the underlying memory, since `to` would close the gaps of a strided tensor.
     span = TensorSpec(tuple(value.shape), "", value.stride()).span
-    memory = value.as_strided((span,), (1,)).to(
-        device or value.device, retype(value.dtype), copy=True
-    )
-    return memory.as_strided(value.shape, value.stride())
+    memory = value.as_strided((span,), (1,))
+    copy = memory.to(device or value.device, retype(value.dtype), copy=True)
+    return copy.as_strided(value.shape, value.stride())
 
 
 def dtype_of(spec: TensorSpec) -> torch.dtype:
@@ -84,7 +86,8 @@ def dtype_of(spec: TensorSpec) -> torch.dtype:
     return dtype
 
 
-def _recorded(op: OpOverload[..., Any], call: Call) -> dict[str, Any]:
+def _recorded_arguments(op: OpOverload[..., Any], call: Call) -> dict[str, Any]:
+    """The recorded arguments by name, adjusted so that the call can run on the worker's device."""
     arguments = bind(op, call.args, call.kwargs)
     if len(arguments) != len(call.args) + len(call.kwargs):
         raise NothingCompared(f"the recorded arguments do not fit {op._schema}")
@@ -100,12 +103,13 @@ def _recorded(op: OpOverload[..., Any], call: Call) -> dict[str, Any]:
     return arguments
 
 
-def _build(value: Any, device: str, tensor: Callable[..., Tensor]) -> Any:
+def _build(value: Any, device: str, make_tensor: Callable[[TensorSpec], Tensor]) -> Any:
+    """Turn a recorded value into the torch object that it stands for."""
     match value:
         case list():
-            return [_build(part, device, tensor) for part in value]
+            return [_build(part, device, make_tensor) for part in value]
         case TensorSpec():
-            return tensor(value)
+            return make_tensor(value)
         case Symbol():
             return _constant(value.name)
         case DeviceArgument():
@@ -121,14 +125,16 @@ def _constant(name: str) -> object:
     return value
 
 
-def _random(call: Call, argument: str, spec: TensorSpec) -> Tensor:
+def _random_tensor(call: Call, argument: str, spec: TensorSpec) -> Tensor:
     dtype = dtype_of(spec)
     memory = torch.empty(spec.span, dtype=dtype)
     low, high = _domain(call, argument)
-    if not inexact(dtype):
+    if not is_inexact(dtype):
         # Old traces use uint8 for masks.
-        mask = dtype in (torch.bool, torch.uint8)
-        memory.random_(1 if low > 0 else 0, 2 if mask else 10)
+        is_mask = dtype in (torch.bool, torch.uint8)
+        start = 1 if low > 0 else 0
+        end = 2 if is_mask else 10
+        memory.random_(start, end)
     elif dtype.itemsize == 1:
         memory.copy_(torch.randn(spec.span))
     elif math.isinf(low):
@@ -145,7 +151,8 @@ def _round_threshold(arguments: dict[str, Any]) -> None:
     The two would then differ on `x < scalar` wherever x is the rounded value.
     """
     for tensor_name, scalar_name in (("self", "other"), ("other", "self")):
-        tensor, scalar = arguments.get(tensor_name), arguments.get(scalar_name)
+        tensor = arguments.get(tensor_name)
+        scalar = arguments.get(scalar_name)
         if not isinstance(tensor, Tensor) or not tensor.dim() or not tensor.is_floating_point():
             continue
         if isinstance(scalar, float):
@@ -155,7 +162,7 @@ def _round_threshold(arguments: dict[str, Any]) -> None:
 
 
 def _domain(call: Call, argument: str) -> tuple[float, float]:
-    """Where the operator is defined and finite, so that the comparison is not of NaNs."""
+    """The range in which the operator is defined and finite, so that no NaNs are compared."""
     name = call.name.removesuffix("_").removesuffix("_backward")
     if name in _UNIT_DOMAIN:
         return 0.05, 0.95
@@ -174,7 +181,7 @@ def _domain(call: Call, argument: str) -> tuple[float, float]:
 def _match_statistics(arguments: dict[str, Any]) -> None:
     """CUDA saves a norm's statistics in float32; the CPU wants them in the weight's dtype."""
     weight = arguments.get("weight")
-    model = weight if isinstance(weight, Tensor) else arguments.get("input")
+    example = weight if isinstance(weight, Tensor) else arguments.get("input")
     for name in _STATISTICS:
-        if isinstance(arguments.get(name), Tensor) and isinstance(model, Tensor):
-            arguments[name] = arguments[name].to(model.dtype)
+        if isinstance(arguments.get(name), Tensor) and isinstance(example, Tensor):
+            arguments[name] = arguments[name].to(example.dtype)

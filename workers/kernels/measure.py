@@ -14,19 +14,21 @@ from torch._ops import OpOverload
 
 from ...durations.operators.records import OpRow
 from .calls import Call, leaves
-from .compare import NothingCompared, inexact
+from .compare import NothingCompared, is_inexact
 from .inputs import converted, make_arguments
 from .operators import REJECTIONS, invoke, resolve
 
-_WARM_UP = 3, 0.1
-_TIMED = 25, 0.5
-"""The most calls, and the seconds after which no further one starts."""
+# Each phase makes at most this many calls, and starts no further one after these seconds.
+_WARM_UP_CALLS = 3
+_WARM_UP_SECONDS = 0.1
+_TIMED_CALLS = 25
+_TIMED_SECONDS = 0.5
 
 _Step = Callable[[], object]
 
 
 def measure(call: Call, device: str) -> OpRow | None:
-    """None for a call that cannot be made here; its replay says why."""
+    """Time a call and its gradient. None if the call cannot be made here; its replay says why."""
     try:
         op = resolve(call.operator)
         arguments = make_arguments(op, call, device)
@@ -43,26 +45,30 @@ def measure(call: Call, device: str) -> OpRow | None:
 
 
 def _forward(op: OpOverload[..., Any], call: Call, arguments: dict[str, Any]) -> _Step:
-    """What a call changes is copied first, or repeating it would drift to zeros or infinities."""
+    """Prepare one call, on copies of what it changes: repeats would drift to zero or infinity."""
     fresh = _with_copies(op, arguments)
     return lambda: invoke(op, call, fresh)
 
 
 def _backward(op: OpOverload[..., Any], call: Call, arguments: dict[str, Any]) -> _Step | None:
+    """Prepare the call's backward pass, if it has one."""
     if "backward" in call.name:
         return None  # Its derivative is a second one, which training does not take.
-    starts = [
-        leaf.requires_grad_()
-        for name, value in arguments.items()
-        for leaf in leaves(value)
-        if isinstance(leaf, Tensor) and inexact(leaf.dtype) and not _is_constant(call, name)
-    ]
+    inputs = []
+    for name, value in arguments.items():
+        if _is_constant(call, name):
+            continue
+        for leaf in leaves(value):
+            if isinstance(leaf, Tensor) and is_inexact(leaf.dtype):
+                inputs.append(leaf.requires_grad_())
     outputs = leaves(invoke(op, call, _with_copies(op, arguments)))
-    ends = [end for end in outputs if isinstance(end, Tensor) and end.requires_grad]
-    if not starts or not ends:
+    differentiable = [leaf for leaf in outputs if isinstance(leaf, Tensor) and leaf.requires_grad]
+    if not inputs or not differentiable:
         return None
-    weights = [torch.ones_like(end) for end in ends]
-    return lambda: torch.autograd.grad(ends, starts, weights, retain_graph=True, allow_unused=True)
+    weights = [torch.ones_like(output) for output in differentiable]
+    return lambda: torch.autograd.grad(
+        differentiable, inputs, weights, retain_graph=True, allow_unused=True
+    )
 
 
 def _is_constant(call: Call, argument: str) -> bool:
@@ -71,11 +77,16 @@ def _is_constant(call: Call, argument: str) -> bool:
 
 
 def _with_copies(op: OpOverload[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    changed = {argument.name for argument in op._schema.arguments if argument.is_write}
-    return {name: converted(v, None) if name in changed else v for name, v in arguments.items()}
+    """The arguments, with a copy in place of each that the operator changes."""
+    copies = dict(arguments)
+    for argument in op._schema.arguments:
+        if argument.is_write and argument.name in arguments:
+            copies[argument.name] = converted(arguments[argument.name], None)
+    return copies
 
 
 def _median_ms(prepare: Callable[[], _Step], device: str) -> float:
+    """The median time of the steps that `prepare` returns. Preparing is not timed."""
     clock = _cuda_ms if device == "cuda" else _cpu_ms
 
     def repeat(most: int, seconds: float) -> list[float]:
@@ -85,8 +96,9 @@ def _median_ms(prepare: Callable[[], _Step], device: str) -> float:
             samples.append(clock(prepare()))
         return samples
 
-    repeat(*_WARM_UP)
-    return round(statistics.median(repeat(*_TIMED)), 6)
+    repeat(_WARM_UP_CALLS, _WARM_UP_SECONDS)
+    samples = repeat(_TIMED_CALLS, _TIMED_SECONDS)
+    return round(statistics.median(samples), 6)
 
 
 def _cpu_ms(step: _Step) -> float:
@@ -120,4 +132,5 @@ def _peak_bytes(step: _Step, device: str) -> int | None:
         step()
     events = [event for event in recording.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
-    return int(max(accumulate((event.nbytes() for event in events), initial=0)))
+    bytes_held = accumulate((event.nbytes() for event in events), initial=0)
+    return int(max(bytes_held))

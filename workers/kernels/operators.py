@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -26,11 +27,13 @@ def resolve(name: str) -> OpOverload[..., Any]:
         raise NothingCompared(f"{name} is refused: only aten and prims operators are replayed")
     if operator.startswith(_SIDE_EFFECTS):
         raise NothingCompared(f"{name} is refused: it touches a file or the process")
-    qualified = f"{namespace}::{operator}" + ("" if overload == "default" else f".{overload}")
+    qualified = f"{namespace}::{operator}"
+    if overload != "default":
+        qualified += f".{overload}"
     # TorchScript's built-ins, such as aten.save, are not in the dispatcher.
     if overload.startswith("__") or not torch._C._dispatch_has_kernel(qualified):
         raise NothingCompared(f"{name} is not a tensor operator of torch {torch.__version__}")
-    op: OpOverload[..., Any] = getattr(getattr(getattr(torch.ops, namespace), operator), overload)
+    op: OpOverload[..., Any] = attrgetter(name)(torch.ops)
     return op
 
 
@@ -41,17 +44,21 @@ def bind(op: OpOverload[..., Any], args: Any, kwargs: dict[str, Any]) -> dict[st
 
 
 def invoke(function: Any, call: Call, arguments: dict[str, Any]) -> Any:
-    """Pass named arguments as they were recorded: decompositions name theirs differently."""
-    named = list(arguments.items())
-    count = len(call.args)
-    return function(*(value for _, value in named[:count]), **dict(named[count:]))
+    """Pass each argument by position or by name, as it was recorded.
+
+    Passing all by name would fail, since decompositions name their parameters differently.
+    """
+    items = list(arguments.items())
+    positional = [value for _, value in items[: len(call.args)]]
+    named = dict(items[len(call.args) :])
+    return function(*positional, **named)
 
 
-def decomposition(op: OpOverload[..., Any]) -> Any:
+def decomposition_of(op: OpOverload[..., Any]) -> Any:
     return decomposition_table.get(op)
 
 
-def undetermined(op: OpOverload[..., Any], arguments: dict[str, Any]) -> str | None:
+def why_undetermined(op: OpOverload[..., Any], arguments: dict[str, Any]) -> str | None:
     """Why the arguments do not determine the result, if they do not."""
     if op._opname.startswith(_UNINITIALISED):
         return "returns uninitialised memory"

@@ -5,6 +5,7 @@ That package changes between releases, so the rest of the suite sees only these 
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Sample:
+    """The arguments of one call, from torch's own samples."""
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     number: int
@@ -33,6 +36,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Operator:
+    """An entry of torch's operator database, which it calls an OpInfo."""
+
     name: str
     """As in PyTorch's test names: ``nn_functional_conv2d``."""
     _info: Any
@@ -47,7 +52,8 @@ class Operator:
     @property
     def aten_names(self) -> set[str]:
         fields = ("name", "aten_name", "decomp_aten_name", "aten_backward_name")
-        return {name for field in fields if (name := getattr(self._info, field, None))}
+        names = [getattr(self._info, field, None) for field in fields]
+        return {name for name in names if name}
 
     @property
     def has_second_derivative(self) -> bool:
@@ -58,7 +64,7 @@ class Operator:
         return bool(self._info.supports_fwgrad_bwgrad)
 
     def is_listed(self, device: str, dtype: torch.dtype) -> bool:
-        """Whether it gets a test. Support for 16 bits varies by GPU, and ids must not."""
+        """Whether the operator gets a test. 16 bits always do on CUDA, so ids suit any GPU."""
         # An operator that one device lacks may list dtypes for it all the same.
         only_elsewhere = _devices.onlyCUDA if device == "cpu" else _devices.onlyCPU
         if only_elsewhere in self._info.decorators:
@@ -74,21 +80,23 @@ class Operator:
             raise NothingCompared(f"the operator does not support {dtype} on this device")
         # torch's own tests name the GPU by its index. Samples that are made only for a bare
         # "cuda" have never run there, and some are invalid.
-        place = "cuda:0" if device == "cuda" else device
+        indexed_device = "cuda:0" if device == "cuda" else device
         # Not `sample_inputs`, which reseeds with a constant and walks the stack at every call.
-        made = self._info.sample_inputs_func(self._info, place, dtype, grad)
-        samples = [
-            Sample((one.input, *one.args), one.kwargs, number, one.output_process_fn_grad)
-            for number, one in enumerate(made)
-        ]
-        return spread(samples, limit)
+        sample_inputs = self._info.sample_inputs_func(self._info, indexed_device, dtype, grad)
+        samples = []
+        for number, sample in enumerate(sample_inputs):
+            args = (sample.input, *sample.args)
+            samples.append(Sample(args, sample.kwargs, number, sample.output_process_fn_grad))
+        return spread_choice(samples, limit)
 
 
 @cache
 def operators() -> list[Operator]:
     # Variants for optional kernel languages exist only where those are installed.
     by_language = getattr(_operators, "dsl_ops_by_dsl", {})
-    optional = {id(info) for infos in by_language.values() for info in infos}
+    optional: set[int] = set()
+    for infos in by_language.values():
+        optional.update(map(id, infos))
     listed = (info for info in _operators.op_db if id(info) not in optional)
     return [Operator(info.formatted_name, info) for info in listed]
 
@@ -98,18 +106,20 @@ def module_samples(
 ) -> Iterator[tuple[torch.nn.Module, Sample]]:
     """Instances of a module such as ``nn.LSTM``, each with the arguments of a call."""
     info: Any = next(info for info in _modules.module_db if info.name == name)
-    made = info.module_inputs_func(
+    sample_inputs = info.module_inputs_func(
         info, device=device, dtype=dtype, requires_grad=True, training=training
     )
-    for number, one in spread(list(enumerate(made)), limit):
-        module = info.module_cls(*one.constructor_input.args, **one.constructor_input.kwargs)
-        sample = Sample(one.forward_input.args, one.forward_input.kwargs, number)
+    for number, sample_input in spread_choice(list(enumerate(sample_inputs)), limit):
+        constructor = sample_input.constructor_input
+        module = info.module_cls(*constructor.args, **constructor.kwargs)
+        sample = Sample(sample_input.forward_input.args, sample_input.forward_input.kwargs, number)
         yield module.to(device, dtype).train(training), sample
 
 
-def spread(items: Sequence[_T], limit: float) -> list[_T]:
-    """One from each of `limit` equal stretches: neighbouring samples differ in little."""
+def spread_choice(items: Sequence[_T], limit: float) -> list[_T]:
+    """Draw one item from each of `limit` equal stretches, since neighbours differ in little."""
     if len(items) <= limit:
         return list(items)
-    edges = [len(items) * i // int(limit) for i in range(int(limit) + 1)]
-    return [items[random.randrange(edges[i], edges[i + 1])] for i in range(int(limit))]
+    count = int(limit)
+    edges = [len(items) * number // count for number in range(count + 1)]
+    return [items[random.randrange(start, end)] for start, end in itertools.pairwise(edges)]

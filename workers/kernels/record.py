@@ -26,10 +26,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         kwargs = kwargs or {}
         if func.namespace == "aten" and not func.is_view:
             named = {name: _plain(value) for name, value in kwargs.items()}
-            self._counts[str(func)][Call(str(func), tuple(_plain(args)), named).inputs] += 1
+            call = Call(str(func), tuple(_plain(args)), named)
+            self._counts[call.operator][call.inputs] += 1
         return func(*args, **kwargs)
 
     def text(self) -> str:
+        """The recorded calls as a trace, which ``--op-trace`` reads."""
         lines = []
         for operator, counts in sorted(self._counts.items()):
             lines.append(f"Operator: {operator}\n")
@@ -38,6 +40,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
 
 def _plain(value: Any) -> Any:
+    """Turn an argument into the plain data that a trace holds."""
     if isinstance(value, list | tuple):
         return [_plain(part) for part in value]
     if isinstance(value, Tensor):
@@ -54,7 +57,7 @@ class TinyCaptioner(nn.Module):
 
     def __init__(self, words: int = 500, width: int = 64) -> None:
         super().__init__()
-        self.see = nn.Sequential(
+        self.encode_picture = nn.Sequential(
             nn.Conv2d(3, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU(), nn.MaxPool2d(4)
         )
         self.embed = nn.Embedding(words, width)
@@ -63,7 +66,7 @@ class TinyCaptioner(nn.Module):
         )
 
     def forward(self, pictures: Tensor, captions: Tensor) -> Tensor:
-        patches = self.see(pictures).flatten(2)
+        patches = self.encode_picture(pictures).flatten(2)
         words = self.embed(captions[:, :-1])
         attention = (words @ patches / patches.shape[1] ** 0.5).softmax(-1)
         scores = self.predict(words + attention @ patches.mT)
@@ -71,7 +74,7 @@ class TinyCaptioner(nn.Module):
 
 
 def own_trace() -> str:
-    """One training step."""
+    """The trace of one training step of `TinyCaptioner`."""
     model = TinyCaptioner()
     batch = torch.randn(8, 3, 32, 32), torch.randint(500, (8, 17))
     recorder = Recorder()

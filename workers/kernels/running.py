@@ -29,7 +29,7 @@ def run_check(item: pytest.Item, device: str, check: Callable[[], int]) -> None:
 
 
 def seed(test: str, device: str) -> None:
-    """From the test's name alone, so that a failure reproduces alone on any worker."""
+    """Seed from the test's name alone, so that a failure repeats by itself on any worker."""
     number = zlib.crc32(test.encode())
     random.seed(number)
     numpy.random.seed(number)

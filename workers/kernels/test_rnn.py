@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from functools import partial
 from typing import Any
@@ -10,44 +11,36 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .compare import NothingCompared, noting, pairs, require_close, require_dtype
+from .compare import NothingCompared, noting, paired_outputs, require_close, require_dtype
 from .derivatives import gradients
 from .families import CheckInputs, Family
-from .operators import decomposition
+from .operators import decomposition_of
 from .opinfo import Sample, module_samples
 from .settings import KernelSuiteSettings
 
 _FAMILY = Family("TestDecomp", "test_rnn_decomp_module", samples=math.inf, seconds=0.1)
 _TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
+_MODULES = ("RNN", "GRU", "LSTM")
 _FUSED = ("rnn_tanh", "rnn_relu", "gru", "lstm")
 
 
 def make_class(settings: KernelSuiteSettings) -> type:
-    tests = dict(
-        _FAMILY.make_test(
-            settings,
-            f"nn_{module}_{mode}_mode",
-            dtype,
-            partial(check_module, f"nn.{module}", training=mode == "train"),
-            quick=True,
-        )
-        for module in ("RNN", "GRU", "LSTM")
-        for mode in ("train", "eval")
-        for dtype in _TOLERANCE
-    )
+    tests = {}
+    for module, mode, dtype in itertools.product(_MODULES, ("train", "eval"), _TOLERANCE):
+        check = partial(check_module, f"nn.{module}", training=mode == "train")
+        subject = f"nn_{module}_{mode}_mode"
+        name, test = _FAMILY.make_test(settings, subject, dtype, check, quick=True)
+        tests[name] = test
     return _FAMILY.make_class(settings, tests)
 
 
-def check_module(name: str, conditions: CheckInputs, *, training: bool) -> int:
+def check_module(name: str, inputs: CheckInputs, *, training: bool) -> int:
+    tolerance = inputs.slack * _TOLERANCE[inputs.dtype]
     compared = 0
-    cases = module_samples(
-        name, conditions.device, conditions.dtype, conditions.samples, training=training
-    )
+    cases = module_samples(name, inputs.device, inputs.dtype, inputs.samples, training=training)
     for module, sample in cases:
         with noting(f"in sample {sample.number} of {name}"):
-            compared += _check_sample(
-                module, sample, conditions.slack * _TOLERANCE[conditions.dtype]
-            )
+            compared += _check_sample(module, sample, tolerance)
     if not compared:
         raise NothingCompared("the module reaches no decomposition")
     return compared
@@ -61,15 +54,15 @@ def _check_sample(module: torch.nn.Module, sample: Sample, tolerance: float) -> 
     if module.training:
         for results in (native, decomposed):
             results.append(gradients(results[0], [sample.args, *module.parameters()]))
-    outputs = list(pairs(f"the decomposition of {module}", decomposed, native))
-    for where, ours, theirs in outputs:
-        require_dtype(where, ours.dtype, theirs.dtype)
-        require_close(where, ours, theirs, tolerance, 0.01)
+    outputs = list(paired_outputs(f"the decomposition of {module}", decomposed, native))
+    for where, actual, expected in outputs:
+        require_dtype(where, actual.dtype, expected.dtype)
+        require_close(where, actual, expected, tolerance, scale=0.01)
     return len(outputs) if mode.used else 0
 
 
 class _Unfused(TorchFunctionMode):
-    """Works above autograd, so that gradients too go through the decomposition."""
+    """Replaces fused RNN kernels above autograd, so that gradients are decomposed too."""
 
     used = False
 
@@ -78,7 +71,7 @@ class _Unfused(TorchFunctionMode):
             overloads = getattr(torch.ops.aten, func.__name__)
             # A packed sequence passes its batch sizes where a plain one passes the hidden state.
             packed = isinstance(args[1], Tensor) and not args[1].is_floating_point()
-            if decomposed := decomposition(overloads.data if packed else overloads.input):
+            if decomposed := decomposition_of(overloads.data if packed else overloads.input):
                 self.used = True
                 func = decomposed
         return func(*args, **(kwargs or {}))

@@ -11,7 +11,7 @@ import pytest
 from ...durations.operators.records import PROPERTY
 from .calls import Call
 from .costs import CallCost, estimate
-from .device import chosen, total_memory
+from .device import chosen_device, total_memory
 from .expected import slack
 from .measure import measure
 from .replay import check_replay
@@ -19,27 +19,29 @@ from .running import common_marks, run_check
 from .settings import KernelSuiteSettings
 
 _QUICK_SECONDS = 0.05
+"""A replay that is estimated to take less is marked `quick`."""
 
 
 def make_class(settings: KernelSuiteSettings) -> type:
-    device = chosen(settings)
+    device = chosen_device(settings)
     by_name = defaultdict(list)
     for call in settings.calls:
         by_name[call.function_name(device)].append(call)
-    tests = {name: _test(calls, device, settings.measure) for name, calls in by_name.items()}
+    tests = {name: _make_test(calls, device, settings.measure) for name, calls in by_name.items()}
     # Measuring takes longer. Under the same ids it would look like a slow-down.
     stem = "TestTraceMeasured" if settings.measure else "TestTrace"
     return type(stem + device.upper(), (), tests)
 
 
-def _test(calls: list[Call], device: str, measuring: bool) -> Callable[..., None]:
+def _make_test(calls: list[Call], device: str, measuring: bool) -> Callable[..., None]:
     cases = [
         pytest.param(call, id=call.label, marks=_marks(call, device, measuring)) for call in calls
     ]
 
     @pytest.mark.parametrize("call", cases)
     def test(self: object, request: pytest.FixtureRequest, call: Call) -> None:
-        # First, since a call that has no reference still takes its time in the model.
+        # Measure before the check, which skips a call without a reference. Such a call still
+        # takes its time in the model.
         if measuring and (row := measure(call, device)):
             request.node.user_properties.append((PROPERTY, msgspec.json.encode(row).decode()))
         allowed = slack(call.function_name(device))
@@ -61,12 +63,15 @@ def _marks(call: Call, device: str, measuring: bool) -> list[pytest.MarkDecorato
 
 
 def _too_large(cost: CallCost, device: str) -> str | None:
-    # The reference is computed on the CPU whatever the device.
-    for where, need in {device: cost.device_bytes, "cpu": cost.host_bytes}.items():
+    """Why the call does not fit in memory, if it does not."""
+    needs = {device: cost.device_bytes}
+    needs["cpu"] = cost.host_bytes  # The reference is computed on the CPU whatever the device.
+    for where, need in needs.items():
         total = total_memory(where)
         if total is not None and need > total:
+            need_gib = min(need, 1 << 80) / 2**30  # An absurd shape would overflow a float.
             return (
-                f"too large for this device: needs about {min(need, 1 << 80) / 2**30:,.1f} GiB "
+                f"too large for this device: needs about {need_gib:,.1f} GiB "
                 f"of {where} memory, and there are {total / 2**30:,.1f}"
             )
     return None

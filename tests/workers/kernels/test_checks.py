@@ -78,9 +78,9 @@ def test_a_wrong_decomposition_of_a_gradient_fails(monkeypatch, check):
 )
 @pytest.mark.parametrize("training", [True, False])
 def test_a_wrong_recurrence_fails(monkeypatch, module, op, training):
-    conditions = CheckInputs("cpu", torch.float32, samples=8)
+    inputs = CheckInputs("cpu", torch.float32, samples=8)
     running.seed(module, "cpu")
-    assert check_module(f"nn.{module}", conditions, training=training)
+    assert check_module(f"nn.{module}", inputs, training=training)
     right = decomposition_table[op.input]
 
     def wrong(*args):
@@ -90,7 +90,7 @@ def test_a_wrong_recurrence_fails(monkeypatch, module, op, training):
 
     monkeypatch.setitem(decomposition_table, op.input, wrong)
     with pytest.raises(Disagreement):
-        check_module(f"nn.{module}", conditions, training=training)
+        check_module(f"nn.{module}", inputs, training=training)
 
 
 @pytest.mark.parametrize("second", [batching.reverse_over_reverse, batching.forward_over_reverse])

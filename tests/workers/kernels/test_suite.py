@@ -33,7 +33,7 @@ def pytest_collection_finish(session):
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
 
-def suite(folder, *args, **env):
+def run_suite(folder, *args, **env):
     (folder / "spy.py").write_text(SPY)
     options = ["-c", KERNELS / "pytest.ini", "--rootdir", KERNELS, "-p", "spy", "-q", "-rs"]
     return subprocess.run(
@@ -45,7 +45,7 @@ def suite(folder, *args, **env):
     )
 
 
-def seen(folder):
+def spied(folder):
     return json.loads((folder / "seen.json").read_text())
 
 
@@ -53,12 +53,12 @@ def test_a_models_calls_replay_beside_the_users_own_workers_package(tmp_path):
     (tmp_path / "workers").mkdir()
     (tmp_path / "workers" / "__init__.py").write_text("raise RuntimeError('imported')")
     (tmp_path / "calls.csv").write_text(TRACE)
-    done = suite(tmp_path, "--op-trace", "calls.csv", "--op-model", "ant", "--junitxml=out.xml")
+    done = run_suite(tmp_path, "--op-trace", "calls.csv", "--op-model", "ant", "--junitxml=out.xml")
     assert "1 passed, 2 skipped" in done.stdout, done.stdout + done.stderr
     assert "too large for this device" in done.stdout
     assert "draws random numbers" in done.stdout
     assert 'name="models" value="ant, bee"' in (tmp_path / "out.xml").read_text()
-    estimates, modules = seen(tmp_path).values()
+    estimates, modules = spied(tmp_path).values()
     for test, estimate in estimates.items():
         assert re.fullmatch(r"test_trace.py::TestTraceCPU::test_replay_\w+_cpu_float\d+\[.+]", test)
         assert estimate["seconds"] > 0
@@ -79,7 +79,7 @@ def test_a_models_calls_replay_beside_the_users_own_workers_package(tmp_path):
 )
 def test_bad_input_is_a_usage_error(tmp_path, args, env, message):
     (tmp_path / "bad.txt").write_text("Operator: aten.relu.default\ncnt: 1, ((T([2")
-    done = suite(tmp_path, *args, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **env)
+    done = run_suite(tmp_path, *args, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **env)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert message in done.stderr
     assert "Traceback" not in done.stderr
@@ -87,8 +87,8 @@ def test_bad_input_is_a_usage_error(tmp_path, args, env, message):
 
 def test_cuda_tests_of_every_family_fail_without_a_gpu(tmp_path):
     names = "(_silu_cuda or _gelu_cuda or GRU_eval) and (float32 or core_backward)"
-    done = suite(tmp_path, "--kernel-device=cuda", "-m", "quick", "-k", names, "--tb=line")
-    tests = " ".join(seen(tmp_path)["estimates"])
+    done = run_suite(tmp_path, "--kernel-device=cuda", "-m", "quick", "-k", names, "--tb=line")
+    tests = " ".join(spied(tmp_path)["estimates"])
     for family in ("comprehensive", "core_backward", "rnn_decomp", "vjpvjp", "jvpvjp", "replay"):
         assert family in tests
     assert re.search(rf"\n{len(tests.split())} failed, \d+ deselected in", done.stdout)
@@ -96,9 +96,9 @@ def test_cuda_tests_of_every_family_fail_without_a_gpu(tmp_path):
 
 
 @pytest.mark.corpus
-def test_pytorchs_slow_tests_have_their_namesakes(tmp_path, data):
-    suite(tmp_path, "--collect-only", SHARDCTL_KERNEL_DEVICE="cuda")
-    ids = [test.split("::") for test in seen(tmp_path)["estimates"]]
+def test_the_suite_has_a_test_of_each_name_in_pytorchs_slow_list(tmp_path, data):
+    run_suite(tmp_path, "--collect-only", SHARDCTL_KERNEL_DEVICE="cuda")
+    ids = [test.split("::") for test in spied(tmp_path)["estimates"]]
     ours = {f"{name} (__main__.{cls})" for _, cls, name in ids}
     published = json.loads((data / "samples" / "pytorch-slow-tests.json").read_text())
     theirs = {name for name in published if re.search(r"\.Test(Decomp|Operators)CUDA", name)}

@@ -33,28 +33,34 @@ _COMPRESSION_LEVEL = 1
 
 
 class _Index(Struct):
+    """The archive's table of contents."""
+
     conditions: CacheConditions
     entries: list[CacheEntry]
 
 
-class _Receipt(Struct):
+class _RestoreRecord(Struct):
     """What `restore` tells `save`. The file's time is when the job's own writing began."""
 
     conditions: CacheConditions
-    """As they were before the tests, which may write into the checkout."""
+    """The conditions before the tests, which may write into the checkout."""
     restored: dict[str, int] = {}
     """For each member that is in place, its file's time in nanoseconds."""
 
 
 class _Origin(enum.Enum):
+    """Where a file on the disk has come from."""
+
     ARCHIVE = enum.auto()
     THIS_JOB = enum.auto()
     UNKNOWN = enum.auto()
-    """A machine that outlives its jobs has files of other branches, compilers and drivers."""
+    """Never saved: a machine that outlives its jobs has other branches' and compilers' files."""
 
 
 @dataclass
 class Summary:
+    """What a restore or a save has done."""
+
     kept: Counter[Part] = field(default_factory=Counter)
     """How many entries were restored or saved."""
     left_out: int = 0
@@ -66,32 +72,37 @@ class Summary:
 
 
 class Archive:
+    """A project's cache archive, and the folders that it is unpacked into."""
+
     def __init__(self, root: Path) -> None:
         self._root = Path(os.path.realpath(root))
         self.path = self._root / FOLDER / "cache" / "compiled.zip"
-        self._receipt = self.path.with_name("restored.json")
+        self._record_path = self.path.with_name("restored.json")
         self._bytecode = Bytecode(self._root)
         self._folders = usable_folders(self._root)
 
     def restore(self, conditions: CacheConditions) -> Summary:
+        """Unpack the entries that were made under these conditions. Damage is no error."""
         make_folder(self.path.parent)
         if conditions.kernels:
             for folder in sorted(self._folders.values()):
                 hide_from_version(folder, self._root)
-        receipt, summary = _Receipt(conditions), Summary()
+        record = _RestoreRecord(conditions)
+        summary = Summary()
         try:
-            self._unpack(receipt, summary)
+            self._unpack(record, summary)
         except Exception as error:  # Damage makes zipfile and zlib raise errors of many kinds.
             summary.problem = f"{self.path}: cannot be restored in full: {error}"
-        write_atomic(self._receipt, msgspec.json.encode(receipt))
+        write_atomic(self._record_path, msgspec.json.encode(record))
         return summary
 
     def save(self, max_size: int) -> Summary:
         """Keep the most recently used entries that fit in `max_size` bytes, before compression."""
-        receipt = self._read_receipt()
-        began = self._receipt.stat().st_mtime_ns
-        entries = sorted(self._entries_on_disk(receipt.conditions), key=lambda entry: -entry.used)
-        summary, saved = Summary(), []
+        record = self._read_record()
+        began = self._record_path.stat().st_mtime_ns
+        entries = sorted(self._entries_on_disk(record.conditions), key=lambda entry: -entry.used)
+        summary = Summary()
+        saved = []
         with (
             _replacing(self.path) as unfinished,
             zipfile.ZipFile(
@@ -99,7 +110,7 @@ class Archive:
             ) as archive,
         ):
             for entry in entries:
-                origins = self._origins(entry, receipt, began)
+                origins = self._origins(entry, record, began)
                 if _Origin.UNKNOWN in origins:
                     continue
                 is_restored = origins == {_Origin.ARCHIVE}
@@ -115,19 +126,20 @@ class Archive:
                 saved.append(entry)
                 summary.size += size
                 summary.kept[entry.part] += 1
-                summary.changed |= not is_restored
-            archive.writestr(_INDEX, msgspec.json.encode(_Index(receipt.conditions, saved)))
+                if not is_restored:
+                    summary.changed = True
+            archive.writestr(_INDEX, msgspec.json.encode(_Index(record.conditions, saved)))
         return summary
 
-    def _unpack(self, receipt: _Receipt, summary: Summary) -> None:
+    def _unpack(self, record: _RestoreRecord, summary: Summary) -> None:
         if not self.path.exists():
             return
         with zipfile.ZipFile(self.path) as archive:
             index = msgspec.json.decode(archive.read(_INDEX), type=_Index)
             for entry in index.entries:
-                needed = getattr(index.conditions, entry.part)
-                applies = needed and needed == getattr(receipt.conditions, entry.part)
-                if not applies or not self._has_place(entry):
+                made_under = getattr(index.conditions, entry.part)
+                applies = made_under and made_under == getattr(record.conditions, entry.part)
+                if not applies or not self._has_safe_paths(entry):
                     summary.left_out += 1
                     continue
                 # Every checksum is checked before any file of the entry is written.
@@ -135,11 +147,12 @@ class Archive:
                 if not self._is_current(entry, contents):
                     summary.left_out += 1
                     continue
-                receipt.restored.update(self._write(entry, contents))
+                record.restored.update(self._write(entry, contents))
                 summary.kept[entry.part] += 1
                 summary.size += sum(map(len, contents.values()))
 
-    def _has_place(self, entry: CacheEntry) -> bool:
+    def _has_safe_paths(self, entry: CacheEntry) -> bool:
+        """Whether all of an entry's files would land inside one of the cache's folders."""
         if entry.folder != PROJECT and entry.folder not in self._folders:
             return False
         paths = map(Path, entry.files)
@@ -148,15 +161,16 @@ class Archive:
     def _is_current(self, entry: CacheEntry, contents: dict[str, bytes]) -> bool:
         if entry.folder != PROJECT:
             return True
-        # Python checks too. But a folder made for a deleted package could still be imported.
+        # Python checks the hash too. But writing a deleted package's bytecode would bring back its
+        # folder, which Python could then import.
         return all(self._bytecode.is_current(file, data) for file, data in contents.items())
 
     def _write(self, entry: CacheEntry, contents: dict[str, bytes]) -> dict[str, int]:
-        """All of an entry or none. Gives its share of `_Receipt.restored`."""
+        """Write all of an entry's files or none. Return its part of `_RestoreRecord.restored`."""
         restored = {}
         with contextlib.ExitStack() as undo:
             for file, data in contents.items():
-                path = self._place(entry, file)
+                path = self._path_of(entry, file)
                 # A file that is there stays: git may track it, or another job may have it open.
                 if not path.exists():
                     path.parent.mkdir(parents=True, exist_ok=True)
@@ -171,9 +185,9 @@ class Archive:
             undo.pop_all()
         return restored
 
-    def _read_receipt(self) -> _Receipt:
+    def _read_record(self) -> _RestoreRecord:
         try:
-            return msgspec.json.decode(self._receipt.read_bytes(), type=_Receipt)
+            return msgspec.json.decode(self._record_path.read_bytes(), type=_RestoreRecord)
         except (OSError, ValueError) as error:
             raise ShardctlError(
                 "nothing says under which conditions this job has compiled",
@@ -185,15 +199,15 @@ class Archive:
         if conditions.kernels:
             yield from kernel_entries(self._folders)
 
-    def _origins(self, entry: CacheEntry, receipt: _Receipt, began: int) -> set[_Origin]:
-        """Where an entry's files have come from. `began` is the receipt's time."""
+    def _origins(self, entry: CacheEntry, record: _RestoreRecord, began: int) -> set[_Origin]:
+        """Where an entry's files have come from. `began` is the time of the restore."""
         origins = set()
         for file in entry.files:
             try:
-                written = self._place(entry, file).stat().st_mtime_ns
+                written = self._path_of(entry, file).stat().st_mtime_ns
             except OSError:
                 return {_Origin.UNKNOWN}
-            if written == receipt.restored.get(entry.member(file)):
+            if written == record.restored.get(entry.member(file)):
                 origins.add(_Origin.ARCHIVE)
             elif written >= began or self._bytecode.is_compiled_anew(file):
                 origins.add(_Origin.THIS_JOB)
@@ -210,7 +224,7 @@ class Archive:
                 if entry.folder == PROJECT:
                     data = self._bytecode.to_keep(file, was_restored=is_restored)
                 else:
-                    data = self._place(entry, file).read_bytes()
+                    data = self._path_of(entry, file).read_bytes()
             except (OSError, UnicodeError):
                 return None
             if data is None or is_cut_short(file, data):
@@ -218,7 +232,7 @@ class Archive:
             contents[file] = data
         return contents
 
-    def _place(self, entry: CacheEntry, file: str) -> Path:
+    def _path_of(self, entry: CacheEntry, file: str) -> Path:
         if entry.folder == PROJECT:
             return self._bytecode.path(file)
         return self._folders[entry.folder] / file

@@ -1,7 +1,7 @@
 """The bytecode of a project's own files. Only what is checked against its source's hash is kept.
 
-Ordinary bytecode is checked by its source's size and time. After a checkout that never matches, or
-else by chance, and then old code would run.
+Ordinary bytecode is checked by its source's size and time. After a checkout the time matches only
+by chance, and then old code would run.
 """
 
 from __future__ import annotations
@@ -24,21 +24,28 @@ _CHECKED_HASH = (0b11).to_bytes(4, "little")
 
 
 class Bytecode:
-    """A file is named by its source's folder and its own name, wherever ``__pycache__`` is."""
+    """Finds and checks the bytecode that Python and pytest have written for a project.
+
+    A `file` here is the folder of the source plus the name of the bytecode file, such as
+    ``tests/test_io.cpython-312.pyc``. That holds wherever ``__pycache__`` is.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._python_ending = Path(importlib.util.cache_from_source("a.py")).name.removeprefix("a")
+        example = Path(importlib.util.cache_from_source("a.py"))
+        self._python_ending = example.name.removeprefix("a")
         pytest_tag = f"{sys.implementation.cache_tag}-pytest-{importlib.metadata.version('pytest')}"
         self._pytest_ending = f".{pytest_tag}.pyc" if __debug__ else f".{pytest_tag}.pyo"
 
     def path(self, file: str) -> Path:
-        named = self._root / file
-        beside = importlib.util.cache_from_source(str(named.with_name("a.py")))
-        return Path(beside).with_name(named.name)
+        """Where the file lies on the disk."""
+        beside_source = self._root / file
+        # Python knows the cache folder, which is the same for any source in that folder.
+        example = importlib.util.cache_from_source(str(beside_source.with_name("a.py")))
+        return Path(example).with_name(beside_source.name)
 
     def entries(self) -> Iterator[CacheEntry]:
-        """One for each file that has been imported and whose source is still there."""
+        """One entry for each file that has been imported and whose source is still there."""
         for source in project_files(self._root):
             if source.suffix != ".py":
                 continue
@@ -92,7 +99,10 @@ def _header(source: bytes) -> bytes:
 
 
 def _compile_without_warning(source: bytes, name: str) -> CodeType | None:
-    """Bytecode does not repeat its source's warnings, which a later ``-W error`` has to meet."""
+    """Compile a source, or return None if that fails or warns.
+
+    An import from bytecode skips the source's warnings, and so would hide them from ``-W error``.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         try:

@@ -35,12 +35,13 @@ _COMPILER_PACKAGES = ("torch", "triton", "pytorch", "nvidia")
 _COMPILER_VARIABLES = (
     "TORCHINDUCTOR_", "TRITON_", "ATEN_CPU_CAPABILITY", "CPATH", "CPLUS_INCLUDE_PATH", "CUDA_HOME",
 )  # fmt: skip
-# Not its speed or its microcode, which differ between machines that run the same instructions.
+# The fields of /proc/cpuinfo that count. Speed and microcode do not: they differ between machines
+# that run the same instructions.
 _CPU_FIELDS = {
     "vendor_id", "cpu family", "model", "model name", "flags", "Features", "CPU implementer",
     "CPU part", "cpu", "isa", "features",
 }  # fmt: skip
-_PROBE_SECONDS = 30
+_COMMAND_SECONDS = 30
 """nvidia-smi takes several seconds to wake a machine's GPUs."""
 
 
@@ -53,14 +54,17 @@ class CacheConditions(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        """For the CI system. It leaves out `graphs`, which differs in every commit."""
+        """The key for the CI system's cache, without `graphs`, which differs in every commit."""
         return digest(self.bytecode, self.kernels)
 
 
 def read_conditions(
     root: Path, arguments: Sequence[str], *, bytecode_only: bool
 ) -> CacheConditions:
-    """`arguments` are pytest's, among others, either one by one or quoted in one string."""
+    """Compute the conditions of this machine and checkout.
+
+    `arguments` include pytest's, either one by one or quoted in one string.
+    """
     packages, plugins = _installed_versions()
     bytecode = digest(
         sys.version,
@@ -69,20 +73,25 @@ def read_conditions(
         plugins,
         _rewriting_settings(root, arguments),
     )
-    compilers = list(filter(None, map(importlib.util.find_spec, ("torch", "triton"))))
+    specs = [importlib.util.find_spec(name) for name in ("torch", "triton")]
+    compilers = [spec for spec in specs if spec is not None]
     if bytecode_only or not compilers:
         return CacheConditions(bytecode)
-    code = _code(root)
+    code = _digest_of_code(root)
     # In a source tree, the headers that kernels include change while the version stays.
-    is_installed = all(is_in_installed_package(each.origin or "") for each in compilers)
+    is_installed = all(is_in_installed_package(spec.origin or "") for spec in compilers)
+    compiler_versions = {
+        name: version for name, version in packages.items() if name.startswith(_COMPILER_PACKAGES)
+    }
+    compiler_variables = sorted(
+        (name, value) for name, value in os.environ.items() if name.startswith(_COMPILER_VARIABLES)
+    )
     kernels = digest(
         sys.version,
-        {name: each for name, each in packages.items() if name.startswith(_COMPILER_PACKAGES)},
+        compiler_versions,
         "" if is_installed else code,
-        ascii(_machine()),
-        ascii(
-            sorted(item for item in os.environ.items() if item[0].startswith(_COMPILER_VARIABLES))
-        ),
+        ascii(_describe_machine()),
+        ascii(compiler_variables),
         ascii(kernel_folders()),  # Both compilers write absolute paths into their entries.
     )
     # Inductor's key for a graph has a custom operator's name, but not its backward formula or its
@@ -91,7 +100,7 @@ def read_conditions(
 
 
 def _installed_versions() -> tuple[dict[str, str], dict[str, str]]:
-    """Of all packages, and of the pytest plugins among them, which may change how it rewrites."""
+    """The versions of all packages, and of pytest's plugins, which may change how it rewrites."""
     packages: dict[str, str] = {}
     plugins = {}
     for distribution in importlib.metadata.distributions():
@@ -106,9 +115,10 @@ def _installed_versions() -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _rewriting_settings(root: Path, arguments: Sequence[str]) -> list[str]:
-    """Every text that could change how pytest rewrites asserts, which its own check leaves out.
+    """Digest every text that could change how pytest rewrites asserts.
 
-    Only pytest could say which of these it will obey, so all count.
+    pytest's own check of its bytecode leaves these out. Only pytest could say which of them it
+    will obey, so all count.
     """
     words = list(arguments)
     for text in (*arguments, os.environ.get("PYTEST_ADDOPTS", "")):
@@ -124,6 +134,7 @@ def _rewriting_settings(root: Path, arguments: Sequence[str]) -> list[str]:
 
 
 def _settings_files(root: Path, words: Sequence[str]) -> Iterator[Path]:
+    """Every path from which pytest might read settings. Most of them do not exist."""
     folders = {root, *root.parents}
     folders.update(file.parent for file in project_files(root))
     for folder in folders:
@@ -142,38 +153,38 @@ def _split(text: str) -> list[str]:
         return [text]
 
 
-def _code(root: Path) -> str:
+def _digest_of_code(root: Path) -> str:
     snapshot = take_snapshot(root, [store_path(root)])
-    if not snapshot.complete:
+    if not snapshot.complete:  # Code that is not fully known matches no other.
         return uuid.uuid4().hex
     # Without git, `local` has only the times of data files, which every checkout changes.
     untracked_sources = snapshot.local if snapshot.commit else {}
     return digest(snapshot.commit, snapshot.compared, untracked_sources)
 
 
-def _machine() -> list[object]:
+def _describe_machine() -> list[object]:
     """Inductor builds with ``-march=native``, and Triton for the GPU and its driver."""
     default_compiler = "clang++" if sys.platform == "darwin" else "g++"
     return [
         platform.machine(),
         platform.libc_ver(),
-        _cpu(),
-        _output(*_split(os.environ.get("CXX", default_compiler)), "--version"),
-        _output(*_split(os.environ.get("CC", "gcc")), "--version"),
-        _output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"),
-        _output("rocm_agent_enumerator"),
+        _describe_cpu(),
+        _output_of(*_split(os.environ.get("CXX", default_compiler)), "--version"),
+        _output_of(*_split(os.environ.get("CC", "gcc")), "--version"),
+        _output_of("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"),
+        _output_of("rocm_agent_enumerator"),
         _text("/proc/driver/nvidia/version"),
         _text("/sys/module/amdgpu/version"),
     ]
 
 
-def _cpu() -> list[str]:
+def _describe_cpu() -> list[str]:
     lines = set(_text("/proc/cpuinfo").splitlines())
     described = sorted(line for line in lines if line.partition(":")[0].strip() in _CPU_FIELDS)
     if described:
         return described
     # A CPU that nothing describes is taken to be unlike any other machine's.
-    return [_output("sysctl", "-n", "machdep.cpu.brand_string") or platform.node()]
+    return [_output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.node()]
 
 
 def _text(path: str) -> str:
@@ -183,11 +194,11 @@ def _text(path: str) -> str:
         return ""
 
 
-def _output(*command: str) -> str:
+def _output_of(*command: str) -> str:
     """What a program prints, or "" if the machine lacks it."""
     try:
         done = subprocess.run(
-            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_PROBE_SECONDS
+            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_COMMAND_SECONDS
         )
     except OSError:
         return ""

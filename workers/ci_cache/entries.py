@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from ...durations.store.contents import Time
 
 Part = Literal["bytecode", "kernels", "graphs"]
-"""A field of `Conditions`."""
+"""The name of the field of `CacheConditions` that decides whether an entry may be used."""
 
 PROJECT = "project"
 """The `CacheEntry.folder` of bytecode."""
@@ -33,5 +33,5 @@ class CacheEntry(Struct):
 
 
 def last_use(details: os.stat_result) -> float:
-    """Where the file system does not note reads, pruning falls back on a file's age."""
+    """When a file was last read or, where the file system does not note reads, written."""
     return max(details.st_atime, details.st_mtime, 0.0)

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-_RELEASE_ABOVE = 256 << 20
+_LARGE_CACHE_BYTES = 256 << 20
+"""torch's cache is released after a test only above this size, so small tests keep reusing it."""
 
 # The libraries report a handle that they had no memory to create as not initialised.
 _OUT_OF_MEMORY = re.compile(
@@ -49,7 +50,10 @@ def list_cards() -> list[NvmlDevice]:
     try:
         pynvml.nvmlInit()
         try:
-            return [_card(pynvml, handle, _slices(pynvml, handle)) for handle in _handles(pynvml)]
+            return [
+                _describe_device(pynvml, handle, _slices(pynvml, handle))
+                for handle in _handles(pynvml)
+            ]
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
@@ -57,7 +61,7 @@ def list_cards() -> list[NvmlDevice]:
 
 
 def torch_is_for_rocm() -> bool:
-    """Told from torch's ``version.py``, since importing torch takes seconds."""
+    """Read the answer from torch's ``version.py``, since importing torch takes seconds."""
     with contextlib.suppress(ImportError, OSError, ValueError):
         spec = importlib.util.find_spec("torch")
         if spec is not None and spec.origin:
@@ -75,8 +79,8 @@ def _handles(nvml: Any) -> list[object]:
     return handles
 
 
-def _card(nvml: Any, handle: object, slices: tuple[NvmlDevice, ...] = ()) -> NvmlDevice:
-    memory = 0  # Not told for unified memory, nor for the parent of MIG slices.
+def _describe_device(nvml: Any, handle: object, slices: tuple[NvmlDevice, ...] = ()) -> NvmlDevice:
+    memory = 0  # NVML does not give it for unified memory, nor for the parent of MIG slices.
     with contextlib.suppress(nvml.NVMLError):
         memory = nvml.nvmlDeviceGetMemoryInfo(handle).total
     return NvmlDevice(
@@ -89,7 +93,9 @@ def _slices(nvml: Any, handle: object) -> tuple[NvmlDevice, ...]:
     with contextlib.suppress(nvml.NVMLError):
         for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
             with contextlib.suppress(nvml.NVMLError):
-                slices.append(_card(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)))
+                slices.append(
+                    _describe_device(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index))
+                )
     return tuple(slices)
 
 
@@ -105,7 +111,7 @@ class Counters:
 
 
 def has_initialised_cuda() -> bool:
-    """CUDA does not work in a fork of such a process."""
+    """Whether this process has initialised CUDA, which then does not work in its forks."""
     cuda = sys.modules.get("torch.cuda")
     return getattr(cuda, "_initialized", False) is True
 
@@ -128,17 +134,18 @@ def synchronize() -> None:
 
 
 def read_counters() -> dict[int, Counters]:
-    """By device. Nothing is reset, since the user's own fixtures read the same counters."""
+    """The counters of each device. None is reset, since the user's fixtures may read them too."""
     counters = {}
     for device in _devices_in_use():
         stats = sys.modules["torch"].cuda.memory_stats_as_nested_dict(device)
-        used, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+        used = stats["allocated_bytes"]["all"]
+        reserved = stats["reserved_bytes"]["all"]
         counters[device] = Counters(
-            used["current"],
-            used["peak"],
-            used["allocated"],
-            reserved["current"],
-            reserved["allocated"],
+            allocated=used["current"],
+            peak=used["peak"],
+            ever_allocated=used["allocated"],
+            reserved=reserved["current"],
+            ever_reserved=reserved["allocated"],
         )
     return counters
 
@@ -152,20 +159,21 @@ def peak_between(before: Mapping[int, Counters], after: Mapping[int, Counters]) 
 def _peak(start: Counters, end: Counters) -> int:
     if end.peak != start.peak:  # A new record, or the test has reset the counter itself.
         return end.peak
-    # It cannot have held more than it had and then allocated, nor more than was reserved.
+    # The test stayed below an earlier peak, so only an upper bound is known: what was held at its
+    # start plus all that it added, by either counter.
     bound = min(
         start.allocated + end.ever_allocated - start.ever_allocated,
         start.reserved + end.ever_reserved - start.ever_reserved,
     )
-    # Beyond the record, a bound says only that an earlier test has left its cache behind.
-    if bound > end.peak and start.reserved > _RELEASE_ABOVE:
+    # A bound above the peak says only that an earlier test has left its cache behind.
+    if bound > end.peak and start.reserved > _LARGE_CACHE_BYTES:
         return 0
     return max(min(bound, end.peak), 0)
 
 
 def release_cache(counters: Mapping[int, Counters]) -> None:
     """After a large test, hand cached memory back for the other workers on the device."""
-    if any(each.reserved > _RELEASE_ABOVE for each in counters.values()):
+    if any(device.reserved > _LARGE_CACHE_BYTES for device in counters.values()):
         _drop_last_failure()
         sys.modules["torch"].cuda.empty_cache()
 
@@ -173,12 +181,18 @@ def release_cache(counters: Mapping[int, Counters]) -> None:
 def _drop_last_failure() -> None:
     """pytest keeps a failed test's frames, and so its tensors, until the next test is called."""
     names = ("last_type", "last_value", "last_traceback", "last_exc")
-    if [vars(sys).pop(name) for name in names if name in vars(sys)]:
+    present = [name for name in names if name in vars(sys)]
+    for name in present:
+        delattr(sys, name)
+    if present:
         gc.collect()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether an error, or one that led to it, says so anywhere. ``mp.spawn`` wraps its ranks'."""
+    """Whether an error or one of its causes reports a lack of GPU memory.
+
+    The whole text is searched, since ``mp.spawn`` wraps the errors of its ranks in its own.
+    """
     seen: set[int] = set()
     cause: BaseException | None = error
     while cause is not None and id(cause) not in seen:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 
 from ...durations.errors import ShardctlError, quote
 from ...scheduler.engine.gpu_sharing import Device
@@ -15,22 +14,32 @@ from . import calls as gpu
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 UNIDENTIFIED = "unidentified GPU"
 
-_HIP, _ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+_HIP = "HIP_VISIBLE_DEVICES"
+_ROCR = "ROCR_VISIBLE_DEVICES"
 
 
 def visible_devices(env: Mapping[str, str] = os.environ) -> list[Device]:
-    """The GPUs within the inherited list. Raises `gpu.NoDriver`.
+    """The GPUs that ``CUDA_VISIBLE_DEVICES`` lets this process use. Raises `gpu.NoDriver`.
 
-    The variable does not nest, so inherited entries are handed on as they are. Without any, UUIDs
-    are, since CUDA and NVML may number the devices differently.
+    A child's value of the variable replaces its parent's and does not index into it, so inherited
+    entries are handed on as they are. Without the variable, devices go by UUID, since CUDA and
+    NVML may number them differently.
     """
     if gpu.torch_is_for_rocm():
         return _rocm_devices(env)
-    if not env.get(VISIBLE, "all").strip():
+    if VISIBLE in env and not env[VISIBLE].strip():
         return []
     cards = gpu.list_cards()
-    if VISIBLE not in env:
-        return [_device(part.uuid, part) for card in cards for part in card.slices or [card]]
+    if VISIBLE in env:
+        return _inherited_devices(env, cards)
+    devices = []
+    for card in cards:
+        for part in card.slices or [card]:
+            devices.append(_device(part.uuid, part))
+    return devices
+
+
+def _inherited_devices(env: Mapping[str, str], cards: list[gpu.NvmlDevice]) -> list[Device]:
     # By default CUDA numbers the fastest card first, which NVML cannot tell us.
     alike = len({(card.name, card.memory) for card in cards}) == 1
     same_order = alike or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
@@ -39,12 +48,15 @@ def visible_devices(env: Mapping[str, str] = os.environ) -> list[Device]:
         card = _card_of(entry, cards)
         if card is None:  # As in CUDA, an invalid entry hides itself and all after it.
             break
-        known = same_order or not entry.isdecimal()
-        devices.append(_device(entry, card) if known else Device(entry, "", UNIDENTIFIED, 0))
+        if entry.isdecimal() and not same_order:
+            devices.append(Device(entry, "", UNIDENTIFIED, 0))
+        else:
+            devices.append(_device(entry, card))
     return list(dict.fromkeys(devices))
 
 
 def any_devices() -> list[Device]:
+    """The visible GPUs, or none on a machine that has no driver."""
     with contextlib.suppress(gpu.NoDriver):
         return visible_devices()
     return []
@@ -58,7 +70,8 @@ def choose_devices(wanted: str) -> list[Device]:
     except gpu.NoLibrary as error:
         raise missing_extra("--gpus", "gpu") from error
     except gpu.NoDriver as error:
-        devices, cause = [], str(error)
+        devices = []
+        cause = str(error)
     if not devices:
         raise ShardctlError(
             f"--gpus found no GPU: {cause or 'NVML lists none'}",
@@ -66,15 +79,17 @@ def choose_devices(wanted: str) -> list[Device]:
         )
     if wanted == "auto":
         return devices
-    return list(dict.fromkeys(_find(entry, devices) for entry in _entries(wanted)))
+    return list(dict.fromkeys(_find_chosen(entry, devices) for entry in _entries(wanted)))
 
 
 def pinned_to(devices: Sequence[Device]) -> dict[str, str]:
+    """The environment variables with which a process sees only these devices."""
     names = [VISIBLE, _HIP] if any(device.rocm for device in devices) else [VISIBLE]
     return dict.fromkeys(names, ",".join(device.entry for device in devices))
 
 
 def doubts_about(devices: Sequence[Device]) -> list[str]:
+    """The warnings that the user should see about these devices."""
     if all(device.name != UNIDENTIFIED for device in devices):
         return []
     return [
@@ -87,24 +102,32 @@ def local_profile(devices: Sequence[Device]) -> str:
     return devices[0].profile if devices else "cpu"
 
 
-def _find(entry: str, devices: list[Device]) -> Device:
-    """By an inherited entry where those are numbers, else by place in the list or by UUID."""
-    numbered = all(device.entry.isdecimal() for device in devices)
-    names = {d.entry if numbered else str(place): d for place, d in enumerate(devices)}
-    by_uuid = [d for d in devices if len(entry) > 4 and d.uuid.startswith(entry)]
-    if entry in names or len(by_uuid) == 1:
-        return names.get(entry) or by_uuid[0]
-    choices = ", ".join(f"{name} ({device.name})" for name, device in names.items())
+def _find_chosen(entry: str, devices: list[Device]) -> Device:
+    """The device that an entry of ``--gpus`` means, by number or by the start of its UUID."""
+    # The user's numbers are those of the inherited list if it has numbers, and else positions.
+    if all(device.entry.isdecimal() for device in devices):
+        by_number = {device.entry: device for device in devices}
+    else:
+        by_number = {str(position): device for position, device in enumerate(devices)}
+    if entry in by_number:
+        return by_number[entry]
+    by_uuid = [device for device in devices if device.uuid.startswith(entry)]
+    if len(entry) > len("GPU-") and len(by_uuid) == 1:
+        return by_uuid[0]
+    choices = ", ".join(f"{number} ({device.name})" for number, device in by_number.items())
     raise ShardctlError(f"--gpus: {quote(entry)} is no visible GPU", hint=f"choose from {choices}")
 
 
 def _rocm_devices(env: Mapping[str, str]) -> list[Device]:
     """NVML knows no AMD GPU, so only an inherited list can name them."""
-    name = next((name for name in (_HIP, _ROCR, VISIBLE) if name in env), None)
-    entries = _entries(env[name]) if name else []
-    entries = list(takewhile(lambda entry: entry and not entry.startswith("-"), entries))
+    name = next((name for name in (_HIP, _ROCR, VISIBLE) if name in env), _HIP)
+    entries = []
+    for entry in _entries(env.get(name, "")):
+        if not entry or entry.startswith("-"):  # An invalid entry ends the list.
+            break
+        entries.append(entry)
     if not entries:
-        raise gpu.NoDriver(f"torch is built for ROCm, and {name or _HIP} lists no device")
+        raise gpu.NoDriver(f"torch is built for ROCm, and {name} lists no device")
     if name == _ROCR:  # This one does nest: HIP numbers the devices that it lets through.
         entries = [str(place) for place in range(len(entries))]
     return [Device(entry, entry, "AMD GPU", 0, rocm=True) for entry in dict.fromkeys(entries)]
@@ -115,18 +138,24 @@ def _entries(text: str) -> list[str]:
 
 
 def _card_of(entry: str, cards: list[gpu.NvmlDevice]) -> gpu.NvmlDevice | None:
+    """The card or slice that an entry of the variable names, or None if it names not just one."""
     if entry.startswith("MIG-GPU-"):  # The older form, MIG-GPU-<uuid>/<instance>/<instance>.
         parent = entry.removeprefix("MIG-").partition("/")[0]
-        matches = [gpu.NvmlDevice(entry, f"{c.name} MIG", 0) for c in cards if c.uuid == parent]
+        matches = [
+            gpu.NvmlDevice(entry, f"{card.name} MIG", 0) for card in cards if card.uuid == parent
+        ]
     elif entry.isdecimal():
         matches = [card for place, card in enumerate(cards) if str(place) == entry]
     else:
-        parts = [part for card in cards for part in (card, *card.slices)]
+        parts = list(cards)
+        for card in cards:
+            parts += card.slices
         matches = [part for part in parts if entry and part.uuid.startswith(entry)]
     if len(matches) != 1:
         return None
     # A process that is given a sliced card gets its first slice.
-    return matches[0].slices[0] if matches[0].slices else matches[0]
+    (match,) = matches
+    return match.slices[0] if match.slices else match
 
 
 def _device(entry: str, card: gpu.NvmlDevice) -> Device:

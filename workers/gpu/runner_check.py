@@ -11,7 +11,10 @@ from ...scheduler.results.events import Needs
 
 
 def check_runner(runner: Runner, devices: Sequence[Device]) -> None:
-    """On a lesser machine its tests could skip themselves, and the verdict would believe them."""
+    """Raise an error if this machine has fewer or smaller GPUs than the runner promises.
+
+    There the shard's tests could skip themselves, and the verdict would accept the skips.
+    """
     promised = Needs(gpus=runner.gpus, gpu_memory=runner.gpu_memory)
     sharing = GpuSharing(devices, {device.entry: device for device in devices})
     if not runner.gpus or sharing.able(promised):

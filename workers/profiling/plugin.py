@@ -44,13 +44,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """A project that turns warnings into errors means its own, not the profiler's."""
+    """Silence the profiler's warnings, which a project's filters may turn into errors."""
     with warnings.catch_warnings(action="ignore"):
         yield
 
 
 def _spans(profiler: Any, torch: Any) -> Iterator[ProfileSpan]:
-    """The raw events: torch's own table of a slow test's million calls would take minutes."""
+    """Read the raw events. torch's own table of a slow test's million calls would take minutes."""
     for event in profiler.profiler.kineto_results.events():
         if not event.is_user_annotation():
             on_gpu = event.device_type() == torch.autograd.DeviceType.CUDA

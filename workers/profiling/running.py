@@ -36,6 +36,8 @@ from ..protocol import (
 
 @dataclass(frozen=True)
 class Profiling:
+    """How a profiled test ended, and where its time went."""
+
     result: TryResult
     profile: KernelProfile | None
     """None if the test died, or never got as far as its call."""
@@ -47,29 +49,33 @@ def require_torch() -> None:
 
 
 def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> Profiling:
-    """`name` is an id, or enough of one to tell it from the other tests."""
+    """Profile one test. `name` is its id, or enough of one to tell it from the other tests."""
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
-        out = Path(scratch, "kernels.json")
-        own = ["-p", f"{__package__}.plugin", f"--shardctl-kernels-to={out}"]
-        launch = Launch([*own, *arguments], Path(scratch), ProcessSettings(writes_reports=False))
+        output = Path(scratch, "kernels.json")
+        plugin_arguments = ["-p", f"{__package__}.plugin", f"--shardctl-kernels-to={output}"]
+        launch = Launch(
+            [*plugin_arguments, *arguments], Path(scratch), ProcessSettings(writes_reports=False)
+        )
         result = _run(PytestProcess(Child(launch), timeout), name)
-        if not out.exists():
+        if not output.exists():
             return Profiling(result, None)
-        profile = msgspec.json.decode(out.read_bytes(), type=KernelProfile)
+        profile = msgspec.json.decode(output.read_bytes(), type=KernelProfile)
     profile.source = local_profile(any_devices()) if profile.kind == "cuda" else "cpu"
     profile.time = time.time()
     return Profiling(result, profile)
 
 
 def _run(process: PytestProcess, name: str) -> TryResult:
+    """Lead the process through collecting and running the one test, and return its result."""
     uncollected: list[Uncollected] = []
     result = None
-    with contextlib.closing(messages(process)) as heard:
-        for message in heard:
+    with contextlib.closing(messages(process)) as stream:
+        for message in stream:
             event = message.victim if isinstance(message, Killed) else message
             if isinstance(event, Hello):
-                files = event.walk.files
-                process.send(Collect(list(match_files([file_of(name)], files).values()) or files))
+                # If the name does not say which file the test is in, all files are imported.
+                matching = match_files([file_of(name)], event.walk.files)
+                process.send(Collect(list(matching.values()) or event.walk.files))
             elif isinstance(event, Uncollected):
                 uncollected.append(event)
             elif isinstance(event, Ready):
@@ -93,7 +99,7 @@ def _chosen(name: str, tests: Collection[str], uncollected: list[Uncollected]) -
 
 
 def _not_found(name: str, uncollected: list[Uncollected]) -> ShardctlError:
-    causes = [f"; {each.name} was not collected: {each.message}" for each in uncollected[:3]]
+    causes = [f"; {event.name} was not collected: {event.message}" for event in uncollected[:3]]
     return ShardctlError(
         f"pytest finds no test {quote(name)}{''.join(causes)}",
         hint="give an id that `shardctl slow` prints, with --kernels for the torch suite's; "

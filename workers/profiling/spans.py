@@ -14,6 +14,8 @@ _NOT_KERNELS = ("Memcpy", "Memset")
 
 
 class ProfileSpan(NamedTuple):
+    """One call that the profiler has recorded."""
+
     name: str
     start_ns: int
     end_ns: int
@@ -28,14 +30,14 @@ class _Call:
 
 
 def summarise(spans: Iterable[ProfileSpan], wall_ns: int) -> KernelProfile:
-    """The GPU's kernels if any ran, and else the ATen operators."""
+    """Total the time of each GPU kernel or, if none ran, of each ATen operator."""
     ordered = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns))
     kernels = [span for span in ordered if span.on_gpu and not span.name.startswith(_NOT_KERNELS)]
     if kernels:
         calls = [_Call(span.name, span.end_ns - span.start_ns) for span in kernels]
-        busy = _covered(kernels)
+        busy = _busy_ns(kernels)
     else:
-        calls = _outermost(ordered)
+        calls = _outermost_operators(ordered)
         busy = sum(call.ns for call in calls)
     times = defaultdict(list)
     for call in calls:
@@ -46,18 +48,22 @@ def summarise(spans: Iterable[ProfileSpan], wall_ns: int) -> KernelProfile:
     return KernelProfile("cuda" if kernels else "aten", rows, wall_ns=wall_ns, outside_ns=outside)
 
 
-def _covered(ordered: list[ProfileSpan]) -> int:
-    """Kernels on different streams overlap, and that time counts once."""
-    covered = reached = 0
+def _busy_ns(ordered: list[ProfileSpan]) -> int:
+    """How long any kernel ran. Kernels on different streams overlap, and that time counts once."""
+    busy_ns = 0
+    counted_until = 0
     for span in ordered:
-        covered += max(span.end_ns - max(span.start_ns, reached), 0)
-        reached = max(reached, span.end_ns)
-    return covered
+        start_ns = max(span.start_ns, counted_until)
+        if span.end_ns > start_ns:
+            busy_ns += span.end_ns - start_ns
+        counted_until = max(counted_until, span.end_ns)
+    return busy_ns
 
 
-def _outermost(ordered: list[ProfileSpan]) -> list[_Call]:
-    """An operator counts with those that it calls, but not with Python code that it calls."""
+def _outermost_operators(ordered: list[ProfileSpan]) -> list[_Call]:
+    """An operator's time includes the operators that it calls, but not the Python code it calls."""
     calls = []
+    # For each thread, the open spans: when each ends, and its operator, or None for Python code.
     stacks: dict[int, list[tuple[int, _Call | None]]] = defaultdict(list)
     for span in ordered:
         stack = stacks[span.thread]

@@ -27,7 +27,10 @@ _BRANCH_VARIABLES = (
 
 
 def named_base(root: Path, given: str | None, warn: Warn) -> str | None:
-    """The commit of ``--base``, or else of the pull request's base. None if there is neither."""
+    """The commit that changes count from: that of ``--base``, or else the pull request's base.
+
+    Return None if there is neither, or if this clone lacks the commit.
+    """
     names = [given] if given else list(_bases_of_pull_request(os.environ))
     for name in names:
         if commit := find_commit(root, name):
@@ -47,6 +50,7 @@ def named_base(root: Path, given: str | None, warn: Warn) -> str | None:
 
 
 def find_commit(root: Path, name: str) -> str | None:
+    """The hash of the commit that a branch, tag or hash names, or None."""
     if "\0" in name:
         return None
     found = git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
@@ -54,18 +58,22 @@ def find_commit(root: Path, name: str) -> str | None:
 
 
 def _bases_of_pull_request(env: Mapping[str, str]) -> Iterator[str]:
-    """Each name that the CI system has for it, the most exact first."""
-    if event := env.get("GITHUB_EVENT_PATH"):
-        yield from _bases_in_github_event(Path(event))
-    yield from (env[name] for name in _COMMIT_VARIABLES if env.get(name))
+    """Each name that the CI system has for the pull request's base, the most exact first."""
+    if event_path := env.get("GITHUB_EVENT_PATH"):
+        yield from _bases_in_github_event(Path(event_path))
+    for name in _COMMIT_VARIABLES:
+        if env.get(name):
+            yield env[name]
     branches = [env[name] for name in _BRANCH_VARIABLES if env.get(name)]
-    if env.get("SEMAPHORE_GIT_PR_NUMBER"):  # Otherwise this is the branch that was pushed.
+    # Outside a pull request, Semaphore's variable names the branch that was pushed.
+    if env.get("SEMAPHORE_GIT_PR_NUMBER"):
         branches.append(env.get("SEMAPHORE_GIT_BRANCH", ""))
     for branch in branches:
         yield f"origin/{branch.removeprefix('refs/heads/')}"
 
 
 def _bases_in_github_event(path: Path) -> Iterator[str]:
+    """Yield the base commit, unless the event is of another kind or cannot be read."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         event = msgspec.json.decode(path.read_bytes())
         if "merge_group" in event:

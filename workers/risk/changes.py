@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import importlib.util
 import os
 import warnings
@@ -23,24 +22,33 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 def changes_since(top: Path, commit: str) -> dict[str, set[str]]:
     """For each file that differs, committed or not, the names of its functions that do."""
+    files = _changed_files(top, commit)
+    changes = {file: {OUTSIDE_FUNCTIONS} for file in files}
+    modules = [file for file in files if file.endswith(".py")]
+    if len(modules) <= _MOST_PARSED_FILES:
+        for file in modules:
+            old = os.fsencode(git(top, "cat-file", "blob", f"{commit}:{file}") or "")
+            try:
+                new = (top / file).read_bytes()
+            except OSError:  # A deleted file counts as an empty one.
+                new = b""
+            changes[file] = changed_functions(old, new)
+    return {file: functions for file, functions in changes.items() if functions}
+
+
+def _changed_files(top: Path, commit: str) -> list[str]:
     tracked = git(top, "diff", "--name-only", "-z", "--no-renames", commit, "--") or ""
     untracked = git(top, "ls-files", "-z", "--others", "--exclude-standard") or ""
     # Most untracked files that are no source code are the output of tests.
     names = [*tracked.split("\0"), *filter(is_source, untracked.split("\0"))]
-    files = [name for name in names if name and FOLDER not in name.split("/")]
-    changes = {file: {OUTSIDE_FUNCTIONS} for file in files}
-    modules = [file for file in files if file.endswith(".py")]
-    for file in modules if len(modules) <= _MOST_PARSED_FILES else ():
-        old = os.fsencode(git(top, "cat-file", "blob", f"{commit}:{file}") or "")
-        new = b""  # As of a file that is deleted.
-        with contextlib.suppress(OSError):
-            new = (top / file).read_bytes()
-        changes[file] = changed_functions(old, new)
-    return {file: functions for file, functions in changes.items() if functions}
+    return [name for name in names if name and FOLDER not in name.split("/")]
 
 
 def changed_functions(old: bytes, new: bytes) -> set[str]:
-    """Blank lines, and comments on lines of their own, are no change."""
+    """The functions that differ between two versions of a module.
+
+    Blank lines, and comments on lines of their own, are no change.
+    """
     try:
         before, after = _lines_by_function(old), _lines_by_function(new)
     except (SyntaxError, ValueError, LookupError, RecursionError):
@@ -49,8 +57,9 @@ def changed_functions(old: bytes, new: bytes) -> set[str]:
 
 
 def _lines_by_function(source: bytes) -> dict[str, list[str]]:
+    """The lines of code of each outermost function, and those outside any."""
     text = importlib.util.decode_source(source)
-    with warnings.catch_warnings(action="ignore"):  # As of invalid escapes.
+    with warnings.catch_warnings(action="ignore"):  # Such as those about invalid escapes.
         module = ast.parse(text)
     lines = text.split("\n")
     owners = [OUTSIDE_FUNCTIONS] * len(lines)

@@ -15,25 +15,26 @@ _SOURCE_FOLDERS = ("", "src", "python", "lib")
 
 
 class ProjectFiles:
+    """Tells the project's own code from other code, also where the project is installed."""
+
     def __init__(self, root: Path) -> None:
         top = top_of_checkout(root)
         self._top = os.path.join(top, "")
-        self._packages = {
-            marker.parent.name: marker.parent
-            for start in (top, Path(os.path.realpath(root)))
-            for folder in _SOURCE_FOLDERS
-            for marker in (start / folder).glob("*/__init__.py")
-        }
+        self._packages: dict[str, Path] = {}
+        for start in (top, Path(os.path.realpath(root))):
+            for folder in _SOURCE_FOLDERS:
+                for init_file in (start / folder).glob("*/__init__.py"):
+                    self._packages[init_file.parent.name] = init_file.parent
         self._names: dict[str, str | None] = {}
 
     def may_be_own(self, code: CodeType) -> bool:
-        """It looks only at the name, and so can be asked while a fixture has patched `os`."""
+        """Judge by the file's name alone, which is safe while a fixture has patched `os`."""
         if code.co_filename in self._names:
             return self._names[code.co_filename] is not None
         return self._source_of(code.co_filename) is not None
 
     def name(self, file: str) -> str | None:
-        """None for code that is not the project's."""
+        """The file's path in the checkout, or None for code that is not the project's."""
         if file not in self._names:
             source = self._source_of(file)
             path = os.path.realpath(source) if source else ""
@@ -42,9 +43,12 @@ class ProjectFiles:
         return self._names[file]
 
     def _source_of(self, file: str) -> str | None:
-        """For an installed copy of one of its packages, the file that the copy was made from."""
+        """Map an installed copy of the project's file to its source. None for others' code."""
         for folder in INSTALL_FOLDERS:
-            package, _, rest = file.partition(f"/{folder}/")[2].partition("/")
+            _, _, installed_path = file.partition(f"/{folder}/")
+            package, _, rest = installed_path.partition("/")
             if package in self._packages:
                 return f"{self._packages[package]}/{rest}"
-        return None if is_installed(file) or file.startswith("<") else file
+        if is_installed(file) or file.startswith("<"):
+            return None
+        return file

@@ -15,6 +15,7 @@ from ..system import locked
 
 
 def save_traces(logs: Sequence[Log], root: Path, logs_folder: Path | None, warn: Warn) -> None:
+    """Add the logs' traces to the reach map, and drop the tests that no longer exist."""
     traces = _traces(logs)
     if not traces:
         return
@@ -31,6 +32,7 @@ def save_traces(logs: Sequence[Log], root: Path, logs_folder: Path | None, warn:
 
 
 def _traces(logs: Iterable[Log]) -> dict[str, Trace]:
+    """The functions that each test has reached. A log names a function once, then by number."""
     traces: dict[str, Trace] = {}
     for log in logs:
         numbered: list[Function] = []
@@ -39,25 +41,37 @@ def _traces(logs: Iterable[Log]) -> dict[str, Trace]:
             if has_volatile_id(event.test):  # No later run has that id.
                 continue
             trace = traces.setdefault(event.test, Trace(set()))
-            trace.functions.update(numbered[at] for at in event.functions if at < len(numbered))
+            for number in event.functions:
+                if number < len(numbered):
+                    trace.functions.add(numbered[number])
             trace.is_partial |= event.is_partial
     return traces
 
 
 def _in_deleted_files(tests: Sequence[str], logs: Iterable[Log], root: Path) -> set[str]:
-    """An installed test file does not lie under the root, so only its log shows that it exists."""
-    collected = {each.file for log in logs for each in log.all(Collected)}
-    unseen = set(map(file_of, tests)) - collected
+    """The tests whose file is gone.
+
+    An installed test file does not lie under the root, so only a log shows that it exists.
+    """
+    unseen = {file_of(test) for test in tests}
+    for log in logs:
+        unseen.difference_update(event.file for event in log.all(Collected))
     deleted = {file for file in unseen if not os.path.exists(root / file)}
     return {test for test in tests if file_of(test) in deleted}
 
 
 def _no_longer_collected(tests: Iterable[str], logs: Iterable[Log]) -> set[str]:
-    """Only a log that lists all of a file's tests can tell."""
-    listed: dict[str, set[str]] = {}
+    """The tests that are missing from a file of which a log lists all tests."""
+    tests_by_file: dict[str, set[str]] = {}
     for log in logs:
-        for each in log.all(Collected):
-            if each.unlisted is None and not each.partial and (each.tests or each.elsewhere):
-                own = listed.setdefault(each.file, set())
-                own.update(each.tests, each.elsewhere, each.other_lane, each.deselected)
-    return {test for test in tests if test not in listed.get(file_of(test), (test,))}
+        for event in log.all(Collected):
+            is_whole = event.unlisted is None and not event.partial
+            if is_whole and (event.tests or event.elsewhere):
+                listed = tests_by_file.setdefault(event.file, set())
+                listed.update(event.tests, event.elsewhere, event.other_lane, event.deselected)
+    gone = set()
+    for test in tests:
+        file = file_of(test)
+        if file in tests_by_file and test not in tests_by_file[file]:
+            gone.add(test)
+    return gone

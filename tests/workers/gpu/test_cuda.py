@@ -73,7 +73,7 @@ def test_each_worker_computes_on_a_gpu_of_its_own(project, suite, devices, runne
     assert set(gpus.recorded(project)) == {device.profile for device in devices}
 
 
-def test_a_test_is_billed_the_kernels_that_it_did_not_wait_for(project, suite, devices, first):
+def test_a_test_is_timed_with_the_kernels_that_it_did_not_wait_for(project, suite, devices, first):
     suite(
         """
         def test_warm():

@@ -1,4 +1,4 @@
-"""Real pools on make-believe GPUs. test_cuda.py has the checks for real ones."""
+"""Real pools on simulated GPUs. test_cuda.py has the checks for real ones."""
 
 import pytest
 
@@ -52,7 +52,7 @@ def test_each_mig_slice_gets_a_worker_and_no_test_gets_two(project, suite):
     assert sorted(span.visible for span in gpus.spans(project)) == ["MIG-0000", "MIG-0100"]
 
 
-def test_a_test_is_billed_its_kernels_and_its_own_peak_memory(project, suite):
+def test_a_tests_sample_includes_its_kernels_and_its_own_peak_memory(project, suite):
     suite(
         """
         def test_late(): cuda.launch(0.3)

@@ -45,11 +45,14 @@ def suite(project):
         assert old in text
         project.write(name, text.replace(old, new))
 
-    def order(*options, code=0, **more):
-        project.witnessed()
-        project.said = project.shardctl("run", "--failures-first", *options, code=code, **more).err
+    def run_order(*options, code=0, **more):
+        """Run with --failures-first, and return the tests in the order in which they started."""
+        project.witnessed()  # Reading clears the record of earlier runs.
+        done = project.shardctl("run", "--failures-first", *options, code=code, **more)
+        project.last_stderr = done.err
         return [test for _, test in project.witnessed()]
 
-    project.edit, project.order = edit, order
+    project.edit = edit
+    project.run_order = run_order
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"  # An edit within a second would not be noticed.
     return project

@@ -35,5 +35,5 @@ class Box:
         (b"return 2", b"\0", {""}),
     ],
 )
-def test_an_edit_is_put_down_to_the_outermost_function_around_it(old, new, changed):
+def test_an_edit_is_attributed_to_the_outermost_function_around_it(old, new, changed):
     assert changed_functions(SOURCE, SOURCE.replace(old, new)) == changed

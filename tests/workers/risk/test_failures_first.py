@@ -10,7 +10,7 @@ import pytest
 from shardctl.workers.system import usable_cores
 
 X, Y = "test_z.py::test_x", "test_z.py::test_y"
-USUAL = [*(f"test_{name}.py::test_{n}" for name in "abc" for n in range(4)), X, Y]
+USUAL_ORDER = [*(f"test_{name}.py::test_{n}" for name in "abc" for n in range(4)), X, Y]
 
 
 def head(project):
@@ -25,21 +25,21 @@ def test_every_executor_learns_and_then_starts_with_the_test_that_reaches_an_edi
     suite.witnessed()
     verdict = execute("--failures-first", code=1)
     started = suite.witnessed()
-    assert sorted(test for _, test in started) == USUAL
+    assert sorted(test for _, test in started) == USUAL_ORDER
     (process,) = (pid for pid, test in started if test == Y)
     assert next(test for pid, test in started if pid == process) == Y
     assert f"FAILED {Y} - assert 20 == 2\n    " in verdict["said"]
 
 
 def test_x_stops_at_the_test_whose_fixture_reaches_a_nested_function(suite):
-    assert suite.order() == USUAL
-    assert "no history yet" in suite.said
+    assert suite.run_order() == USUAL_ORDER
+    assert "no history yet" in suite.last_stderr
     suite.edit("lib.py", "+ 3", "+ 30")
-    assert suite.order("--", "-x", code=1) == [X]
+    assert suite.run_order("--", "-x", code=1) == [X]
 
 
 def test_what_is_learned_is_no_part_of_the_checkout(suite):
-    suite.order()
+    suite.run_order()
     status = subprocess.check_output(["git", "status", "--porcelain", "-uall"], cwd=suite.root)
     assert status.decode().split() == ["??", ".shardctl/durations.json"]
     assert "lib.py" not in suite.store.read_text()
@@ -48,42 +48,42 @@ def test_what_is_learned_is_no_part_of_the_checkout(suite):
 def test_failed_new_and_edited_tests_come_first(suite):
     suite.write("test_y.py", "import os\ndef test_up(): assert 'DOWN' not in os.environ")
     suite.commit()
-    suite.order(env={"DOWN": "1"}, code=1)
+    suite.run_order(env={"DOWN": "1"}, code=1)
     suite.edit("test_c.py", "first(2) == 3", "first(20) == 21")
     suite.write("test_zz.py", "def test_new(): pass")
     first = {"test_y.py::test_up", "test_c.py::test_2", "test_zz.py::test_new"}
-    assert set(suite.order()[:3]) == first
+    assert set(suite.run_order()[:3]) == first
 
 
 def test_changes_count_from_the_base_or_else_from_the_last_run(suite):
-    suite.order()
+    suite.run_order()
     base = head(suite)
     suite.edit("lib.py", "number + 2", "2 + number")
     suite.commit()
-    assert suite.order()[0] == Y
-    assert suite.order() == USUAL
-    assert suite.order("--base", "HEAD~1")[0] == Y
+    assert suite.run_order()[0] == Y
+    assert suite.run_order() == USUAL_ORDER
+    assert suite.run_order("--base", "HEAD~1")[0] == Y
     event = suite.aside / "event.json"
     event.write_text(json.dumps({"pull_request": {"base": {"sha": base}}}))
-    assert suite.order(env={"GITHUB_EVENT_PATH": str(event)})[0] == Y
-    assert suite.order(env={"CI_MERGE_REQUEST_DIFF_BASE_SHA": "f" * 40}) == USUAL
-    assert "this clone lacks the base" in suite.said
+    assert suite.run_order(env={"GITHUB_EVENT_PATH": str(event)})[0] == Y
+    assert suite.run_order(env={"CI_MERGE_REQUEST_DIFF_BASE_SHA": "f" * 40}) == USUAL_ORDER
+    assert "this clone lacks the base" in suite.last_stderr
 
 
 def test_a_bad_base_is_refused_before_any_test(suite):
-    assert suite.order("--base=--output=oops", code=2) == []
-    assert "is no commit of this repository" in suite.said
+    assert suite.run_order("--base=--output=oops", code=2) == []
+    assert "is no commit of this repository" in suite.last_stderr
     assert "needs --failures-first" in suite.shardctl("run", "--base", "HEAD", code=2).err
 
 
 def test_without_git_or_with_a_damaged_map_it_is_an_ordinary_run(suite):
-    suite.order()
+    suite.run_order()
     suite.write(".shardctl/reach.json", '{"tests": 7')
-    assert suite.order() == USUAL
+    assert suite.run_order() == USUAL_ORDER
     shutil.rmtree(suite.root / ".git")
     suite.edit("lib.py", "+ 2", "+ 20")
-    assert suite.order(code=1) == USUAL
-    assert "git has no commit" in suite.said
+    assert suite.run_order(code=1) == USUAL_ORDER
+    assert "git has no commit" in suite.last_stderr
 
 
 def test_an_installed_copy_of_the_project_is_traced_under_its_source_path(suite):
@@ -93,9 +93,9 @@ def test_an_installed_copy_of_the_project_is_traced_under_its_source_path(suite)
     shutil.copytree(suite.root / "src", installed)
     suite.env["PYTHONPATH"] += f":{installed}"
     suite.commit()
-    suite.order()
+    suite.run_order()
     suite.edit("src/lib/__init__.py", "number + 2", "2 + number")
-    assert suite.order()[0] == Y
+    assert suite.run_order()[0] == Y
     assert sysconfig.get_path("stdlib") not in (suite.root / ".shardctl/reach.json").read_text()
 
 
@@ -123,19 +123,22 @@ def test_a_failure_is_shown_while_later_tests_still_run(suite):
     ("hook", "expected"),
     [
         # As pytest-django does: only the tests with the same key may change places.
-        ("items.sort(key=lambda item: item.path.name >= 'test_c')", [*USUAL[:8], Y, *USUAL[8:-1]]),
-        ("items[:] = sorted(items, key=lambda item: item.nodeid)", USUAL),
-        ("list.reverse(items)", USUAL[::-1]),
+        (
+            "items.sort(key=lambda item: item.path.name >= 'test_c')",
+            [*USUAL_ORDER[:8], Y, *USUAL_ORDER[8:-1]],
+        ),
+        ("items[:] = sorted(items, key=lambda item: item.nodeid)", USUAL_ORDER),
+        ("list.reverse(items)", USUAL_ORDER[::-1]),
     ],
 )
 def test_the_order_of_a_hook_is_kept(suite, hook, expected):
     suite.write("conftest.py", f"def pytest_collection_modifyitems(items): {hook}")
     suite.commit()
-    suite.order()
+    suite.run_order()
     suite.edit("lib.py", "number + 2", "2 + number")
-    found = suite.order()
+    found = suite.run_order()
     assert found[:9] == expected[:9]
-    assert ("has ordered the tests" in suite.said) == ("items.sort" not in hook)
+    assert ("has ordered the tests" in suite.last_stderr) == ("items.sort" not in hook)
 
 
 def test_groups_and_pytest_orders_markers_are_kept(suite):
@@ -144,9 +147,9 @@ def test_groups_and_pytest_orders_markers_are_kept(suite):
     suite.edit("test_z.py", "= G", "= pytest.mark.shardctl(group='g')")
     suite.edit("test_b.py", "def test_3", "import pytest\n@pytest.mark.order(0)\ndef test_3")
     suite.commit()
-    suite.order()
+    suite.run_order()
     suite.edit("lib.py", "number + 2", "2 + number")
-    assert suite.order()[:3] == ["test_b.py::test_3", X, Y]
+    assert suite.run_order()[:3] == ["test_b.py::test_3", X, Y]
 
 
 def test_tracing_leaves_the_tests_own_tools_working(suite):
@@ -186,7 +189,7 @@ def test_tracing_leaves_the_tests_own_tools_working(suite):
             benchmark.pedantic(lib.first, (0,))
         """,
     )
-    suite.order("--", "--cov=lib", "--cov-fail-under=100")
+    suite.run_order("--", "--cov=lib", "--cov-fail-under=100")
     assert "test_0.py::test_forks" in (suite.root / ".shardctl/reach.json").read_text()
 
 
@@ -203,7 +206,7 @@ def test_a_test_that_could_notice_the_tracer_is_not_traced(suite):
                 pass
         """,
     )
-    assert suite.order()[2:] == USUAL
+    assert suite.run_order()[2:] == USUAL_ORDER
 
 
 def test_what_a_shared_fixture_reaches_counts_for_each_of_its_tests(suite):
@@ -212,15 +215,15 @@ def test_what_a_shared_fixture_reaches_counts_for_each_of_its_tests(suite):
     suite.edit("test_a.py", "test_0()", "test_0(two)")
     suite.edit("test_c.py", "test_3()", "test_3(two)")
     suite.commit()
-    suite.order()
+    suite.run_order()
     suite.edit("lib.py", "number + 2", "2 + number")
-    assert set(suite.order()[:3]) == {"test_a.py::test_0", "test_c.py::test_3", Y}
+    assert set(suite.run_order()[:3]) == {"test_a.py::test_0", "test_c.py::test_3", Y}
 
 
 def test_stepwise_keeps_pytests_order_since_it_will_skip_what_comes_before(suite):
-    suite.order()
+    suite.run_order()
     suite.edit("lib.py", "+ 2", "+ 20")
-    assert suite.order("--", "--sw", code=1) == USUAL
+    assert suite.run_order("--", "--sw", code=1) == USUAL_ORDER
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -240,17 +243,17 @@ def test_with_x_a_risky_test_is_tried_again_at_once(suite, workers):
         """,
     )
     suite.commit()
-    suite.order()
+    suite.run_order()
     suite.edit("lib.py", "number + 2", "2 + number")
-    assert sorted(suite.order(*options, env={"FLAKY": "1"})) == [*USUAL, Y]
+    assert sorted(suite.run_order(*options, env={"FLAKY": "1"})) == [*USUAL_ORDER, Y]
     suite.edit("lib.py", "2 + number", "20 + number")
-    started = suite.order(*options, env={"BLOCKS": "1"}, code=1)
+    started = suite.run_order(*options, env={"BLOCKS": "1"}, code=1)
     assert started.count(Y) == 3
     assert len(started) <= 2 + workers
 
 
 def test_learning_can_be_switched_off(suite):
-    suite.order("--", "-o", "shardctl_learn=false")
+    suite.run_order("--", "-o", "shardctl_learn=false")
     assert not (suite.root / ".shardctl/reach.json").exists()
 
 

@@ -1,6 +1,6 @@
 // What went wrong in a run, each with its output behind a disclosure.
 
-/** What the verdict has made of a failure that does not simply stand. */
+/** Explains each status under which a failure does not fail the run. */
 const STATUS_NOTES = {
   quarantined: "It is quarantined, so it does not fail the run.",
   flaky: "A later try passed, so it does not fail the run.",

@@ -30,11 +30,11 @@ FILES = ["a.py", "b.py", "c.py"]
 TESTS = [f"{file}::test_{name}" for file in FILES for name in ("x", "y[1]", "y[2]", "z")]
 FIXTURE = "session:::database"
 
-_FATES = [["passed"]] * 8 + [
+_OUTCOMES_OF_TRIES = [["passed"]] * 8 + [
     ["skipped"], ["xfailed"], ["failed"], ["failed", "passed"], ["crashed", "timeout"],
     ["quarantined"], ["withdrawn", "passed"],
 ]  # fmt: skip
-_MISHAPS = [None] * 4 + ["killed", "interrupted", "lost", "problem", "broken", "run again"]
+_SHARD_FAULTS = [None] * 4 + ["killed", "interrupted", "lost", "problem", "broken", "run again"]
 _CLOCKS = st.sampled_from([0, 0, -7200, 45, 86400])
 
 
@@ -89,22 +89,22 @@ class MadeUpRun:
     time: float
     tests: list[str]
     selected: list[str]
-    is_calm: bool
+    has_no_faults: bool
 
     def write(self):
         self.shards = self.draw(st.integers(2, 3)) if self.executor == "shards" else 1
         self.workers = self.draw(st.integers(1 if self.executor == "shards" else 2, 3))
         self.owners = {file: at % self.shards + 1 for at, file in enumerate(FILES)}
         for shard in range(1, self.shards + 1):
-            mishap = None if self.is_calm else self.draw(st.sampled_from(_MISHAPS))
-            if mishap == "run again":
+            fault = None if self.has_no_faults else self.draw(st.sampled_from(_SHARD_FAULTS))
+            if fault == "run again":
                 first = self.draw(st.sampled_from([None, "killed", "problem", "broken"]))
                 self._attempt(shard, first, 1)
                 self._attempt(shard, None, 2)
-            elif mishap != "lost" or shard == 1:
-                self._attempt(shard, mishap, 1)
+            elif fault != "lost" or shard == 1:
+                self._attempt(shard, fault, 1)
 
-    def _attempt(self, shard, mishap, number):
+    def _attempt(self, shard, fault, number):
         is_narrow = self.selected != self.tests
         fields = {
             "shard": shard,
@@ -122,22 +122,22 @@ class MadeUpRun:
         own = [test for test in self.selected if file_of(test) in share]
         for log in logs:
             self._collect(log, own, FILES if shard == 1 else share)
-        is_cut = mishap in ("killed", "interrupted")
+        is_cut = fault in ("killed", "interrupted")
         done = self.draw(st.integers(0, len(own))) if is_cut else len(own)
         for at, test in enumerate(own[:done]):
             self._run(logs[at % len(logs)], test)
         for test in own[done : done + 1]:
             logs[0].begin(test)
-        if mishap == "problem":
+        if fault == "problem":
             lead.write(events.Problem(message="a hook set the exit status", detail="why"))
-        if mishap == "broken":
+        if fault == "broken":
             logs[0].write(events.Uncollected(name="d.py", outcome="error", detail="why"))
         lead.clock += max(log.clock - log.started.time for log in logs)
         for log in (*logs, lead):
-            if mishap == "killed":
+            if fault == "killed":
                 log.close()
             else:
-                log.finish(interrupted=mishap == "interrupted")
+                log.finish(interrupted=fault == "interrupted")
 
     def _worker(self, lead, number, fields):
         is_fleet = self.executor == "fleet"
@@ -162,13 +162,13 @@ class MadeUpRun:
     def _run(self, log, test):
         seconds = self.draw(st.sampled_from([0.001, 0.4, 1, 2.5, 9]))
         uses = [FIXTURE] if "y" in test.partition("::")[2] else []
-        for retry, fate in enumerate(self.draw(st.sampled_from(_FATES))):
-            outcome = "failed" if fate in ("quarantined", "withdrawn") else fate
+        for retry, ending in enumerate(self.draw(st.sampled_from(_OUTCOMES_OF_TRIES))):
+            outcome = "failed" if ending in ("quarantined", "withdrawn") else ending
             log.begin(test)
             log.result(
-                test, outcome, seconds, retry=retry, uses=uses, quarantined=fate == "quarantined"
+                test, outcome, seconds, retry=retry, uses=uses, quarantined=ending == "quarantined"
             )
-            if fate == "withdrawn":
+            if ending == "withdrawn":
                 log.write(events.Voided(tests=[test], reason="the worker broke"))
 
 

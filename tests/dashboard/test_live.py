@@ -184,8 +184,8 @@ def test_a_hung_test_grows_while_its_writer_lives(project, new_log):
     written = log.path.stat().st_mtime - 7200
     os.utime(log.path, (written, written))
     (run,) = read_runs(project.logs())
-    (life,) = Liveness().of_run(run).values()
-    assert (life.is_alive, life.quiet_seconds >= 7200) == (True, True)
+    (liveness,) = Liveness().of_run(run).values()
+    assert (liveness.is_alive, liveness.quiet_seconds >= 7200) == (True, True)
     log.close()
-    (life,) = Liveness().of_run(run).values()
-    assert not life.is_alive
+    (liveness,) = Liveness().of_run(run).values()
+    assert not liveness.is_alive

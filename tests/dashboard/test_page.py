@@ -26,7 +26,7 @@ HOSTILE = [
 
 
 @pytest.fixture
-def rich():
+def varied_store():
     store = store_with(SAMPLES, {"web/test_ui.py::test_click": "ppkp"})
     twin = SVD.replace("cpu", "cuda").replace("CPU", "CUDA")
     store_with({twin: [2], "web/test_api.py::test_login": [6]}, store=store, profile="cuda:H100")
@@ -38,7 +38,7 @@ def names(page):
     return page.locator("tbody a.test .name")
 
 
-def walk(tab):
+def visit_every_view(tab):
     """Each view's text, after checking that it fits the window and fetched nothing."""
     texts = {}
     for view in tab.views():
@@ -52,7 +52,7 @@ def walk(tab):
 def test_every_view_shows_a_real_run(tab, eventful):
     eventful.shardctl("dashboard", "--out", "report.html")
     page = tab.open((eventful.root / "report.html").as_uri())
-    texts = walk(tab)
+    texts = visit_every_view(tab)
     assert "1 crashed, 1 flaky" in texts["overview"]
     assert "database" in texts["where"]
     assert "test_flaky" in texts["changes"]
@@ -65,19 +65,19 @@ def test_every_view_shows_a_real_run(tab, eventful):
 
 def test_views_without_data_say_how_to_get_it(tab, show):
     show(StoreContents())
-    assert all("shardctl run" in text for text in walk(tab).values())
+    assert all("shardctl run" in text for text in visit_every_view(tab).values())
 
 
 def test_a_suite_that_takes_no_time_is_drawn(tab, show):
     show(store_with({"a.py::t[1]": [0, 0], SVD: [0, 0]}))
-    assert "2 tests" in walk(tab)["overview"]
+    assert "2 tests" in visit_every_view(tab)["overview"]
 
 
 def test_names_stay_text_and_fit_a_narrow_window(tab, show):
     tab.page.set_viewport_size({"width": 360, "height": 700})
     store = store_with({name: [1, 1, 9 - at] for at, name in enumerate(HOSTILE)})
     page = show(store_with({name: [1] for name in HOSTILE}, store=store, profile=HOSTILE[0]))
-    assert not any("\u202e" in text for text in walk(tab).values())
+    assert not any("\u202e" in text for text in visit_every_view(tab).values())
     expect(page.locator("#source")).to_have_text("<b>suite</b>")
     for at, name in enumerate(sorted(HOSTILE)):
         tab.visit("tests").locator("a.test").nth(at).click()
@@ -85,8 +85,8 @@ def test_names_stay_text_and_fit_a_narrow_window(tab, show):
         expect(page.locator(".chart")).to_have_count(2)
 
 
-def test_tests_are_searched_and_sorted_by_keyboard_and_the_address_keeps_it(show, rich):
-    page = show(rich)
+def test_tests_are_searched_and_sorted_by_keyboard_and_the_address_keeps_it(show, varied_store):
+    page = show(varied_store)
     page.keyboard.press("/")
     page.keyboard.type("API list")
     expect(names(page)).to_have_text(["test_list[large]", "test_list[small]"])
@@ -98,8 +98,8 @@ def test_tests_are_searched_and_sorted_by_keyboard_and_the_address_keeps_it(show
     expect(page.locator("#search")).to_have_value("API list")
 
 
-def test_parameters_fold_and_open_and_filters_narrow(tab, show, rich):
-    page = show(rich, "#tests")
+def test_parameters_fold_and_open_and_filters_narrow(tab, show, varied_store):
+    page = show(varied_store, "#tests")
     expect(page.locator("tbody tr").first).to_contain_text("2.0 GB")
     page.select_option("#menu-only", "slower")
     expect(names(page)).to_have_text(["test_login"])
@@ -111,8 +111,8 @@ def test_parameters_fold_and_open_and_filters_narrow(tab, show, rich):
     expect(names(page)).to_have_text(["test_list[large]", "test_list[small]"])
 
 
-def test_the_treemap_is_to_scale_and_zooms_down_to_a_test(show, rich):
-    page = show(rich, "#where")
+def test_the_treemap_is_to_scale_and_zooms_down_to_a_test(show, varied_store):
+    page = show(varied_store, "#where")
     web, ops = (tile.bounding_box() for tile in page.locator(".treemap > .tile").all())
     ratio = web["width"] * web["height"] / (ops["width"] * ops["height"])
     assert ratio == pytest.approx(17 / 11, rel=0.01)
@@ -121,8 +121,8 @@ def test_the_treemap_is_to_scale_and_zooms_down_to_a_test(show, rich):
     expect(page.locator(".title")).to_contain_text("slower since run-3")
 
 
-def test_changes_profiles_and_operators_show_their_figures(tab, show, rich):
-    page = show(rich)
+def test_changes_profiles_and_operators_show_their_figures(tab, show, varied_store):
+    page = show(varied_store)
     expect(tab.visit("changes").locator("tbody tr").first).to_contain_text("commit-3")
     expect(tab.visit("profiles").locator("tbody tr").first).to_contain_text("4.0\u00d7 faster")
     cells = tab.visit("operators").locator(".matrix tbody tr").first.locator("td")
@@ -131,8 +131,10 @@ def test_changes_profiles_and_operators_show_their_figures(tab, show, rich):
     expect(names(page)).to_have_text(["test_comprehensive_svd_cpu_float64"])
 
 
-def test_the_theme_follows_the_system_until_it_is_switched_and_a_reload_keeps_that(show, rich):
-    page = show(rich)
+def test_the_theme_follows_the_system_until_it_is_switched_and_a_reload_keeps_that(
+    show, varied_store
+):
+    page = show(varied_store)
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
     page.emulate_media(color_scheme="dark")
@@ -157,7 +159,7 @@ def test_a_plain_durations_file_is_enough(tab, project, data):
     sample = data / "samples" / "pytorch-slow-tests.json"
     project.shardctl("dashboard", "--durations", sample, "--out", "report.html")
     tab.open((project.root / "report.html").as_uri())
-    texts = walk(tab)
+    texts = visit_every_view(tab)
     assert "41 min 30 s" in texts["overview"]
     assert "Recommended\n7 shards" in texts["shards"]
     assert "nn_functional_conv2d" in texts["operators"]

@@ -35,7 +35,7 @@ def test_a_bad_variable_is_named_unless_a_flag_overrules_it(project):
     project.shardctl("plan", "--shards=2", "--tests=-", **options)
 
 
-def test_runs_way_of_collecting_is_not_taken_for_the_flag_of_store(project):
+def test_the_collect_setting_of_run_does_not_reach_store(project):
     project.write("pyproject.toml", '[tool.shardctl]\ncollect = "all"')
     project.write("test_a.py", "def test_a(): pass")
     project.seed({"test_a.py::test_a": 1})

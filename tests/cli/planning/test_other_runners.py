@@ -5,26 +5,26 @@ import pytest
 LIST = "plan", "--tests", "-", "--format", "list"
 
 
-def share(project, names, shard, shards=2, **options):
+def listed_shard(project, names, shard, shards=2, **options):
     done = project.shardctl(*LIST, "--shards", shards, "--shard", shard, stdin=names, **options)
     return done.out.splitlines()
 
 
-def imported(project, *cases):
+def import_junit(project, *cases):
     body = "".join(f"<testcase {case}/>" for case in cases)
     project.shardctl("import", project.write("r.xml", f'<testsuite name="s">{body}</testsuite>'))
 
 
 def test_every_name_is_in_one_share_whatever_the_order_it_comes_in(project):
     names = ["Math adds [1, 2]", "a::b", "-x", "café @home", "pkg/a", "TestB", "x.test.js"]
-    first = share(project, "\n".join(names), 1)
-    second = share(project, "\r\n".join(["", *reversed(names), names[0]]), 2)
+    first = listed_shard(project, "\n".join(names), 1)
+    second = listed_shard(project, "\r\n".join(["", *reversed(names), names[0]]), 2)
     assert sorted(first + second) == sorted(names)
     assert abs(len(first) - len(second)) == 1
 
 
 def test_a_go_package_weighs_the_sum_of_its_tests_without_their_subtests(project):
-    imported(
+    import_junit(
         project,
         'classname="example.com/m/db" name="TestA" time="50"',
         'classname="example.com/m/db" name="TestA/case" time="49"',
@@ -47,8 +47,8 @@ def test_a_go_package_weighs_the_sum_of_its_tests_without_their_subtests(project
 )
 def test_junit_timings_put_the_long_name_on_a_shard_of_its_own(project, case, listed):
     times = {"A": 1, "B": 1, "C": 30, "D": 1}
-    imported(project, *(f'{case.format(name)} time="{time}"' for name, time in times.items()))
-    assert share(project, "\n".join(map(listed.format, times)), 1) == [listed.format("C")]
+    import_junit(project, *(f'{case.format(name)} time="{time}"' for name, time in times.items()))
+    assert listed_shard(project, "\n".join(map(listed.format, times)), 1) == [listed.format("C")]
 
 
 def test_the_shard_can_come_from_the_ci_system_and_may_be_empty(project):
@@ -59,4 +59,4 @@ def test_the_shard_can_come_from_the_ci_system_and_may_be_empty(project):
 
 @pytest.mark.parametrize(("names", "shard"), [("", 1), ("a\n", 0), ("a\n", 3)])
 def test_no_names_or_no_such_shard_is_an_error(project, names, shard):
-    assert share(project, names, shard, code=2) == []
+    assert listed_shard(project, names, shard, code=2) == []

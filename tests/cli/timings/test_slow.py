@@ -48,7 +48,7 @@ def test_tests_are_ranked_with_their_spread_and_share(slow):
         ("import", {"torch": 2, "a.py": 0.5}),
     ],
 )
-def test_time_is_totalled_by(slow, by, expected):
+def test_time_is_totalled_by_each_grouping(slow, by, expected):
     store = store_with(SAMPLES)
     profile = store.profiles["cpu"]
     profile.shared = {"session:conftest.py::db": timing_of([7]), "library:torch": timing_of([2])}

@@ -13,7 +13,7 @@ def test_marked(): pass
 
 
 @pytest.fixture
-def stocked(project):
+def project_with_store(project):
     project.write("test_a.py", TESTS)
     names = [
         "test_a.py::test_known",
@@ -25,41 +25,47 @@ def stocked(project):
     return project
 
 
-def test_the_store_shows_its_profiles_age_and_coverage(stocked):
-    stocked.shardctl("import", "-", "--profile", "[red]gpu", stdin="test_new: 3s")
-    rows = [" ".join(line.split()) for line in stocked.shardctl("store").out.splitlines()]
+def test_the_store_shows_its_profiles_age_and_coverage(project_with_store):
+    project_with_store.shardctl("import", "-", "--profile", "[red]gpu", stdin="test_new: 3s")
+    rows = [
+        " ".join(line.split()) for line in project_with_store.shardctl("store").out.splitlines()
+    ]
     assert rows[2].startswith("[red]gpu 1 1 3.0 s")
     assert rows[2].endswith(("just now 1 of 3 (33%) 0", "ago 1 of 3 (33%) 0"))
     assert rows[3] == "cpu (default) 4 4 8.0 s unknown 2 of 3 (66%) 2"
 
 
-def test_coverage_follows_pytests_arguments(stocked):
-    shown = stocked.shardctl("store", "show", "--format", "json", "--", "-k", "known").json
+def test_coverage_follows_pytests_arguments(project_with_store):
+    shown = project_with_store.shardctl(
+        "store", "show", "--format", "json", "--", "-k", "known"
+    ).json
     assert shown["profiles"][0]["coverage"] == {"tests": 1, "known": 1, "unmatched": 3}
 
 
-def test_a_suite_that_cannot_be_collected_costs_only_the_coverage(stocked):
-    stocked.write("conftest.py", "import no_such_module")
-    done = stocked.shardctl("store", "--format", "json")
+def test_a_suite_that_cannot_be_collected_costs_only_the_coverage(project_with_store):
+    project_with_store.write("conftest.py", "import no_such_module")
+    done = project_with_store.shardctl("store", "--format", "json")
     assert "the coverage is unknown" in done.err
     assert (done.json["profiles"][0]["tests"], done.json["profiles"][0]["coverage"]) == (4, None)
 
 
-def test_prune_drops_deleted_tests_but_not_deselected_ones(stocked):
-    stocked.write("pytest.ini", "[pytest]\naddopts = -m 'not skipif'\n")
-    before = stocked.store.read_bytes()
-    assert "\n  test_a.py::test_gone" in stocked.shardctl("store", "prune", "--dry-run").out
-    assert stocked.store.read_bytes() == before
-    assert stocked.shardctl("store", "prune").out == "dropped 2 tests from profile cpu\n"
-    kept = History.of(load_durations(stocked.store)).seconds
+def test_prune_drops_deleted_tests_but_not_deselected_ones(project_with_store):
+    project_with_store.write("pytest.ini", "[pytest]\naddopts = -m 'not skipif'\n")
+    before = project_with_store.store.read_bytes()
+    assert (
+        "\n  test_a.py::test_gone" in project_with_store.shardctl("store", "prune", "--dry-run").out
+    )
+    assert project_with_store.store.read_bytes() == before
+    assert project_with_store.shardctl("store", "prune").out == "dropped 2 tests from profile cpu\n"
+    kept = History.of(load_durations(project_with_store.store)).seconds
     assert list(kept) == ["test_a.py::test_known", "test_a.py::test_marked"]
 
 
-def test_prune_keeps_the_tests_of_a_file_that_fails_to_collect(stocked):
+def test_prune_keeps_the_tests_of_a_file_that_fails_to_collect(project_with_store):
     broken = "class TestBad:\n    @pytest.mark.parametrize('x', [1])\n    def test(self): pass\n"
-    stocked.write("test_a.py", TESTS + broken)
-    assert "could not be collected" in stocked.shardctl("store", "prune").err
-    assert "test_a.py::test_gone" in History.of(load_durations(stocked.store)).seconds
+    project_with_store.write("test_a.py", TESTS + broken)
+    assert "could not be collected" in project_with_store.shardctl("store", "prune").err
+    assert "test_a.py::test_gone" in History.of(load_durations(project_with_store.store)).seconds
 
 
 def test_prune_keeps_the_torch_suites_timings_but_not_a_namesakes(project):

@@ -37,7 +37,7 @@ def url(project, s3):
     return url
 
 
-def upset_the_plan(url):
+def add_runs_that_change_the_plan(url):
     for name in "xy":
         add(url, measured_run(name, dict(zip(TESTS, [1, 1, 1, 50], strict=True)), day=1))
 
@@ -54,7 +54,7 @@ def test_shards_without_a_plan_job_agree_while_others_write(project, url, s3, ma
         time.sleep(max(moment + 1.1 - time.time(), 0))
     assert "warning" not in project.shardctl("run", "--shard", "1/2").err
     first = project.ran()
-    upset_the_plan(url)
+    add_runs_that_change_the_plan(url)
     project.pytest("--shardctl-shard", "2/2")
     assert (len(first), sorted(first + project.ran())) == (1, TESTS)
     objects = s3.objects(str(url))

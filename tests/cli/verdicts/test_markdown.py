@@ -18,7 +18,7 @@ SUITE = "</code><b>`s`"
 
 
 @pytest.fixture(scope="module")
-def failed(tmp_path_factory):
+def failed_run(tmp_path_factory):
     """A project below the repository's root, and the output of its failed run on GitHub."""
     project = Project(tmp_path_factory.mktemp("repository") / "app")
     project.write(
@@ -61,14 +61,14 @@ def verdict_of(project):
     return judge(run)
 
 
-def test_a_tests_output_gives_no_command_to_the_runner(failed):
-    _, done = failed
+def test_a_tests_output_gives_no_command_to_the_runner(failed_run):
+    _, done = failed_run
     assert "::error::injected" in done.out
     assert commands(done.out) == commands(done.err) == []
 
 
-def test_merge_annotates_the_failing_line_and_adds_to_the_summary(failed):
-    project, _ = failed
+def test_merge_annotates_the_failing_line_and_adds_to_the_summary(failed_run):
+    project, _ = failed_run
     summary = project.write("summary.md", "Earlier text")
     done = project.shardctl("merge", env={"GITHUB_STEP_SUMMARY": str(summary)}, code=1)
     (annotation,) = commands(done.text)
@@ -82,8 +82,8 @@ def test_merge_annotates_the_failing_line_and_adds_to_the_summary(failed):
     )
 
 
-def test_json_stays_alone_on_stdout_and_an_unwritable_summary_costs_no_verdict(failed):
-    project, _ = failed
+def test_json_stays_alone_on_stdout_and_an_unwritable_summary_costs_no_verdict(failed_run):
+    project, _ = failed_run
     env = {"GITHUB_STEP_SUMMARY": str(project.root)}
     done = project.shardctl("merge", "--format", "json", env=env, code=1)
     assert done.json["suites"][0]["results"] == {TEST: "failed"}
@@ -91,9 +91,9 @@ def test_json_stays_alone_on_stdout_and_an_unwritable_summary_costs_no_verdict(f
     assert "job summary cannot be written" in done.err
 
 
-def test_names_and_output_stay_text_in_markdown(failed, monkeypatch):
+def test_names_and_output_stay_text_in_markdown(failed_run, monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
-    verdict = verdict_of(failed[0])
+    verdict = verdict_of(failed_run[0])
     verdict.not_run = [f"`{TEST}\n# heading"]
     page = rendered(markdown([verdict]))
     tags = set(re.findall(r"<(\w+)", page))
@@ -103,8 +103,8 @@ def test_names_and_output_stay_text_in_markdown(failed, monkeypatch):
     assert SUITE in html.unescape(page)
 
 
-def test_thousands_of_long_failures_fit_the_limit_and_are_counted(failed):
-    verdict = verdict_of(failed[0])
+def test_thousands_of_long_failures_fit_the_limit_and_are_counted(failed_run):
+    verdict = verdict_of(failed_run[0])
     result = msgspec.structs.replace(verdict.results[TEST], detail="\u2588" * 50_000)
     verdict.results = {str(n): result for n in range(3000)}
     text = markdown([verdict])

@@ -5,11 +5,14 @@ If one of these fails, change the code: the files stand for those in users' repo
 
 import json
 import os
+import shutil
 
 import msgspec
 import pytest
 
+from shardctl.durations.operators.names import load_names
 from shardctl.durations.store.store_file import load_store
+from shardctl.durations.trend.records import dump_trend, parse_trend
 from shardctl.scheduler.planning.plan import load_plan
 from shardctl.scheduler.results.runlog import read_log
 from support.interface import interface
@@ -33,7 +36,7 @@ def lost(written, read, path="$"):
         read = {config.tag_field: config.tag, **msgspec.structs.asdict(read)}
     if isinstance(written, dict) and isinstance(read, dict):
         return [p for k, v in written.items() for p in lost(v, read.get(k, ...), f"{path}.{k}")]
-    if isinstance(read, frozenset):
+    if isinstance(read, set | frozenset):
         read = sorted(read)
     if isinstance(written, list) and isinstance(read, list | tuple) and len(written) == len(read):
         pairs = enumerate(zip(written, read, strict=True))
@@ -51,6 +54,38 @@ def content(document):
 )
 def test_its_store_and_plan_are_read_whole(release, name, load):
     assert lost(content(read_json(release / name)), load(release / name)) == []
+
+
+def stored(name):
+    """That file of each release that has one."""
+    paths = sorted(RELEASES.glob(f"*/{name}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.parent.name)
+
+
+@stored("runners-plan.json")
+def test_its_plan_for_unlike_runners_is_read_whole(path):
+    assert lost(content(read_json(path)), load_plan(path)) == []
+
+
+@stored("durations.trend")
+def test_its_trend_is_read_whole(path):
+    written_again = json.loads(dump_trend(parse_trend(path.read_bytes(), path)))
+    assert lost(content(read_json(path)), written_again) == []
+
+
+@stored("operator-names.json")
+def test_its_operator_name_map_is_read_whole(path, project):
+    project.write(".shardctl/operator-names.json", path.read_text())
+    assert lost(content(read_json(path)), load_names(project.root)) == []
+
+
+@stored("bucket")
+def test_its_bucket_gives_the_same_store(path, project):
+    bucket = shutil.copytree(path, project.aside / "bucket")
+    project.shardctl("store", "copy", "--store", bucket.as_uri(), "copy.json")
+    expected = content(read_json(path.with_suffix(".json")))
+    assert lost(expected, load_store(project.root / "copy.json")) == []
 
 
 def test_its_logs_are_read_whole(release):

@@ -3,8 +3,10 @@
 import dataclasses
 import inspect
 import re
+from pathlib import Path
 
 import click
+import yaml
 
 from shardctl import api
 from shardctl.cli.main import cli
@@ -13,6 +15,8 @@ from shardctl.workers.fleet import overview
 
 from .operator_files import NSYS_CSV, OPPERF
 from .stores import save, store_with
+
+ROOT = Path(__file__).resolve().parents[2]
 
 JSON_COMMANDS = [
     "plan --shards=2 --no-collect",
@@ -28,6 +32,15 @@ JSON_COMMANDS = [
     "ops --compare opperf.md opperf.md",
     "profile --from=kernels.csv",
 ]
+# A test that only workers have is a difference that needs no search for its cause.
+_DIFFERING_TESTS = """
+    import os
+
+    def test_one(): open("out.txt", "w").close()
+    def test_two(): open("out.txt", "w").close()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        def test_three(): pass
+    """
 _KEYED_BY_DATA = ("results", "counts", "rules", "models", "compile_seconds")
 _TYPES = {
     bool: "boolean",
@@ -41,7 +54,7 @@ _TYPES = {
 
 def interface(project):
     """`project` holds a store and the logs of a run."""
-    facts = {*_commands(cli, "shardctl"), *_api(), *_json(project)}
+    facts = {*_commands(cli, "shardctl"), *_api(), *_json(project), *_github_inputs()}
     facts.update(f"exit {code.value} {code.name.lower()}" for code in ExitCode)
     options = re.findall(r"--shardctl[a-z-]*", project.pytest("--help").out)
     facts.update(f"pytest {option}" for option in options)
@@ -66,6 +79,16 @@ def _commands(command, name):
         context = click.Context(command)
         for child in command.list_commands(context):
             yield from _commands(command.get_command(context, child), f"{name} {child}")
+
+
+def _github_inputs():
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    yield from (f"action input {name}" for name in action["inputs"])
+    yield from (f"action output {name}" for name in action["outputs"])
+    workflow = yaml.safe_load((ROOT / ".github/workflows/pytest.yml").read_text())
+    call = workflow[True]["workflow_call"]  # YAML reads the key `on` as True.
+    yield from (f"workflow input {name}" for name in call["inputs"])
+    yield from (f"workflow secret {name}" for name in call["secrets"])
 
 
 def _api():
@@ -98,6 +121,9 @@ def _json(project):
     for command in JSON_COMMANDS:
         printed = project.shardctl(*command.split(), "--format=json", code=None).json
         yield from _fields(f"json {command.split()[0]} ", printed)
+    project.write("shared/test_try.py", _DIFFERING_TESTS)
+    printed = project.shardctl("try", "--format=json", "--", "shared", code=1).json
+    yield from _fields("json try ", printed)
 
 
 def _fields(path, value):

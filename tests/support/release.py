@@ -55,6 +55,15 @@ SUITE = {
     "tests/test_optional.py": "import pytest\npytest.skip('absent', allow_module_level=True)",
 }
 
+RUNNERS = """
+    [tool.shardctl.runners.small]
+    price = 1
+
+    [tool.shardctl.runners.large]
+    workers = 2
+    price = 2
+    """
+
 
 def write_suite(project):
     for name, text in SUITE.items():
@@ -81,12 +90,30 @@ def record(release, scratch):
     (release / "run").mkdir()
     for log in (log for log in project.logs() if log.parent.name == "second"):
         first, rest = log.read_bytes().split(b"\n", 1)
-        first = json.dumps({**json.loads(first), "host": "runner"}, separators=(",", ":"))
+        # Nothing of the machine that made the release belongs in the repository.
+        started = {**json.loads(first), "host": "runner", "root": "/project"}
+        first = json.dumps(started, separators=(",", ":"))
         (release / "run" / log.name).write_bytes(first.encode() + b"\n" + rest)
     verdict = project.shardctl("merge", "--no-update", "--format=json", code=1).out
     (release / "verdict.json").write_text(verdict, encoding="utf-8")
+    record_further_files(release, project)
     unpack(release, project := Project(scratch / "second"))
     (release / "interface.txt").write_text("".join(f"{f}\n" for f in sorted(interface(project))))
+
+
+def record_further_files(release, project):
+    """The trend, a plan for unlike runners, a store in a bucket, and an operator name map."""
+    shutil.copy(project.store.with_suffix(".trend"), release)
+    project.write("pyproject.toml", RUNNERS)
+    project.shardctl("plan", "--runners=small=1,large=1", "--out", release / "runners-plan.json")
+    bucket = (release / "bucket").as_uri()
+    project.shardctl("store", "copy", bucket)
+    project.shardctl("merge", "--run-id=second", "--store", bucket, code=1)
+    project.shardctl("store", "copy", "--store", bucket, "bucket.json")
+    shutil.copy(project.root / "bucket.json", release)
+    project.write("names.yaml", "elementwise_add: add\nreduce_sum: sum\n")
+    project.shardctl("import", "names.yaml")
+    shutil.copy(project.store.with_name("operator-names.json"), release)
 
 
 if __name__ == "__main__":

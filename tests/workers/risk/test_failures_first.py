@@ -7,6 +7,7 @@ import sysconfig
 
 import pytest
 
+from shardctl.durations.store.store_file import editing
 from shardctl.workers.system import usable_cores
 
 X, Y = "test_z.py::test_x", "test_z.py::test_y"
@@ -49,6 +50,10 @@ def test_failed_new_and_edited_tests_come_first(suite):
     suite.write("test_y.py", "import os\ndef test_up(): assert 'DOWN' not in os.environ")
     suite.commit()
     suite.run_order(env={"DOWN": "1"}, code=1)
+    # The order goes by risk per second, and reporting a failure is slow on a busy machine.
+    with editing(suite.store) as store:
+        for timing in store.profile("cpu").tests.values():
+            timing.seconds = [0.001]
     suite.edit("test_c.py", "first(2) == 3", "first(20) == 21")
     suite.write("test_zz.py", "def test_new(): pass")
     first = {"test_y.py::test_up", "test_c.py::test_2", "test_zz.py::test_new"}

@@ -10,8 +10,8 @@ from typing import Literal, get_args
 from ..durations.errors import ShardctlError, quote
 from ..durations.estimates.suite import suite_of_history, suite_of_tests
 from ..durations.estimates.totals import with_totals
+from ..durations.project import project_root
 from ..durations.settings.lookup import CommandSettings
-from ..durations.store.store_file import project_root
 from ..scheduler.planning import plan, planner
 from ..scheduler.results.events import Lane
 from ._store import Store, StrPath

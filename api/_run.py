@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..durations.errors import ShardctlError
+from ..durations.project import project_root
 from ..durations.settings.lookup import CommandSettings
-from ..durations.store.store_file import project_root
 from ..scheduler.results.verdict import Verdict, worst
 from ..workers.runs.judging import RunQuery, judge_run
 from ._store import StrPath, warn

@@ -10,6 +10,7 @@ from ..durations.backends import open_store
 from ..durations.estimates.history import History
 from ..durations.estimates.loading import load_timings
 from ..durations.operators.names import OperatorNames
+from ..durations.project import project_root
 from ..durations.settings.lookup import CommandSettings
 from ..durations.store import contents, store_file
 from ..durations.store.location import parse_location
@@ -42,7 +43,7 @@ def load_store(*, path: StrPath | None = None) -> Store:
 
     If the file does not exist, the store is empty.
     """
-    root = store_file.project_root()
+    root = project_root()
     settings = CommandSettings(root, "plan")
     if path is None:
         location = settings.store()

@@ -9,7 +9,7 @@ import sys
 import click
 
 from ..durations.errors import ShardctlError
-from ..durations.files import is_disk_full
+from ..durations.writing import is_disk_full
 from .options.defaults import apply_settings
 from .output.terminal import fail
 

@@ -10,8 +10,8 @@ from typing import Any
 from rq.defaults import RQ_KEY_PREFIX
 
 from ..durations.errors import ShardctlError
+from ..durations.project import project_root
 from ..durations.settings.lookup import CommandSettings, bad_setting
-from ..durations.store.store_file import project_root
 from ..workers.fleet.host import HostOptions, WorkerHost
 from ..workers.fleet.lease import DEFAULT_LEASE, LEASE_HINT, is_lease
 from ..workers.fleet.link import Link

@@ -11,21 +11,6 @@ from .archives import unpacked
 from .decoding import decode_text, refuse_binary
 from .errors import ShardctlError
 from .size_limit import MAX_BYTES, read_up_to, too_large
-from .writing import cannot_write, is_disk_full, write_atomic
-
-# Other packages still import some names from here that have moved to `writing`.
-__all__ = [
-    "as_unicode",
-    "as_utf8",
-    "cannot_read",
-    "cannot_write",
-    "exists",
-    "is_disk_full",
-    "read_bytes",
-    "read_text",
-    "read_utf8",
-    "write_atomic",
-]
 
 
 def read_bytes(path: Path, *, limit: int = MAX_BYTES) -> bytes:

@@ -14,7 +14,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.files import exists, read_text
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ...workers.runs.checkout import git
 from ..output.terminal import warn
 

@@ -10,8 +10,8 @@ import click
 
 from ...durations.errors import ShardctlError
 from ...durations.files import exists
+from ...durations.project import store_path
 from ...durations.store.location import StoreLocation
-from ...durations.store.store_file import store_path
 from ...workers.runs.checkout import git
 from ..output.terminal import warn
 from ..timings import import_

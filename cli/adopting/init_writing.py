@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ...durations.files import cannot_read, exists, write_atomic
+from ...durations.files import cannot_read, exists
+from ...durations.writing import write_atomic
 
 
 def current_content(path: Path) -> bytes | None:

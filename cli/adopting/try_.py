@@ -8,9 +8,9 @@ from typing import get_args
 import click
 
 from ...durations.errors import ShardctlError
-from ...durations.files import write_atomic
+from ...durations.project import FOLDER, make_folder, project_root
 from ...durations.settings.lookup import CommandSettings
-from ...durations.store.store_file import FOLDER, make_folder, project_root
+from ...durations.writing import write_atomic
 from ...scheduler.planning.plan import Keep
 from ...workers.bundled import arguments_for
 from ...workers.comparing.comparison import ComparisonRequest, SuiteComparison, compare

@@ -16,7 +16,6 @@ from ...workers.fleet.lease import DEFAULT_LEASE, LEASE_HINT, is_lease
 from ...workers.runs.ci import find_pipeline
 from ...workers.text import clean
 from ..options import Duration, F
-from ..options.command_line import refuse_flags as refuse_flags
 from ..output.terminal import warn
 
 if TYPE_CHECKING:

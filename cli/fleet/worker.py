@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ...scheduler.results.verdict import ExitCode
 from ...workers.pool.machines import machine_for
 from .. import options

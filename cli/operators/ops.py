@@ -9,8 +9,8 @@ from ...durations.errors import ShardctlError
 from ...durations.operators.names import load_names
 from ...durations.operators.records import Benchmark
 from ...durations.operators.totals import FIGURES, Row, by_model, by_operator, side_by_side
+from ...durations.project import project_root
 from ...durations.store.location import StoreLocation
-from ...durations.store.store_file import project_root
 from ...durations.units import show_bytes
 from ..options import format_option, store_option
 from ..output.tables import FORMATS, Column, Table, print_tables

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from ...durations.errors import ShardctlError, quote
-from ...durations.files import as_unicode, read_utf8
+from ...durations.files import as_unicode, read_bytes
 from ...durations.formats import InputFile, is_own_file
 from ...durations.operators.nsys import is_nsys
 from ...durations.operators.opperf import HINT, read_opperf
@@ -86,7 +86,7 @@ def _hint_at_sources(saved: list[Benchmark]) -> str:
 
 def _read_path(path: Path, profile: str | None) -> Benchmark:
     """Read a run log, a folder of run logs, or an opperf report."""
-    source = None if path.is_dir() else InputFile(path, read_utf8(path), warn)
+    source = None if path.is_dir() else InputFile(path, read_bytes(path), warn)
     if source is None or is_own_file(source.data):
         return _of_one_profile(as_unicode(path), measured_in(read_runs([path])), profile)
     benchmark = read_opperf(source)

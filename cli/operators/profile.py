@@ -11,7 +11,7 @@ import click
 
 from ...dashboard.rankings import rank_tests
 from ...durations.errors import ShardctlError, quote
-from ...durations.files import as_unicode, read_utf8
+from ...durations.files import as_unicode, read_bytes
 from ...durations.formats import InputFile
 from ...durations.ids import file_of
 from ...durations.operators.nsys import read_nsys
@@ -119,7 +119,7 @@ def command(
 
 def _import_nsys_report(report: Path, test: str | None, store: StoreLocation) -> Profiled:
     """Read a kernel summary of Nsight Systems. If a `test` is named, save it as that test's."""
-    kernel_profile = read_nsys(InputFile(report, read_utf8(report), warn))
+    kernel_profile = read_nsys(InputFile(report, read_bytes(report), warn))
     if not test:
         return Profiled("", [kernel_profile])
     content, _ = read_source(store, durations=None, select=None, profile=None)

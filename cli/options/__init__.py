@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from ...durations.errors import quote
+from ...durations.project import project_root, store_path
 from ...durations.store.location import StoreUrl, parse_location
-from ...durations.store.store_file import project_root, store_path
 from ...durations.units import DURATION_HINT, SIZE_HINT, parse_bytes, parse_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from ...durations.project import project_root
 from ...durations.settings.lookup import CommandSettings, Setting, bad_setting
-from ...durations.store.store_file import project_root
 from ...scheduler.rules import load_rules
 from .command_line import long_flag
 

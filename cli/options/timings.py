@@ -10,10 +10,11 @@ from ...durations.backends.base import NoTimings, Readable
 from ...durations.errors import ShardctlError
 from ...durations.estimates.loading import load_timings
 from ...durations.operators.following import Renames
+from ...durations.project import project_root
 from ...durations.settings.lookup import CommandSettings
 from ...durations.store.contents import StoreContents
 from ...durations.store.location import StoreLocation, StoreUnavailable, is_local
-from ...durations.store.store_file import as_store, project_root
+from ...durations.store.store_file import as_store
 from ...durations.updates.maintenance import check_profile
 from .. import options
 from ..output.terminal import warn

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from ...durations.errors import ShardctlError
+from ...durations.project import project_root
 from ...durations.secrets import Secrets, is_secret_name
 from ...durations.settings.lookup import CommandSettings
-from ...durations.store.store_file import project_root
 from ...durations.units import show_bytes, show_seconds
 from ...workers.pool.survey import survey
 from ...workers.protocol import Applied

@@ -25,12 +25,12 @@ from ...durations.estimates.totals import with_totals
 from ...durations.files import read_text
 from ...durations.ids import file_of
 from ...durations.operators.following import Renames
+from ...durations.project import project_root
 from ...durations.secrets import Secrets
 from ...durations.settings.runner_tables import read_runners
 from ...durations.settings.runners import Runner
 from ...durations.store.contents import StoreContents
 from ...durations.store.location import StoreLocation
-from ...durations.store.store_file import project_root
 from ...durations.units import show_count
 from ...scheduler.planning.plan import Keep, ShardPlan
 from ...scheduler.planning.planner import make_plan, plan_for_target
@@ -73,19 +73,41 @@ class _Asked:
 
 
 @click.command("plan")
-@click.option("--shards", type=click.IntRange(1, MAX_SHARDS), metavar="N", help="How many shards.")
-@click.option("--runners", metavar="NAME=N,...", help="How many shards on each kind of machine.")
+@click.option(
+    "--shards",
+    type=click.IntRange(1, MAX_SHARDS),
+    metavar="N",
+    help="Divide the suite into this many shards.",
+)
+@click.option(
+    "--runners",
+    metavar="NAME=N,...",
+    help="Plan this many shards for each kind of machine, such as gpu=1,cpu=3.",
+)
 @click.option(
     "--target",
     type=options.Duration(),
-    help="Use the fewest shards that meet this time, or the cheapest mix of runners.",
+    help="Use the fewest shards, or the cheapest mix of runners, that finish within this time.",
 )
-@click.option("--out", type=options.FILE, help="Write the plan, for `run --plan`.")
-@click.option("--no-collect", is_flag=True, help="Plan the tests that the history names.")
 @click.option(
-    "--tests", type=options.EXISTING_FILE, help="Plan these names, one a line; - is stdin."
+    "--out", type=options.FILE, help="Write the plan to this file, for `shardctl run --plan`."
 )
-@click.option("--shard", metavar="I", help="With --format list: whose tests to print; or 'auto'.")
+@click.option(
+    "--no-collect",
+    is_flag=True,
+    help="Plan the tests that the timings name, without asking pytest for today's tests.",
+)
+@click.option(
+    "--tests",
+    type=options.EXISTING_FILE,
+    help="Plan the test names in this file, one on each line. Give - for standard input.",
+)
+@click.option(
+    "--shard",
+    metavar="I",
+    help="With --format list, print the tests of this shard. With auto, take its number from "
+    "the CI system.",
+)
 @options.profile_option
 @options.planning_options
 @options.format_option("text", "json", "list", "github-matrix")

@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 
 from ...durations.errors import ShardctlError
+from ...durations.project import project_root
 from ...durations.store.location import StoreLocation
-from ...durations.store.store_file import project_root
 from ...scheduler.results.events import Started
 from ...scheduler.results.merging import judge_logs
 from ...scheduler.results.runlog import Log, runs_folder

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from ...durations.errors import ShardctlError
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ...durations.units import show_bytes, show_count
 from ...workers.ci_cache.archive import Archive, Summary
 from ...workers.ci_cache.conditions import read_conditions

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from ...durations.backends import open_store
+from ...durations.project import project_root
 from ...durations.store.location import StoreLocation, StoreUnavailable
-from ...durations.store.store_file import project_root
 from ...durations.units import show_count
 from ...scheduler.results.builds import close_build
 from ...scheduler.results.runlog import runs_folder
@@ -21,25 +21,36 @@ from ...workers.runs.judging import RunQuery, judge_run, remember_suites
 from ...workers.runs.timings import add_runs
 from .. import options
 from ..fleet import connection
+from ..operators.saving import save_measurements
+from ..options.command_line import refuse_flags
 from ..output.terminal import note, warn
-from ..verdicts.reporting import report, save_measurements
+from ..verdicts.reporting import report
 
 
 @click.command("merge")
 @click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path))
-@click.option("--run-id", metavar="ID", help="The run.  [default: the CI system's, or the latest]")
+@click.option(
+    "--run-id",
+    metavar="ID",
+    help="Merge this run.  [default: the run of this CI pipeline, or the latest run]",
+)
 @connection.redis_option("Fetch the run from this server, instead of reading files.")
 @options.suite_option
 @click.option(
     "--expect-suite",
     multiple=True,
     metavar="NAME",
-    help="Incomplete without it. Repeatable.  [default: the last merge's suites]",
+    help="Exit with 3 if this suite left no log. You can repeat this option.  "
+    "[default: the suites of the last merge]",
 )
-@click.option("--both-lanes", is_flag=True, help="Incomplete unless both lanes have run.")
+@click.option(
+    "--both-lanes",
+    is_flag=True,
+    help="Exit with 3 unless both the fast and the slow lane left logs.",
+)
 @options.logs_option
 @options.store_option
-@click.option("--no-update", is_flag=True, help="Only give the verdict; leave the store alone.")
+@click.option("--no-update", is_flag=True, help="Give the verdict, but save nothing in the store.")
 @options.junit_option
 @options.format_option("text", "json", "markdown", "trace")
 def command(
@@ -67,9 +78,7 @@ def command(
     """
     root = project_root()
     if paths:
-        connection.refuse_flags(
-            "does not go with PATH: the logs come from one or the other", "redis"
-        )
+        refuse_flags("does not go with PATH: the logs come from one or the other", "redis")
     elif redis is not None:
         connection.require_extra()
         from .merge_fleet import fetch_logs

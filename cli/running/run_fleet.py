@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
+from ...durations.project import project_root
 from ...durations.quarantine import Quarantine
-from ...durations.store.store_file import project_root
 from ...durations.units import show_seconds
 from ...scheduler.results.runs import SuiteRun
 from ...scheduler.results.verdict import judge

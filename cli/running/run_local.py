@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 
 from ...durations.estimates.history import History
+from ...durations.project import project_root
 from ...durations.store.location import is_local
-from ...durations.store.store_file import project_root
 from ...durations.units import show_bytes
 from ...scheduler.engine.host_memory import workers_that_fit
 from ...scheduler.planning.share import Sharding

@@ -19,11 +19,12 @@ from ...dashboard.run_source import RunSource
 from ...dashboard.scaling import PlanOptions
 from ...durations.backends import open_store
 from ...durations.errors import ShardctlError
-from ...durations.files import as_unicode, write_atomic
+from ...durations.files import as_unicode
+from ...durations.project import FOLDER, project_root
 from ...durations.settings.lookup import CommandSettings
 from ...durations.store.location import StoreLocation
-from ...durations.store.store_file import FOLDER, project_root
 from ...durations.units import show_bytes
+from ...durations.writing import write_atomic
 from ...scheduler.planning.plan import Keep
 from ...scheduler.planning.planner import SLOW_SECONDS
 from ...scheduler.results.events import MAX_SHARDS, Lane

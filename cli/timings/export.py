@@ -10,12 +10,12 @@ from ...durations.backends import open_store
 from ...durations.errors import ShardctlError
 from ...durations.estimates.history import History
 from ...durations.estimates.loading import load_timings
-from ...durations.files import write_atomic
 from ...durations.formats.exporting import FORMATS, export
+from ...durations.project import project_root
 from ...durations.store.contents import StoreContents
 from ...durations.store.location import StoreLocation
-from ...durations.store.store_file import project_root
 from ...durations.updates.maintenance import check_profile
+from ...durations.writing import write_atomic
 from ..options import (
     FILE,
     Duration,

@@ -9,11 +9,12 @@ from pathlib import Path
 import click
 
 from ...durations.backends import open_store
-from ...durations.files import as_unicode, read_utf8
+from ...durations.files import as_unicode, read_bytes
 from ...durations.formats import InputFile
 from ...durations.formats.importing import TimingsImporter, known_files
+from ...durations.project import project_root
 from ...durations.store.location import StoreLocation
-from ...durations.store.store_file import as_store, project_root
+from ...durations.store.store_file import as_store
 from ...durations.updates.changes import Import
 from ..options import EXISTING_FILE, format_option, select_option, store_option
 from ..output.terminal import print_json, printable, warn
@@ -59,7 +60,7 @@ def command(
     root = project_root()
     savers = []
     for path in files:
-        source = InputFile(path, read_utf8(path), warn, select, root, files_in_store)
+        source = InputFile(path, read_bytes(path), warn, select, root, files_in_store)
         savers.append(read_file(source))
     if profile:
         profile = as_unicode(profile)

@@ -12,17 +12,20 @@ import click
 
 from ...durations.backends import open_store
 from ...durations.errors import ShardctlError
-from ...durations.files import as_unicode, exists, read_utf8, write_atomic
+from ...durations.files import as_unicode, exists, read_utf8
 from ...durations.ids import file_of
 from ...durations.operators.storage import copy_measurements
+from ...durations.project import project_root
 from ...durations.store.contents import StoreContents
+from ...durations.store.dumping import dump_store
 from ...durations.store.location import StoreLocation
 from ...durations.store.overview import ProfileOverview, overview
-from ...durations.store.store_file import as_store, dump_store, project_root
+from ...durations.store.store_file import as_store
 from ...durations.trend.records import Trend
 from ...durations.units import show_bytes, show_count, show_seconds
 from ...durations.updates import joining, maintenance
 from ...durations.updates.changes import DropProfile, DropTests, Edit, Join, Rename
+from ...durations.writing import write_atomic
 from ...workers.bundled import is_bundled
 from ..options import EXISTING_FILE, FILE, Location, format_option, store_option
 from ..options.timings import read_source, require_store
@@ -32,7 +35,9 @@ if TYPE_CHECKING:
     from ...workers.pool.survey import CollectedSuite
 
 _collect_option = click.option(
-    "--collect/--no-collect", default=True, help="Ask pytest for today's tests, for the coverage."
+    "--collect/--no-collect",
+    default=True,
+    help="Ask pytest for today's tests, to show how many of them have timings.",
 )
 _pytest_args = click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
 
@@ -96,7 +101,8 @@ def show(
 @click.option(
     "--profile",
     metavar="NAME",
-    help="The profile that this machine collects like.  [default: the store's default]",
+    help="Compare the tests on this machine with those of this hardware profile.  "
+    "[default: the store's default profile]",
 )
 @click.option("--dry-run", is_flag=True, help="List what would be dropped, and change nothing.")
 @store_option
@@ -173,7 +179,9 @@ def rename(old: str, new: str, store: StoreLocation) -> None:
 
 @command.command()
 @click.argument("files", nargs=-1, type=EXISTING_FILE)
-@click.option("--out", type=FILE, help="Write the join of FILES here, and leave the store alone.")
+@click.option(
+    "--out", type=FILE, help="Write the joined FILES to this file, and leave the store unchanged."
+)
 @store_option
 def join(files: tuple[Path, ...], out: Path | None, store: StoreLocation) -> None:
     """Join other stores into this one, or both sides of a git conflict in it.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ...durations.ids import file_of
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ...durations.units import show_seconds
 from ..output.terminal import printable, warn
 

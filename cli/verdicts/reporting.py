@@ -9,7 +9,6 @@ import click
 
 from ...durations.store.location import StoreLocation
 from ...scheduler.results.verdict import Verdict
-from ..operators.saving import save_measurements as save_measurements
 from ..output.terminal import print_json
 from . import github
 from .json_fields import verdicts_json

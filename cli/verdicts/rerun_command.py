@@ -6,7 +6,7 @@ import os
 import shlex
 from pathlib import Path
 
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ...scheduler.results.runlog import runs_folder
 from ...scheduler.results.unfinished import has_unfinished
 from ...scheduler.results.verdict import Verdict

@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import jsonio
 from ..errors import ShardctlError
 from ..files import as_unicode, exists, read_utf8
-from ..project import FOLDER, make_folder, project_root, store_path
+from ..project import make_folder
 from ..secrets import Secrets
 from ..size_limit import MAX_BYTES
 from ..writing import cannot_write, remove_leftovers, write_atomic
@@ -18,20 +18,6 @@ from .cleaning import mask_secrets
 from .contents import FORMAT, MAX_COUNT, PASSED, VERSION, StoreContents, Timing
 from .dumping import dump_store
 from .plain import read_plain
-
-# Other packages still import some names from here that have moved to `project` and `dumping`.
-__all__ = [
-    "FOLDER",
-    "as_store",
-    "dump_store",
-    "editing",
-    "load_durations",
-    "load_store",
-    "make_folder",
-    "parse_durations",
-    "project_root",
-    "store_path",
-]
 
 LOCK_SECONDS = 300
 

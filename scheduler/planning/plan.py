@@ -14,9 +14,10 @@ from msgspec import UNSET, Struct, UnsetType
 
 from ...durations import jsonio
 from ...durations.errors import ShardctlError
-from ...durations.files import read_utf8, write_atomic
+from ...durations.files import read_utf8
 from ...durations.ids import class_of, file_of, scopes_of
 from ...durations.store.contents import KnownSuites
+from ...durations.writing import write_atomic
 from ..digest import digest, spread
 from ..results.events import Lane, ShardNumber
 from ..results.views import by_function

@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from msgspec.structs import replace
 
-from ...durations.files import write_atomic
 from ...durations.ids import function_of
+from ...durations.writing import write_atomic
 from .events import PASSES, TryResult
 from .verdict import Verdict
 

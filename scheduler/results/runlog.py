@@ -13,10 +13,11 @@ from typing import TypeVar
 import msgspec
 
 from ...durations.errors import ShardctlError
-from ...durations.files import cannot_write, read_utf8
+from ...durations.files import read_utf8
 from ...durations.jsonio import Header, decode_versioned
+from ...durations.project import FOLDER, make_folder
 from ...durations.secrets import Secrets
-from ...durations.store.store_file import FOLDER, make_folder
+from ...durations.writing import cannot_write
 from ..digest import digest
 from .events import FORMAT, VERSION, Event, Finished, Started
 from .masking import has_free_text, mask_event

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from shardctl.dashboard.regressions import find_regressions
 from shardctl.durations.store.contents import PASSED, StoreContents, Timing
-from shardctl.durations.store.store_file import dump_store, load_store
+from shardctl.durations.store.dumping import dump_store
+from shardctl.durations.store.store_file import load_store
 
 from .harness import SHARDCTL, Bench, Skipped
 

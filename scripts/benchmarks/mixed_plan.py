@@ -11,7 +11,7 @@ import numpy as np
 
 from shardctl.durations.ids import file_of
 from shardctl.durations.store.contents import StoreContents, Timing, Unserved
-from shardctl.durations.store.store_file import dump_store
+from shardctl.durations.store.dumping import dump_store
 
 from ._sleeping import read_history
 from .harness import SHARDCTL, Bench

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from shardctl.durations.ids import file_of
 from shardctl.durations.store.contents import Profile
-from shardctl.durations.store.store_file import dump_store
+from shardctl.durations.store.dumping import dump_store
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import LogWriter
 

@@ -15,8 +15,8 @@ from string import Template
 import yaml
 
 from shardctl.durations.backends import open_store
+from shardctl.durations.store.dumping import dump_store
 from shardctl.durations.store.location import parse_location
-from shardctl.durations.store.store_file import dump_store
 from support.project import BIN
 
 ROOT = Path(__file__).resolve().parents[2]

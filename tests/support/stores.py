@@ -1,7 +1,7 @@
 """Stores with a made-up history."""
 
 from shardctl.durations.store.contents import PASSED, StoreContents, Timing
-from shardctl.durations.store.store_file import dump_store
+from shardctl.durations.store.dumping import dump_store
 
 
 def store_with(samples, outcomes=None, *, store=None, profile="cpu"):

@@ -19,8 +19,8 @@ import msgspec
 from msgspec import Struct
 
 from ...durations.errors import ShardctlError
-from ...durations.files import write_atomic
-from ...durations.store.store_file import FOLDER, make_folder
+from ...durations.project import FOLDER, make_folder
+from ...durations.writing import write_atomic
 from .bytecode import Bytecode
 from .conditions import CacheConditions
 from .entries import PROJECT, CacheEntry, Part

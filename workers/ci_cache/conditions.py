@@ -20,7 +20,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ...durations.store.store_file import store_path
+from ...durations.project import store_path
 from ...scheduler.digest import digest
 from ..installed import is_in_installed_package
 from ..runs.checkout import project_files, take_snapshot

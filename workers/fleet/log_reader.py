@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...durations.files import cannot_write, write_atomic
-from ...durations.store.store_file import make_folder
+from ...durations.project import make_folder
+from ...durations.writing import cannot_write, write_atomic
 from ...scheduler.results.events import Event, Finished, Problem, Started, TryResult
 from ...scheduler.results.runlog import Log, encode_event, offering_another_folder, run_folder
 from ...scheduler.results.runs import Attempt, SuiteRun

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 
 import pytest
 
-from ...durations.files import is_disk_full
+from ...durations.writing import is_disk_full
 from ...scheduler.results.events import Problem
 from ..system import watch_os_exit
 from ..text import clean

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ..fleet.coverage_data import Measured, add_to, export
 from .coverage_gate import CoverageHandover
 from .coverage_saving import coverage_plugin

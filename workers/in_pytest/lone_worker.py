@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import pytest
 
-from ...durations.files import cannot_write
+from ...durations.writing import cannot_write
 from ...scheduler.results.events import Collected
 from ..channel import ChildEnd
 from ..protocol import (

@@ -13,10 +13,10 @@ import pytest
 from ...durations.backends.base import NoTimings
 from ...durations.errors import ShardctlError, Warn
 from ...durations.estimates.history import History
+from ...durations.project import project_root
 from ...durations.quarantine import Quarantine
 from ...durations.settings.lookup import CommandSettings
 from ...durations.store.location import is_local
-from ...durations.store.store_file import project_root
 from ...scheduler.declarations import NEED_SUPERVISOR
 from ...scheduler.engine.catalog import Isolate
 from ...scheduler.engine.gpu_sharing import Device

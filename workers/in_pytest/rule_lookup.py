@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from ...durations.errors import ShardctlError, quote
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ...scheduler.results.events import PLAIN, Environment, Needs
 from ...scheduler.rules import (
     Rule,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from ...durations.store.store_file import project_root
+from ...durations.project import project_root
 from ...scheduler.engine import messages as engine
 from ...scheduler.engine.gpu_sharing import Device
 from ...scheduler.engine.local_queue import LocalQueue

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...durations.project import FOLDER
 from ...durations.reach import OUTSIDE_FUNCTIONS
-from ...durations.store.store_file import FOLDER
 from ..runs.checkout import git, is_source
 
 _MOST_PARSED_FILES = 40

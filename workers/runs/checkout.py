@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ...durations.store.store_file import FOLDER
+from ...durations.project import FOLDER
 from ...scheduler.digest import digest
 from ..installed import INSTALL_FOLDERS
 from ..text import clean

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
-from ...durations.files import cannot_write
+from ...durations.writing import cannot_write
 from ...scheduler.planning.share import parse_shard
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.files import exists
+from ...durations.project import FOLDER
 from ...durations.secrets import MASK
-from ...durations.store.store_file import FOLDER
 from ...scheduler.planning.plan import ShardPlan, load_plan
 from ...scheduler.planning.share import Sharding
 from ...scheduler.results.events import Began, Collected, Started, Walk, is_same_version

@@ -13,9 +13,9 @@ from ...durations.errors import ShardctlError, Warn
 from ...durations.estimates.history import History
 from ...durations.estimates.loading import load_timings
 from ...durations.operators.following import Renames
+from ...durations.project import project_root
 from ...durations.store.contents import KnownSuites, StoreContents
 from ...durations.store.location import StoreLocation, StoreUnavailable, is_local
-from ...durations.store.store_file import project_root
 from ...scheduler.planning.share import Sharding
 from .checkout import git
 from .ci import find_pipeline

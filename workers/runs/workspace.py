@@ -14,9 +14,9 @@ from msgspec import Struct, field
 
 from ...durations.backends import open_store
 from ...durations.errors import ShardctlError
-from ...durations.files import write_atomic
+from ...durations.project import FOLDER, make_folder
 from ...durations.store.location import StoreLocation, is_local
-from ...durations.store.store_file import FOLDER, make_folder
+from ...durations.writing import write_atomic
 from ...scheduler.digest import digest
 from ...scheduler.results.events import UNKNOWN_VERSION, Version
 from .. import system

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardctl.durations.store.contents import StoreContents
-from shardctl.durations.store.store_file import dump_store
+from shardctl.durations.store.dumping import dump_store
 from shardctl.scheduler.results.events import (
     Collected,
     Finished,

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..durations.errors import ShardctlError
 from ..durations.project import project_root
 from ..durations.settings.lookup import CommandSettings
-from ..scheduler.results.verdict import Verdict, worst
+from ..scheduler.results.verdict import Verdict, worst_exit_code
 from ..workers.runs.judging import RunQuery, judge_run
 from ._store import StrPath, warn
 
@@ -80,7 +80,7 @@ def read_run(*, paths: StrPath | Iterable[StrPath] = (), run_id: str | None = No
         both_lanes=settings.switch("both-lanes"),
     )
     verdicts = judge_run(query, warn)
-    code = worst(verdicts)
+    code = worst_exit_code(verdicts)
     return Run(
         run_id=verdicts[0].run.started.run,
         verdict=code.name.lower(),

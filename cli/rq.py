@@ -14,7 +14,7 @@ from ..durations.project import project_root
 from ..durations.settings.lookup import CommandSettings, bad_setting
 from ..workers.fleet.host import HostOptions, WorkerHost
 from ..workers.fleet.lease import DEFAULT_LEASE, LEASE_HINT, is_lease
-from ..workers.fleet.link import Link
+from ..workers.fleet.link import RedisLink
 from ..workers.fleet.on_rq import KEY_PREFIX
 from ..workers.fleet.on_rq.worker import RqWorker
 from ..workers.fleet.standing_worker import serve_runs
@@ -57,7 +57,7 @@ class Worker(RqWorker):
             debug=settings.switch("debug"),
             allowed=[Path(path) for path in allowed_paths],
         )
-        return WorkerHost(Link(self.connection, warn=warn), machine, root, note, options)
+        return WorkerHost(RedisLink(self.connection, warn=warn), machine, root, note, options)
 
 
 def _check_rq_options(max_jobs: int | None) -> None:

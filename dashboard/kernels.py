@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..durations.operators.records import Profiled
+from ..durations.operators.records import ProfileHistory
 from .payload import Section
 
 
-def kernel_section(tests: Iterable[Profiled]) -> list[Section]:
+def kernel_section(tests: Iterable[ProfileHistory]) -> list[Section]:
     entries = [_entry(profiled) for profiled in tests]
     return sorted(entries, key=lambda entry: -entry["total_ns"])
 
 
-def _entry(profiled: Profiled) -> Section:
+def _entry(profiled: ProfileHistory) -> Section:
     latest = profiled.profiles[-1]
     previous = profiled.previous
     return {

@@ -18,7 +18,7 @@ from ..durations.store.contents import StoreContents
 from ..durations.store.location import StoreLocation
 from ..durations.trend.records import Trend
 from ..scheduler.digest import digest
-from ..scheduler.results.save_timings import fold
+from ..scheduler.results.save_timings import add_verdict
 from .kernels import kernel_section
 from .payload import Section, history_sections
 from .per_test_fixtures import latest_whole_runs
@@ -104,7 +104,7 @@ class Report:
         is_from_logs = not any(profile.tests for profile in store.profiles.values())
         if is_from_logs:
             for run in reversed(ended):
-                fold(store, run.verdict, renames)
+                add_verdict(store, run.verdict, renames)
             renames.follow_checkout(store)
         profile = self.profile or store.default_profile
         warnings: list[str] = []
@@ -113,7 +113,7 @@ class Report:
         profiles = load_profiles(self.store, self.warn) if self.store else []
         sections["kernels"] = kernel_section(profiles)
         stamp = stamp_with_logs if is_from_logs else stamp_of_store
-        writers = frozenset(store.folded())
+        writers = frozenset(store.events_by_writer())
         self._history = _HistorySections(stamp, sections, is_from_logs, writers, tuple(warnings))
         return self._history
 

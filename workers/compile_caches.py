@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
-DEFAULT_FOLDER = "SHARDCTL_INDUCTOR_DEFAULT"
+DEFAULT_FOLDER_VARIABLE = "SHARDCTL_INDUCTOR_DEFAULT"
 """The variable that tells a worker where plain pytest has Inductor's default folder."""
 _CACHE_DIR_MODULE = "torch._inductor.runtime.cache_dir_utils"
 
@@ -32,7 +32,10 @@ def default_inductor_folder() -> str:
 def cache_variables() -> dict[str, str]:
     """The variables for a process that gets another temporary folder than this process has."""
     default = default_inductor_folder()
-    return {DEFAULT_FOLDER: default, _CACHE_VARIABLE: os.environ.get(_CACHE_VARIABLE, default)}
+    return {
+        DEFAULT_FOLDER_VARIABLE: default,
+        _CACHE_VARIABLE: os.environ.get(_CACHE_VARIABLE, default),
+    }
 
 
 def restore_default_folder() -> None:
@@ -41,7 +44,7 @@ def restore_default_folder() -> None:
     Inductor keeps precompiled headers in its default folder whatever its variable says, and they
     take longer to make than most kernels do.
     """
-    if folder := os.environ.pop(DEFAULT_FOLDER, None):
+    if folder := os.environ.pop(DEFAULT_FOLDER_VARIABLE, None):
         sys.meta_path.insert(0, _DefaultFolderFinder(folder))
 
 

@@ -60,8 +60,8 @@ class _Message(Struct, tag_field="event", omit_defaults=True):
 # To a process, in the order in which they come.
 
 
-class Preset(_Message):
-    """The answer to `Choosing`: the files to import as the walk meets them."""
+class FilePreset(_Message):
+    """The answer to `WalkStarting`: the files to import as the walk meets them."""
 
     files: list[str] | None = None
     """None for all."""
@@ -75,20 +75,20 @@ class Preset(_Message):
 
 
 class WalkFirst(_Message):
-    """The other answer to `Choosing`: the files depend on the walk, so `Collect` names them."""
+    """An answer to `WalkStarting`: the files depend on the walk, so `ImportFiles` names them."""
 
     environment: Environment | None = None
     """None for a process that runs no test, and is to see those of every environment."""
 
 
-class Collect(_Message):
-    """The answer to `Hello`: the files that the process is to import."""
+class ImportFiles(_Message):
+    """The answer to `WalkDone`: the files that the process is to import."""
 
     files: list[str]
 
 
-class Keep(_Message):
-    """The answer to `Ready`: which tests the process is to leave out, and who schedules."""
+class OwnTests(_Message):
+    """The answer to `CollectionDone`: which tests the process leaves out, and who schedules."""
 
     others: list[str] = []
     """The tests that the process has collected and is not to run."""
@@ -139,12 +139,12 @@ class Stop(_Message):
 # From a process.
 
 
-class Choosing(_Message):
+class WalkStarting(_Message):
     """The walk of the folders is about to begin."""
 
 
-class Hello(_Message):
-    """The walk is done. Without a `Preset`, nothing is imported until `Collect`."""
+class WalkDone(_Message):
+    """The walk is done. Without a `FilePreset`, nothing is imported until `ImportFiles`."""
 
     walk: Walk
     maxfail: int = 0
@@ -152,7 +152,7 @@ class Hello(_Message):
     """What xdist's ``--dist`` holds on one worker."""
     measures_coverage: bool = False
     import_seconds: float = 0.0
-    """How much of its time so far has gone into the files of a `Preset`."""
+    """How much of its time so far has gone into the files of a `FilePreset`."""
 
 
 class Importing(_Message):
@@ -161,7 +161,7 @@ class Importing(_Message):
     file: str | None
 
 
-class Applied(Struct):
+class AppliedSetting(Struct):
     """One setting of a test."""
 
     key: str
@@ -169,7 +169,7 @@ class Applied(Struct):
     origin: str
 
 
-class Ready(_Message):
+class CollectionDone(_Message):
     """Collection is over, and a `Collected` has been sent for each file."""
 
     order: list[str]
@@ -180,7 +180,7 @@ class Ready(_Message):
     special_files: dict[str, Environment] = {}
     """The files that the process has left out, each with the environment that it needs."""
     warnings: list[str] = []
-    applied: dict[str, list[Applied]] = {}
+    applied: dict[str, list[AppliedSetting]] = {}
     """Each test's settings, if `ProcessSettings.explains` asks for them."""
 
 
@@ -224,7 +224,7 @@ class Finishing(_Message):
     """A lone worker has run its tests, and is about to write its reports."""
 
 
-class Done(_Message):
+class SessionDone(_Message):
     """pytest has returned. Only Python's own exit is left."""
 
     status: int = 0
@@ -234,7 +234,7 @@ class Done(_Message):
     """pytest was told to stop, which holds for the whole run."""
     left_reports: bool = False
     """The process has left its summary and its plugins' gates to the process that follows."""
-    poisoned: bool = False
+    needs_new_process: bool = False
     """The process has ended early for a dead CUDA context, a failed rank or a retry."""
     refusal: str = ""
     """The usage error that ended the process. The supervisor shows it, not pytest."""
@@ -242,10 +242,10 @@ class Done(_Message):
     """How many workers pytest's own ``-n`` asks for. See `ProcessSettings.adopt_xdist`."""
 
 
-Command = Preset | WalkFirst | Collect | Keep | RunTests | Answer | AllRanks | Stop
-_BeforeTests = Choosing | Hello | Importing | Ready
+Command = FilePreset | WalkFirst | ImportFiles | OwnTests | RunTests | Answer | AllRanks | Stop
+_BeforeTests = WalkStarting | WalkDone | Importing | CollectionDone
 _InTests = Locking | Failing | RankStep | TearingDown | Debugging
-Reply = Event | _BeforeTests | _InTests | Idle | Finishing | Done
+Reply = Event | _BeforeTests | _InTests | Idle | Finishing | SessionDone
 
 encode = msgspec.json.Encoder().encode
 decode_command = msgspec.json.Decoder(Command).decode

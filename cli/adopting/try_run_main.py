@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import sys
 
-from ...workers import lifeline
+from ...workers import supervisor_link
 from ...workers.pool.head_start import head_start
 
 
 def start() -> None:
-    sys.argv = ["shardctl", *lifeline.hold(sys.argv[1:])]
+    sys.argv = ["shardctl", *supervisor_link.connect(sys.argv[1:])]
     with head_start() as process:
         from ..main import main
         from ..running.run import command

@@ -30,7 +30,7 @@ def command(redis: str, run_id: str | None, suite: str | None) -> None:
     unfinished = []
     for attempts in find_run(link, run_id, suite):
         latest = attempts[-1]
-        if latest.standing().phase in ("running", "closing"):
+        if latest.status().phase in ("running", "closing"):
             unfinished.append(latest)
     for attempt in unfinished:
         attempt.end("the run was cancelled")

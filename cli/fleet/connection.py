@@ -19,7 +19,7 @@ from ..options import Duration, F
 from ..output.terminal import warn
 
 if TYPE_CHECKING:
-    from ...workers.fleet.link import Link
+    from ...workers.fleet.link import RedisLink
     from ...workers.fleet.run_state import RunState
 
 
@@ -49,14 +49,14 @@ def require_extra() -> None:
         raise missing_extra("--redis", "redis")
 
 
-def connect(url: str, patience: float = math.inf) -> Link:
+def connect(url: str, patience: float = math.inf) -> RedisLink:
     """Connect to Redis. After an outage, the link tries to reconnect for `patience` seconds."""
     require_extra()
-    from ...workers.fleet.link import Link
+    from ...workers.fleet.link import RedisLink
 
     # The URL may hold a password, and pytest's processes may print their environment.
     os.environ.pop("SHARDCTL_REDIS", None)
-    return Link(url, patience=patience, warn=warn)
+    return RedisLink(url, patience=patience, warn=warn)
 
 
 def named_run(run_id: str | None) -> str:
@@ -73,7 +73,7 @@ def named_run(run_id: str | None) -> str:
 
 
 def find_run(
-    link: Link, run_id: str, suite: str | None, *, exit_code: int = 2
+    link: RedisLink, run_id: str, suite: str | None, *, exit_code: int = 2
 ) -> list[list[RunState]]:
     """Return a run's attempts, as one list for each suite and lane.
 

@@ -15,7 +15,7 @@ from ...durations.files import as_unicode, read_bytes
 from ...durations.formats import InputFile
 from ...durations.ids import file_of
 from ...durations.operators.nsys import read_nsys
-from ...durations.operators.records import Profiled
+from ...durations.operators.records import ProfileHistory
 from ...durations.operators.storage import add_profile
 from ...durations.store.location import StoreLocation
 from ...durations.store.matching import find_test
@@ -23,9 +23,9 @@ from ...scheduler.results.verdict import ExitCode
 from ...workers.bundled import arguments_for, is_bundled
 from .. import options
 from ..options.command_line import split_at_double_dash
-from ..options.timings import read_source
 from ..output.tables import FORMATS
 from ..output.terminal import note, warn
+from ..timings.sources import read_source
 from .profile_tables import show_profiles
 
 
@@ -117,11 +117,11 @@ def command(
     return ExitCode.FAILED if failed else ExitCode.PASSED
 
 
-def _import_nsys_report(report: Path, test: str | None, store: StoreLocation) -> Profiled:
+def _import_nsys_report(report: Path, test: str | None, store: StoreLocation) -> ProfileHistory:
     """Read a kernel summary of Nsight Systems. If a `test` is named, save it as that test's."""
     kernel_profile = read_nsys(InputFile(report, read_bytes(report), warn))
     if not test:
-        return Profiled("", [kernel_profile])
+        return ProfileHistory("", [kernel_profile])
     content, _ = read_source(store, durations=None, select=None, profile=None)
     full_id = find_test(test, content.tests())
     if full_id is None:
@@ -150,7 +150,7 @@ def _slowest_first(store: StoreLocation, profile: str | None, *, bundled: bool) 
 
 def _profile_tests(
     tests: list[str], arguments: Sequence[str], timeout: float | None, store: StoreLocation
-) -> tuple[list[Profiled], bool]:
+) -> tuple[list[ProfileHistory], bool]:
     """Run each test under the profiler. Return the profiles, and whether any test failed."""
     from ...workers.profiling.running import profile_test, require_torch
 
@@ -171,7 +171,7 @@ def _profile_tests(
             failed = True
             warn(f"{result.test} {result.outcome}, so its profile is not kept\n{result.detail}")
             if profiling.profile:
-                profiles.append(Profiled(result.test, [profiling.profile]))
+                profiles.append(ProfileHistory(result.test, [profiling.profile]))
         elif profiling.profile is None or result.outcome == "skipped":
             warn(f"{result.test} was skipped: {result.message}")
         else:

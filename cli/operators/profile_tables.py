@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ...durations.operators.records import Profiled
+from ...durations.operators.records import ProfileHistory
 from ...durations.units import show_count
 from ..output.tables import Column, Table, print_tables
 
@@ -25,7 +25,7 @@ _MOST_CHANGES_SHOWN = 3
 
 
 def show_profiles(
-    profiles: Sequence[Profiled], output: str, top: int | None, *, several: bool = False
+    profiles: Sequence[ProfileHistory], output: str, top: int | None, *, several: bool = False
 ) -> None:
     """Print each test's `top` kernels. With `several`, JSON and CSV name the test in each row."""
     if output in ("json", "csv"):
@@ -49,7 +49,7 @@ def show_profiles(
 
 
 def _print_as_one_table(
-    profiles: Sequence[Profiled], output: str, top: int | None, *, several: bool
+    profiles: Sequence[ProfileHistory], output: str, top: int | None, *, several: bool
 ) -> None:
     rows = []
     for profiled in profiles:
@@ -61,7 +61,7 @@ def _print_as_one_table(
         print_tables([Table("kernels", "", _COLUMNS, rows)], output, **_json_fields(profiles[0]))
 
 
-def _rows(profiled: Profiled) -> list[dict[str, Any]]:
+def _rows(profiled: ProfileHistory) -> list[dict[str, Any]]:
     latest = profiled.profiles[-1]
     rows = []
     for kernel in latest.kernels:
@@ -73,7 +73,7 @@ def _rows(profiled: Profiled) -> list[dict[str, Any]]:
     return rows
 
 
-def _json_fields(profiled: Profiled) -> dict[str, object]:
+def _json_fields(profiled: ProfileHistory) -> dict[str, object]:
     latest = profiled.profiles[-1]
     return {
         "test": profiled.test or None,
@@ -86,7 +86,7 @@ def _json_fields(profiled: Profiled) -> dict[str, object]:
     }
 
 
-def _remarks(profiled: Profiled) -> list[str]:
+def _remarks(profiled: ProfileHistory) -> list[str]:
     latest = profiled.profiles[-1]
     noun = "operator" if latest.kind == "aten" else "kernel"
     total = f"{_show_milliseconds(latest.total_ns)} in {show_count(len(latest.kernels), noun)}"

@@ -45,7 +45,7 @@ class Size(click.ParamType[int]):
         return size
 
 
-class Location(click.Path):
+class StoreLocationType(click.Path):
     """A store's file or URL."""
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class Location(click.Path):
 
 store_option = click.option(
     "--store",
-    type=Location(),
+    type=StoreLocationType(),
     metavar="FILE|URL",
     default=lambda: store_path(project_root()),
     help="Use this store of timings, which is a file or the URL of a bucket.  "

@@ -9,8 +9,8 @@ from ...durations.project import project_root
 from ...durations.secrets import Secrets, is_secret_name
 from ...durations.settings.lookup import CommandSettings
 from ...durations.units import show_bytes, show_seconds
-from ...workers.pool.survey import survey
-from ...workers.protocol import Applied
+from ...workers.pool.collect_only import collect_suite
+from ...workers.protocol import AppliedSetting
 from .. import options
 from ..output.terminal import print_json, printable, warn
 
@@ -30,7 +30,7 @@ def command(output: str, arguments: tuple[str, ...]) -> None:
       shardctl explain tests/distributed -- -m slow
     """
     defaults = _defaults_of_run()
-    collected = survey(arguments, explains=True)
+    collected = collect_suite(arguments, explains=True)
     for warning in collected.warnings:
         warn(warning)
     for error in collected.errors:
@@ -51,7 +51,7 @@ def command(output: str, arguments: tuple[str, ...]) -> None:
         _show_settings(test, settings)
 
 
-def _show_settings(test: str, settings: list[Applied]) -> None:
+def _show_settings(test: str, settings: list[AppliedSetting]) -> None:
     click.echo(printable(test))
     if not settings:
         click.echo("  nothing is set")
@@ -62,7 +62,7 @@ def _show_settings(test: str, settings: list[Applied]) -> None:
         click.echo(printable(f"  {assignment:{width}}  from {setting.origin}"))
 
 
-def _defaults_of_run() -> list[Applied]:
+def _defaults_of_run() -> list[AppliedSetting]:
     """Return the settings of ``shardctl run`` that apply where no rule or marker overrides them."""
     settings = CommandSettings(project_root(), "run")
     values = {
@@ -74,20 +74,20 @@ def _defaults_of_run() -> list[Applied]:
     for key, value in values.items():
         setting = settings.find(key)
         if setting:
-            defaults.append(Applied(key, value, setting.origin))
+            defaults.append(AppliedSetting(key, value, setting.origin))
     return defaults
 
 
-def _masked(applied: Applied, secrets: Secrets) -> Applied:
+def _masked(applied: AppliedSetting, secrets: Secrets) -> AppliedSetting:
     """Hide the secrets in the value of an environment variable."""
     if not applied.key.startswith("env."):
         return applied
     is_secret = is_secret_name(applied.key.removeprefix("env."))
     value = "***" if is_secret else secrets.in_text(applied.value)
-    return Applied(applied.key, value, applied.origin)
+    return AppliedSetting(applied.key, value, applied.origin)
 
 
-def _value_text(applied: Applied) -> str:
+def _value_text(applied: AppliedSetting) -> str:
     key, value = applied.key, applied.value
     if key == "timeout" and not value:
         return "none"

@@ -39,12 +39,12 @@ from ...scheduler.results.events import MAX_SHARDS, Collected, Lane
 from ...workers.bundled import arguments_for
 from ...workers.gpu.devices import any_devices, local_profile
 from .. import options
-from ..options.timings import hand_on_suites, store_to_plan_from
 from ..output.terminal import note, warn
+from ..timings.sources import copy_known_suites, store_to_plan_from
 from .no_history import warn_in_ci_of_no_history
 
 if TYPE_CHECKING:
-    from ...workers.pool.survey import CollectedSuite
+    from ...workers.pool.collect_only import CollectedSuite
 
 _MOST_MATRIX_JOBS = 256
 
@@ -140,7 +140,7 @@ def command(**given: Any) -> None:
     if index is not None:
         parse_shard(f"{index}/{len(plan.shards)}")
     if asked.out and asked.durations is None and not isinstance(store, NoTimings):
-        hand_on_suites(plan, location)
+        copy_known_suites(plan, location)
     if asked.out:
         plan.save(asked.out)
     _show(plan, asked, index)
@@ -171,7 +171,7 @@ def _is_mixed(asked: _Asked, runners: dict[str, Runner]) -> bool:
 
 
 def _mixed_plan(asked: _Asked, runners: dict[str, Runner]) -> ShardPlan:
-    from .plan_runners import Found, plan_for_runners  # It loads numpy.
+    from .plan_runners import PlannableTests, plan_for_runners  # It loads numpy.
 
     if asked.lane is not None or _is_typed("profile"):
         raise ShardctlError(
@@ -179,16 +179,16 @@ def _mixed_plan(asked: _Asked, runners: dict[str, Runner]) -> ShardPlan:
             hint="give --shards N instead" if asked.lane else "set profile in each runner's table",
         )
 
-    def find_tests(history: History) -> Found:
+    def find_tests(history: History) -> PlannableTests:
         # Needs are known only by collecting, so that is done on unlike hardware too.
         arguments = _arguments(asked)
         collects = asked.tests is None and not asked.no_collect
         look_first = asked.durations is not None
         if collects and (found := _survey(history, arguments, look_first=look_first)):
             keep = "file" if found.walk.whole_files else asked.keep
-            return Found(found.collections, found.walk.selection, keep)
+            return PlannableTests(found.collections, found.walk.selection, keep)
         suite = _suite(asked, history, may_collect=False)
-        return Found.of_suite(suite, _selection(history, arguments), asked.keep)
+        return PlannableTests.of_suite(suite, _selection(history, arguments), asked.keep)
 
     # Numbers that were typed are not turned into limits by a target that is only a default.
     has_numbers = all("=" in entry for entry in (asked.runners or "").split(","))
@@ -307,9 +307,9 @@ def _survey(history: History, arguments: list[str], *, look_first: bool) -> Coll
     """A file that cannot be imported here is taken to hold the tests that it held before."""
     if look_first and not arguments and not _holds_python():
         return None
-    from ...workers.pool.survey import survey
+    from ...workers.pool.collect_only import collect_suite
 
-    found = survey(arguments)
+    found = collect_suite(arguments)
     files = {collected.file: collected for collected in found.collections}
     if not (found.tests or found.errors):
         if any(collected.deselected for collected in files.values()):

@@ -23,7 +23,7 @@ from ..output.terminal import warn
 
 
 @dataclass(frozen=True)
-class Found:
+class PlannableTests:
     """The tests to plan."""
 
     collections: list[Collected]
@@ -31,7 +31,9 @@ class Found:
     keep: Keep | None
 
     @classmethod
-    def of_suite(cls, suite: EstimatedSuite, selection: str | None, keep: Keep | None) -> Found:
+    def of_suite(
+        cls, suite: EstimatedSuite, selection: str | None, keep: Keep | None
+    ) -> PlannableTests:
         """Wrap tests that are known only by name, so that their markers are unknown.
 
         If such a test turns out to need another runner, the shards move it there.
@@ -51,7 +53,7 @@ def plan_for_runners(
     target: float | None,
     timings: Timings,
     names: OperatorNames,
-    find_tests: Callable[[History], Found],
+    find_tests: Callable[[History], PlannableTests],
 ) -> ShardPlan:
     """Plan for the runners that ``--runners`` names, or for all `runners` without that option.
 

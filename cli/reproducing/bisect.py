@@ -19,13 +19,13 @@ from ...scheduler.rules import environment_of_file, load_rules, variables_of
 from ...workers.clock import now
 from ...workers.pool.machines import machine_for
 from ...workers.pool.os_process import hash_seed
-from ...workers.reproducing.bisecting import Bisection, Finding, Listener
+from ...workers.reproducing.bisecting import Bisection, BisectListener, Finding
 from ...workers.reproducing.downloads import keep_out_arguments
 from ...workers.reproducing.experiments import Experiments
 from ...workers.reproducing.leftovers import find_leftovers
 from ...workers.reproducing.logged_test import LoggedTest, find_test
 from ...workers.reproducing.probes import ProbeConditions, Prober
-from ...workers.runs.timings import fetch_timings, history_or_none
+from ...workers.runs.timings import fetch_timings, load_history_or_warn
 from ...workers.system import catching_signals, usable_cores
 from .. import options
 from ..output.terminal import note, warn
@@ -106,7 +106,7 @@ def command(test: str, jobs: str | None, timeout: float | None, output: str, **g
             workers=workers,
             may_import=lambda file: environment_of_file(rules, file) in (PLAIN, environment),
             is_known_as_flaky=lambda: logged.has_passed_in_run or _is_flaky_in_store(run, logged),
-            listener=Listener(
+            listener=BisectListener(
                 step=lambda text: note(f"[probe {prober.count + 1}] {text}"), warn=warn
             ),
         )
@@ -123,7 +123,7 @@ def _is_flaky_in_store(run: LoggedRun, logged: LoggedTest) -> bool:
     """Return whether the store has seen the test pass on a retry, or pass right after a failure."""
     root = run.checkout.root
     fetched = fetch_timings(run.store, Sharding(), root, run_id=None, has_durations=False)
-    history = history_or_none(fetched.store, None, logged.log.started.profile, warn, root=root)
+    history = load_history_or_warn(fetched.store, None, logged.log.started.profile, warn, root=root)
     timing = history.profile.tests.get(logged.result.test)
     if timing is None:
         return False

@@ -9,7 +9,7 @@ import click
 
 from ...scheduler.results.verdict import ExitCode
 from ...workers.reproducing.bisecting import Explanation, Finding
-from ...workers.reproducing.commands import Command
+from ...workers.reproducing.commands import PytestCommand
 from ...workers.reproducing.probe_protocol import TargetEnded
 from ...workers.reproducing.probes import ProbeConditions
 from ...workers.reproducing.search import MOST_CULPRITS
@@ -92,7 +92,7 @@ class BisectReport:
     def culprit_imports(self) -> list[str]:
         return [culprit.name for culprit in self.explanation.culprits if culprit.is_import]
 
-    def _text_of(self, command: Command | None) -> str | None:
+    def _text_of(self, command: PytestCommand | None) -> str | None:
         if command is None:
             return None
         return command.text(self.conditions.folder, self.conditions.variables)

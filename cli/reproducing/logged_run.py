@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from ...durations.errors import ShardctlError
+from ...durations.files import exists
 from ...durations.project import project_root
 from ...durations.store.location import StoreLocation
 from ...scheduler.results.events import Started
@@ -22,8 +23,13 @@ from ...scheduler.results.verdict import Verdict
 from ...workers.arguments import Argument
 from ...workers.reproducing.downloads import find_downloads
 from ...workers.reproducing.masked import first_masked, with_secrets, without_given_again
-from ...workers.reproducing.origin import OriginalCommand, differences, origin_of, seed_arguments
-from ...workers.reproducing.vetting import Checkout, Vetted, vet, words_of
+from ...workers.reproducing.origin import (
+    OriginalCommand,
+    differences,
+    original_command,
+    seed_arguments,
+)
+from ...workers.reproducing.vetting import Checkout, VettedArguments, vet_arguments, words_of
 from ...workers.runs.ci import find_pipeline
 from ...workers.runs.workspace import Workspace
 from .. import options
@@ -92,7 +98,7 @@ class LoggedRun:
             sources = (self.logs,)
         else:
             return []
-        logs = find_logs(path for path in sources if path.exists())
+        logs = find_logs(path for path in sources if exists(path))
         return find_downloads(project_root(), self._named_folders, logs)
 
     @property
@@ -131,13 +137,13 @@ class LoggedRun:
         self, attempt: Attempt, log: Log, *, keeps_coverage: bool = False
     ) -> LoggedStart:
         """Read how the attempt started pytest, with the random seeds of the process in `log`."""
-        origin = origin_of(attempt, self.checkout)
+        origin = original_command(attempt, self.checkout)
         logged = without_given_again(origin.arguments, self.arguments)
         seeds = seed_arguments(log.started.seeds, self.arguments, log.path)
         logged += [seed for seed in seeds if seed not in logged]
         if self.logged_arguments == "ignore":
             logged = []
-        vetted = vet(logged, self.checkout, origin.folder, keeps_coverage=keeps_coverage)
+        vetted = vet_arguments(logged, self.checkout, origin.folder, keeps_coverage=keeps_coverage)
         return LoggedStart(replace(origin, arguments=tuple(words_of(vetted.kept))), vetted)
 
     def allow(self, start: LoggedStart) -> OriginalCommand:
@@ -173,7 +179,7 @@ class LoggedStart:
     """A command from a log. It must not be run before `LoggedRun.allow` has accepted it."""
 
     origin: OriginalCommand
-    vetted: Vetted
+    vetted: VettedArguments
 
 
 def _shown(arguments: Sequence[Argument]) -> str:

@@ -20,7 +20,7 @@ from ...workers.gpu.devices import local_profile
 from ...workers.pool.job import Job, SomeTests
 from ...workers.pool.machines import machine_for
 from ...workers.reproducing.origin import OriginalCommand
-from ...workers.runs.timings import fetch_timings, history_or_none
+from ...workers.runs.timings import fetch_timings, load_history_or_warn
 from ..options.command_line import is_typed, was_started_as_module
 from ..output.terminal import note, warn
 from .logged_run import LoggedRun
@@ -83,7 +83,7 @@ def common_job(options: RerunOptions) -> Job:
         warn(warning)
     return Job(
         machine=replace(machine, memory=options.memory or 0),
-        load_history=partial(history_or_none, fetched.store, None, profile, root=root),
+        load_history=partial(load_history_or_warn, fetched.store, None, profile, root=root),
         adopt_xdist=jobs is None and options.gpus is None,
         cwd_first=was_started_as_module(),
         debug=options.debug,

@@ -21,13 +21,13 @@ from ...scheduler.results.unfinished import (
     check_repeat,
     find_unfinished,
 )
-from ...scheduler.results.verdict import ExitCode, Verdict, judge, worst
+from ...scheduler.results.verdict import ExitCode, Verdict, judge, worst_exit_code
 from ...workers.pool.job import Job
-from ...workers.pool.supervisor import CommandContext, Ending, supervise
+from ...workers.pool.supervisor import CommandContext, SupervisedResult, supervise
 from ...workers.reproducing.downloads import keep_out_arguments
 from ...workers.reproducing.narrowing import narrowing_of
 from ...workers.reproducing.origin import OriginalCommand
-from ...workers.runs.journal import Identity
+from ...workers.runs.attempt_logs import RunIdentity
 from ...workers.runs.judging import RunQuery, check_checkouts, check_suites_and_lanes
 from ...workers.runs.workspace import Workspace
 from ..output.terminal import note, print_json, warn
@@ -79,9 +79,9 @@ def rerun(options: RerunOptions) -> int:
         print_json(verdicts_json(repeats) | {"rerun_of": originals[0].run.started.run})
     if ending.interrupted:
         return ExitCode.INTERRUPTED
-    if worst(repeats) == ExitCode.PASSED:
+    if worst_exit_code(repeats) == ExitCode.PASSED:
         _note_original_verdict(originals)
-    return worst(repeats)
+    return worst_exit_code(repeats)
 
 
 def _query_of_merge(options: RerunOptions) -> RunQuery:
@@ -140,7 +140,9 @@ def _added_arguments(options: RerunOptions) -> list[str]:
     return [*from_variable, *options.arguments]
 
 
-def _repeat(options: RerunOptions, job: Job, part: _Part, origin: OriginalCommand) -> Ending:
+def _repeat(
+    options: RerunOptions, job: Job, part: _Part, origin: OriginalCommand
+) -> SupervisedResult:
     """Run the job. Its logs are temporary, so nothing can take them for an attempt of the run."""
     root = options.checkout.root
     job = replace(job, arguments=[*keep_out_arguments(options.downloads), *job.arguments])
@@ -155,7 +157,7 @@ def _repeat(options: RerunOptions, job: Job, part: _Part, origin: OriginalComman
         Workspace(root, options.logs, [options.store]).running_tests() as code,
         _starting_as(origin),
     ):
-        identity = Identity(
+        identity = RunIdentity(
             root,
             run_id=f"rerun-of-{part.attempt.started.run}",
             suite=part.attempt.started.suite,
@@ -197,7 +199,7 @@ def _described(wanted: WantedScopes) -> str:
 
 
 def _report_nothing_to_rerun(options: RerunOptions, originals: list[Verdict]) -> int:
-    code = worst(originals)
+    code = worst_exit_code(originals)
     run_id = originals[0].run.started.run
     note(f"nothing to rerun: no test in the logs of run {run_id} has failed or lacks a result")
     for verdict in originals:
@@ -210,6 +212,6 @@ def _report_nothing_to_rerun(options: RerunOptions, originals: list[Verdict]) ->
 
 
 def _note_original_verdict(originals: list[Verdict]) -> None:
-    note(f"the run itself stays {worst(originals).name}")
+    note(f"the run itself stays {worst_exit_code(originals).name}")
     if any(verdict.failures for verdict in originals):
         note("if a test fails only among the others, `shardctl bisect TEST` finds out why")

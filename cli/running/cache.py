@@ -10,7 +10,7 @@ import click
 from ...durations.errors import ShardctlError
 from ...durations.project import project_root
 from ...durations.units import show_bytes, show_count
-from ...workers.ci_cache.archive import Archive, Summary
+from ...workers.ci_cache.archive import CacheArchive, CacheSummary
 from ...workers.ci_cache.conditions import read_conditions
 from .. import options
 from ..output.terminal import note, warn
@@ -72,7 +72,7 @@ def restore(bytecode_only: bool, arguments: tuple[str, ...]) -> None:
     root = project_root()
     with _errors_as_warnings():
         conditions = read_conditions(root, arguments, bytecode_only=bytecode_only)
-        summary = Archive(root).restore(conditions)
+        summary = CacheArchive(root).restore(conditions)
         if summary.problem:
             warn(summary.problem)
         note(f"restored {_describe(summary)}; {summary.left_out:,} stale")
@@ -98,7 +98,7 @@ def save(max_size: int) -> None:
     """
     changed = False
     with _errors_as_warnings():
-        summary = Archive(project_root()).save(max_size)
+        summary = CacheArchive(project_root()).save(max_size)
         changed = summary.changed
         note(f"saved {_describe(summary)}; {summary.left_out:,} over the limit")
     click.echo("changed" if changed else "unchanged")
@@ -115,7 +115,7 @@ def _errors_as_warnings() -> Iterator[None]:
         warn(f"the cache is not kept: {error}")
 
 
-def _describe(summary: Summary) -> str:
+def _describe(summary: CacheSummary) -> str:
     bytecode = show_count(summary.kept["bytecode"], "bytecode file")
     kernels = show_count(summary.kept["kernels"], "kernel")
     graphs = show_count(summary.kept["graphs"], "graph")

@@ -14,7 +14,7 @@ from ...durations.units import show_count
 from ...scheduler.results.builds import close_build
 from ...scheduler.results.runlog import runs_folder
 from ...scheduler.results.save_timings import measure
-from ...scheduler.results.verdict import ExitCode, Verdict, worst
+from ...scheduler.results.verdict import ExitCode, Verdict, worst_exit_code
 from ...workers.clock import now
 from ...workers.risk.saving import save_traces
 from ...workers.runs.judging import RunQuery, judge_run, remember_suites
@@ -104,10 +104,10 @@ def command(
             save_traces([log for each in verdicts for log in each.run.logs], root, logs, warn)
     finally:
         report(verdicts, output=output, junit=junit, shards=True, store=store, publish=True)
-    if worst(verdicts) == ExitCode.PASSED:
+    if worst_exit_code(verdicts) == ExitCode.PASSED:
         for verdict in verdicts:
             close_build(verdict.run, now())
-    return worst(verdicts)
+    return worst_exit_code(verdicts)
 
 
 def _save_timings(verdicts: list[Verdict], question: RunQuery) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...scheduler.results.verdict import ExitCode
-from ...workers.fleet.following import Follower
+from ...workers.fleet.following import RunFollower
 from ...workers.fleet.lease import DEFAULT_LEASE
 from ...workers.fleet.log_reader import LogReader, read_attempts, save
 from ..fleet.connection import connect, find_run
@@ -20,11 +20,11 @@ def fetch_logs(url: str, run_id: str, suite: str | None, runs: Path) -> list[Pat
     paths = []
     for attempts in find_run(link, run_id, suite, exit_code=ExitCode.INCOMPLETE):
         *earlier, state = attempts
-        status = state.standing()
+        status = state.status()
         reader = LogReader(state, runs)
         if status.phase != "done":
             with FleetDisplay() as display:
-                status = Follower(reader, display, DEFAULT_LEASE).follow(wait=0)
+                status = RunFollower(reader, display, DEFAULT_LEASE).follow(wait=0)
         run, _ = read_attempts(earlier, reader, status)
         for attempt in run.attempts:
             save(attempt)

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from ...scheduler.results.runlog import Log
 from ...scheduler.results.runs import SuiteRun, prune_local_runs
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
-from ...workers.pool.supervisor import Ending
-from ...workers.runs.journal import Identity
-from ...workers.runs.timings import record
+from ...workers.pool.supervisor import SupervisedResult
+from ...workers.runs.attempt_logs import RunIdentity
+from ...workers.runs.timings import save_run_timings
 from ..operators.saving import save_measurements
 from ..output.terminal import warn
 from ..verdicts.reporting import report
 from .run_options import RunOptions
 
 
-def conclude_run(options: RunOptions, identity: Identity, run: SuiteRun, ending: Ending) -> int:
+def conclude_run(
+    options: RunOptions, identity: RunIdentity, run: SuiteRun, ending: SupervisedResult
+) -> int:
     """Judge, save and report a run on this machine. Return the exit code."""
     verdict = judge(run, whole_run=False)
     if options.shard is None:  # `merge` saves the timings of shards.
@@ -26,7 +28,7 @@ def conclude_run(options: RunOptions, identity: Identity, run: SuiteRun, ending:
     return report_run(options, verdict, failures_shown=ending.shown, interrupted=ending.interrupted)
 
 
-def conclude_replay(options: RunOptions, tests: Sequence[str], ending: Ending) -> int:
+def conclude_replay(options: RunOptions, tests: Sequence[str], ending: SupervisedResult) -> int:
     """Judge and report a replay of `tests`. Return the exit code."""
     verdict = judge(SuiteRun([ending.attempt]), whole_run=False)
     verdict.not_run = [test for test in tests if test not in verdict.results]
@@ -39,11 +41,11 @@ def save_timings(options: RunOptions, verdict: Verdict) -> None:
     # A shard only reads timings, and should not wait for this import.
     from ...scheduler.results.save_timings import measure
 
-    for warning in record(options.store, measure(verdict)):
+    for warning in save_run_timings(options.store, measure(verdict)):
         warn(warning)
 
 
-def save_traces(options: RunOptions, identity: Identity, logs: Sequence[Log]) -> None:
+def save_traces(options: RunOptions, identity: RunIdentity, logs: Sequence[Log]) -> None:
     """Save which functions each test has called, for the next ``--failures-first``."""
     if options.failures_first and not options.no_update:
         from ...workers.risk import saving
@@ -51,7 +53,7 @@ def save_traces(options: RunOptions, identity: Identity, logs: Sequence[Log]) ->
         saving.save_traces(logs, identity.root, identity.logs, warn)
 
 
-def prune_logs(identity: Identity) -> None:
+def prune_logs(identity: RunIdentity) -> None:
     """Delete old runs' logs, unless they are in a folder that the user named with ``--logs``."""
     if identity.logs is None:
         prune_local_runs(identity.runs)

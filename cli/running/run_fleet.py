@@ -13,7 +13,7 @@ from ...durations.quarantine import Quarantine
 from ...durations.units import show_seconds
 from ...scheduler.results.runs import SuiteRun
 from ...scheduler.results.verdict import judge
-from ...workers.fleet.following import Follower
+from ...workers.fleet.following import RunFollower
 from ...workers.fleet.host import HostOptions, WorkerHost
 from ...workers.fleet.kinds import describe_workers
 from ...workers.fleet.log_reader import LogReader, check_folder, read_attempts, save
@@ -124,12 +124,12 @@ def _follow(
                 threads.raise_errors()
             return bool(signals)
 
-        follower = Follower(reader, display, options.lease)
+        follower = RunFollower(reader, display, options.lease)
         status = follower.follow(options.wait, should_leave)
     if status.phase in ("running", "closing"):
         reason = follower.obstacle or _why_no_worker(options, status)
         _give_up(options, state, reason, signals)
-        status = state.standing()
+        status = state.status()
     return status, bool(signals)
 
 

@@ -9,22 +9,22 @@ from pathlib import Path
 
 from ...durations.backends import open_store
 from ...durations.files import read_text
-from ...workers.fleet.link import Link
-from ...workers.fleet.records import Order
+from ...workers.fleet.link import RedisLink
+from ...workers.fleet.records import SubmittedOptions
 from ...workers.fleet.submitting import SubmitRequest
-from ...workers.runs.journal import Identity
-from ...workers.runs.timings import history_or_none
-from ...workers.runs.workspace import Code
+from ...workers.runs.attempt_logs import RunIdentity
+from ...workers.runs.timings import load_history_or_warn
+from ...workers.runs.workspace import CodeState
 from ...workers.text import clean
 from ..options.command_line import was_started_as_module
 from .run_options import RunOptions
 
 
 def make_request(
-    options: RunOptions, root: Path, logs: Path | None, link: Link, code: Code
+    options: RunOptions, root: Path, logs: Path | None, link: RedisLink, code: CodeState
 ) -> SubmitRequest:
     order = _order_for_workers(options, root)
-    identity = Identity(
+    identity = RunIdentity(
         root,
         run_id=options.run_id,
         suite=options.suite or "",
@@ -36,7 +36,11 @@ def make_request(
     )
     fetched = options.fetch_timings(options.unsharded(), identity)
     load_history = partial(
-        history_or_none, fetched.store, options.durations, options.profile, select=options.select
+        load_history_or_warn,
+        fetched.store,
+        options.durations,
+        options.profile,
+        select=options.select,
     )
     request = SubmitRequest(
         order, identity, fetched.sharding, load_history, options.join, options.resume
@@ -44,9 +48,9 @@ def make_request(
     return replace(request, weigh_risks=options.risk_weigher(identity))
 
 
-def _order_for_workers(options: RunOptions, root: Path) -> Order:
+def _order_for_workers(options: RunOptions, root: Path) -> SubmittedOptions:
     store_files = open_store(options.store).local_files()
-    return Order(
+    return SubmittedOptions(
         arguments=[_with_relative_path(argument, root) for argument in options.arguments],
         kernels=options.kernels,
         op_traces=[_with_relative_path(str(path), root) for path in options.op_traces],

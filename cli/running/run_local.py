@@ -20,17 +20,17 @@ from ...scheduler.planning.share import Sharding
 from ...workers.gpu.devices import local_profile
 from ...workers.memory import spare_memory
 from ...workers.pool.job import Job, Machine
-from ...workers.pool.supervisor import CommandContext, Ending, supervise
-from ...workers.runs.journal import Identity
+from ...workers.pool.supervisor import CommandContext, SupervisedResult, supervise
+from ...workers.runs.attempt_logs import RunIdentity
 from ...workers.runs.resuming import (
-    Earlier,
+    EarlierAttempts,
     arguments_of,
     check_selection,
     find_earlier,
     read_replay,
     with_earlier,
 )
-from ...workers.runs.timings import history_or_none
+from ...workers.runs.timings import load_history_or_warn
 from ..output.terminal import note
 from .run_options import RunOptions
 
@@ -39,7 +39,7 @@ def run_locally(options: RunOptions, logs: Path | None) -> int:
     """Run the tests, report their verdict, and return the exit code."""
     job = options.job()
     root = project_root()
-    identity = Identity(
+    identity = RunIdentity(
         root,
         run_id=options.run_id,
         suite=options.suite or "",
@@ -64,8 +64,8 @@ def run_locally(options: RunOptions, logs: Path | None) -> int:
 
 
 def _resume(
-    options: RunOptions, job: Job, identity: Identity, earlier: Earlier
-) -> tuple[Job, Identity]:
+    options: RunOptions, job: Job, identity: RunIdentity, earlier: EarlierAttempts
+) -> tuple[Job, RunIdentity]:
     """Return the job and the identity that continue the `earlier` run."""
     started = earlier.started
     job = replace(job, check_walk=partial(check_selection, started))
@@ -86,7 +86,7 @@ def _resume(
     return job, replace(identity, run_id=started.run, resumed=True)
 
 
-def _replay(options: RunOptions, job: Job, identity: Identity, path: Path) -> int:
+def _replay(options: RunOptions, job: Job, identity: RunIdentity, path: Path) -> int:
     """Run the tests of the log at `path` in their order. Leave no log and no timings."""
     if options.resume:
         raise click.UsageError("--replay and --resume do not go together")
@@ -113,14 +113,14 @@ def _replay(options: RunOptions, job: Job, identity: Identity, path: Path) -> in
     return conclude_replay(options, replay.tests, ending)
 
 
-def _supervise(options: RunOptions, job: Job, identity: Identity) -> Ending:
+def _supervise(options: RunOptions, job: Job, identity: RunIdentity) -> SupervisedResult:
     # Shards and lanes must agree on a plan whatever their hardware, so they use only a profile
     # that was named. A run of the whole suite can use this machine's profile.
     is_part_of_suite = job.sharding.count > 1 or job.sharding.lane
     profile = job.machine.profile if is_part_of_suite else identity.profile
     fetched = options.fetch_timings(job.sharding, identity)
     load_history = partial(
-        history_or_none,
+        load_history_or_warn,
         fetched.store,
         options.durations,
         profile,

@@ -19,10 +19,10 @@ from ...workers.gpu.runner_check import check_runner
 from ...workers.pool.child import Console
 from ...workers.pool.job import Job, Machine, WeighRisks
 from ...workers.pool.machines import machine_for
+from ...workers.runs.attempt_logs import RunIdentity, path_for_log
 from ...workers.runs.ci import describe_shard, find_shard
-from ...workers.runs.journal import Identity, path_for_log
-from ...workers.runs.timings import Fetched, fetch_timings
-from ...workers.runs.workspace import Code, running_tests
+from ...workers.runs.timings import FetchedTimings, fetch_timings
+from ...workers.runs.workspace import CodeState, running_tests
 from ..options.command_line import was_started_as_module
 from ..output.terminal import note, warn
 
@@ -90,12 +90,12 @@ class RunOptions:
             quarantine=path_for_log(self.quarantine, root),
         )
 
-    def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[Code]:
+    def running_tests(self, root: Path, logs: Path | None) -> AbstractContextManager[CodeState]:
         """Return a context to run the tests in, which gives the version of the code."""
         is_bundled = self.kernels or bool(self.op_traces)
         return running_tests(root, logs, self.store, is_bundled=is_bundled)
 
-    def fetch_timings(self, sharding: Sharding, identity: Identity) -> Fetched:
+    def fetch_timings(self, sharding: Sharding, identity: RunIdentity) -> FetchedTimings:
         fetched = fetch_timings(
             self.store,
             sharding,
@@ -109,7 +109,7 @@ class RunOptions:
             warn(warning)
         return fetched
 
-    def risk_weigher(self, identity: Identity) -> WeighRisks | None:
+    def risk_weigher(self, identity: RunIdentity) -> WeighRisks | None:
         """Return the function by which ``--failures-first`` rates the tests, if it applies."""
         if not self.failures_first:
             return None

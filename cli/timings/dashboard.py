@@ -31,9 +31,9 @@ from ...scheduler.results.events import MAX_SHARDS, Lane
 from ...scheduler.results.runlog import runs_folder
 from ...workers.runs.judging import RunQuery
 from ..options import FILE, logs_option
-from ..options.timings import read_source, source_options
 from ..output.terminal import note, warn
 from .dashboard_merge import ProjectMerge
+from .sources import read_source, source_options
 
 _DEFAULT_FILE = Path("shardctl-report.html")
 

@@ -25,8 +25,8 @@ from ..options import (
     select_option,
     store_option,
 )
-from ..options.timings import require_store
 from ..output.terminal import note, print_document, warn
+from .sources import require_store
 
 
 @click.command()

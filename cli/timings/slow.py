@@ -21,7 +21,6 @@ from ...durations.store.location import StoreLocation
 from ...durations.units import show_count, show_seconds
 from ...scheduler.results.verdict import ExitCode
 from ..options import format_option
-from ..options.timings import read_source, require_store, source_options
 from ..output.tables import FORMATS, Table, print_tables
 from ..output.terminal import note, warn
 from .slow_tables import (
@@ -31,6 +30,7 @@ from .slow_tables import (
     regressions_table,
     slowest_table,
 )
+from .sources import read_source, require_store, source_options
 
 _DEFAULT_TOP = 20
 

@@ -27,12 +27,12 @@ from ...durations.updates import joining, maintenance
 from ...durations.updates.changes import DropProfile, DropTests, Edit, Join, Rename
 from ...durations.writing import write_atomic
 from ...workers.bundled import is_bundled
-from ..options import EXISTING_FILE, FILE, Location, format_option, store_option
-from ..options.timings import read_source, require_store
+from ..options import EXISTING_FILE, FILE, StoreLocationType, format_option, store_option
 from ..output.terminal import console, note, print_json, printable, warn
+from .sources import read_source, require_store
 
 if TYPE_CHECKING:
-    from ...workers.pool.survey import CollectedSuite
+    from ...workers.pool.collect_only import CollectedSuite
 
 _collect_option = click.option(
     "--collect/--no-collect",
@@ -213,7 +213,7 @@ def join(files: tuple[Path, ...], out: Path | None, store: StoreLocation) -> Non
 
 
 @command.command()
-@click.argument("target", metavar="FILE|URL", type=Location())
+@click.argument("target", metavar="FILE|URL", type=StoreLocationType())
 @store_option
 def copy(target: StoreLocation, store: StoreLocation) -> None:
     """Copy the store, with its trend and its operators' measurements, to a file or a URL.
@@ -256,9 +256,9 @@ def _read_resolved(store: StoreLocation) -> StoreContents:
 
 
 def _survey(*pytest_args: str) -> CollectedSuite:
-    from ...workers.pool.survey import survey
+    from ...workers.pool.collect_only import collect_suite
 
-    found = survey(pytest_args)
+    found = collect_suite(pytest_args)
     for error in found.errors:
         warn(f"{error.name} could not be collected, so its tests are unknown")
     return found

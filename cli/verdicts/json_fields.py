@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ...scheduler.results.verdict import Verdict, worst
+from ...scheduler.results.verdict import Verdict, worst_exit_code
 
 
 def verdicts_json(verdicts: list[Verdict]) -> dict[str, object]:
-    code = worst(verdicts)
+    code = worst_exit_code(verdicts)
     return {
         "verdict": code.name.lower(),
         "exit_code": int(code),

@@ -12,7 +12,7 @@ from ...dashboard.regressions import Regression, commit_range
 from ...dashboard.suite_slowdown import WHOLE_SUITE
 from ...durations.units import show_count, show_seconds
 from ...scheduler.results.events import TryResult, Uncollected
-from ...scheduler.results.verdict import ExitCode, ShardReport, Verdict, worst
+from ...scheduler.results.verdict import ExitCode, ShardReport, Verdict, worst_exit_code
 from ..output.markdown_escape import code_block, code_span
 from ..output.terminal import printable
 from .rerun_command import rerun_command
@@ -52,7 +52,7 @@ def markdown(
 
 
 def _headline(verdicts: list[Verdict]) -> str:
-    code = worst(verdicts)
+    code = worst_exit_code(verdicts)
     return f"## {_MARKS[code]} shardctl: {code.name}"
 
 

@@ -17,7 +17,7 @@ from ..trend.records import Trend, parse_trend
 from ..updates.changes import Edit
 from . import compaction
 from .base import Backend, CheckedStore, Readable, SharedRun
-from .objects import Forbidden, Missing, Objects
+from .objects import Forbidden, Missing, ObjectClient
 from .snapshots import (
     BucketListing,
     BucketSnapshot,
@@ -53,7 +53,7 @@ class BucketStore(Backend):
 
     def __init__(self, url: StoreUrl) -> None:
         self.location = url
-        self._objects = Objects(url)
+        self._objects = ObjectClient(url)
         self._last_download: Download | None = None
         self._last_suites: tuple[BucketSnapshot, dict[str, float]] | None = None
         self._has_warned = False

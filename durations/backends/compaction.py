@@ -16,7 +16,7 @@ from ..store.contents import StoreContents
 from ..store.location import StoreUnavailable, StoreUrl
 from ..trend.cleaning import mask_trend
 from ..trend.records import Trend, dump_trend
-from .objects import ListedObject, Objects
+from .objects import ListedObject, ObjectClient
 from .snapshots import (
     BucketListing,
     Head,
@@ -41,7 +41,7 @@ MAX_PINS = 900
 
 
 def publish(
-    objects: Objects, url: StoreUrl, listing: BucketListing, store: StoreContents, trend: Trend
+    objects: ObjectClient, url: StoreUrl, listing: BucketListing, store: StoreContents, trend: Trend
 ) -> bool:
     """Save the store that `listing` describes as the next generation. False if another is first."""
     number = listing.head.number + 1
@@ -73,11 +73,11 @@ def publish(
     return True
 
 
-def _highest_head(objects: Objects) -> int:
+def _highest_head(objects: ObjectClient) -> int:
     return max((number_of(head.name) for head in numbered(objects, "heads")), default=0)
 
 
-def _delete_unneeded(objects: Objects, head: Head, listing: BucketListing) -> None:
+def _delete_unneeded(objects: ObjectClient, head: Head, listing: BucketListing) -> None:
     bases = numbered(objects, "bases")
     oldest = _oldest_to_keep(head, bases, listing.changes)
     # The heads go first, and the oldest of them first: `list_store` relies on that.

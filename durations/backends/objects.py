@@ -57,7 +57,7 @@ class ListedObject:
     """When it was written, by the server's clock."""
 
 
-class Objects:
+class ObjectClient:
     """Lists, reads, writes and deletes the objects of one store."""
 
     def __init__(self, url: StoreUrl) -> None:

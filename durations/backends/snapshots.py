@@ -31,7 +31,7 @@ from ..store.location import StoreUnavailable, StoreUrl
 from ..store.store_file import as_store, parse_durations
 from ..trend.records import Trend
 from ..updates.changes import Change
-from .objects import ListedObject, Missing, Objects
+from .objects import ListedObject, Missing, ObjectClient
 
 T = TypeVar("T")
 
@@ -123,7 +123,7 @@ class Download:
             raise StoreUnavailable(f"{self.url}/{name}: {error}", hint=_remedy(name)) from None
 
 
-def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> BucketListing:
+def list_store(objects: ObjectClient, url: StoreUrl, moment: float = math.inf) -> BucketListing:
     """List the changes, and read the head that was the highest at a moment of the server's clock.
 
     The order of the requests matters. A head is deleted before the changes that come after it,
@@ -146,12 +146,12 @@ def list_store(objects: Objects, url: StoreUrl, moment: float = math.inf) -> Buc
     raise Expired(f"{url}: no longer has the store as it was then", hint="try again")
 
 
-def read_head(objects: Objects, url: StoreUrl, name: str) -> Head:
+def read_head(objects: ObjectClient, url: StoreUrl, name: str) -> Head:
     return decode(objects.get(name), url, name, Head)
 
 
 def download(
-    objects: Objects, url: StoreUrl, snapshot: BucketSnapshot, earlier: Download | None = None
+    objects: ObjectClient, url: StoreUrl, snapshot: BucketSnapshot, earlier: Download | None = None
 ) -> Download:
     """Fetch the objects of a snapshot, except those that an `earlier` download has."""
     known = earlier.objects if earlier else {}
@@ -160,7 +160,7 @@ def download(
     return Download(url, snapshot, {name: known.get(name) or objects.get(name) for name in names})
 
 
-def numbered(objects: Objects, folder: str) -> list[ListedObject]:
+def numbered(objects: ObjectClient, folder: str) -> list[ListedObject]:
     """A folder's objects, the lowest number first. Those with other names are not shardctl's."""
     return [listed for listed in objects.list(folder) if _NAME.fullmatch(listed.name)]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from ..ids import file_of, scopes_of
 from ..operators.following import pair_renamed
 from ..store.contents import Selection, Timing
-from ..store.matching import match_files, match_tests, move
+from ..store.matching import match_files, match_tests, with_current_path
 from .guesses import DEFAULT_SECONDS, Relatives, typical
 from .history import History
 
@@ -124,7 +124,7 @@ def suite_of_files(
         file = paths.get(file_of(name))
         if file is None:
             continue
-        test = move(name, paths)
+        test = with_current_path(name, paths)
         if last_run is not None and file in last_run.files:
             expected = last_run.selects(test)
         else:  # Another profile's ids may not exist on this hardware.
@@ -186,7 +186,7 @@ def _guess_tests(
     unmatched = {}
     for name, seconds in sorted(history.seconds.items()):
         if name not in matched:
-            unmatched[move(name, paths)] = seconds
+            unmatched[with_current_path(name, paths)] = seconds
     for test, name in match_tests(history.borrowed, unknown).items():
         suite.seconds[test] = history.borrowed[name]
     unknown = [test for test in unknown if test not in suite.seconds]

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ..ids import file_of, scopes_of
-from ..store.matching import match_files, move
+from ..store.matching import match_files, with_current_path
 from .history import History
 
 
@@ -21,7 +21,7 @@ def with_totals(history: History, names: Collection[str]) -> History:
     paths = match_files(map(file_of, recorded), map(file_of, names))
     seconds: dict[str, float] = defaultdict(float)
     for test, test_seconds in recorded.items():
-        moved = move(test, paths)
+        moved = with_current_path(test, paths)
         is_listed_itself = test in listed or moved in listed
         holder = None if is_listed_itself else _innermost_holder(moved, holders)
         if holder is None:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..ids import file_of
 from ..store.contents import StoreContents
-from ..store.matching import match_tests, move
+from ..store.matching import match_tests, with_current_path
 from ..updates.maintenance import deleted_files, move_tests
-from ..updates.upkeep import Seen
+from ..updates.upkeep import FoundTests
 from .names import OperatorNames, load_names
 from .respelling import Respeller, words_of
 
@@ -65,12 +65,12 @@ class Renames:
             except (OSError, ValueError):
                 continue
             for test in tests_of_file:
-                new = respeller.test(move(test, {old_file: file}), words)
+                new = respeller.test(with_current_path(test, {old_file: file}), words)
                 if new not in recorded:
                     moves[test] = new
         return dict(sorted(moves.items()))
 
-    def moves_in_run(self, recorded: Collection[str], seen: Mapping[str, Seen]) -> Moves:
+    def moves_in_run(self, recorded: Collection[str], seen: Mapping[str, FoundTests]) -> Moves:
         """The moves that a run has shown, also of tests whose names are generated."""
         if not self.names.renames:
             return {}
@@ -84,7 +84,7 @@ class Renames:
         respell = Respeller(self.names).test
         return {old: test for old, test in pairs.items() if respell(old) == respell(test)}
 
-    def _gone(self, recorded: Collection[str], seen: Mapping[str, Seen]) -> list[str]:
+    def _gone(self, recorded: Collection[str], seen: Mapping[str, FoundTests]) -> list[str]:
         """The recorded tests whose file is deleted, or was imported and no longer holds them."""
         unseen = set(map(file_of, recorded)) - seen.keys()
         deleted = deleted_files(unseen, self.root)

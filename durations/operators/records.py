@@ -85,7 +85,7 @@ class OperatorChange(Struct):
     calls_after: int | None
 
 
-class Profiled(Struct):
+class ProfileHistory(Struct):
     """The recent profiles of one test, oldest first."""
 
     test: str

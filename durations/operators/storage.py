@@ -19,16 +19,16 @@ from ..backends.base import Backend
 from ..errors import ShardctlError, Warn
 from ..jsonio import decode_versioned
 from ..store.location import StoreLocation, StoreUnavailable
-from .records import Benchmark, KernelProfile, OpRow, Profiled
+from .records import Benchmark, KernelProfile, OpRow, ProfileHistory
 
-T = TypeVar("T", Benchmark, Profiled)
+T = TypeVar("T", Benchmark, ProfileHistory)
 
 KEPT_PROFILES = 6
 """For each test."""
 
 _BENCHMARK_FOLDER = "operators"
 _PROFILE_FOLDER = "profiles"
-_FORMATS = {Benchmark: "shardctl-benchmark", Profiled: "shardctl-kernels"}
+_FORMATS = {Benchmark: "shardctl-benchmark", ProfileHistory: "shardctl-kernels"}
 
 
 def save_benchmark(store: StoreLocation, benchmark: Benchmark) -> None:
@@ -59,15 +59,15 @@ def newest_rows(benchmarks: Iterable[Benchmark]) -> list[OpRow]:
     return [rows[key] for key in sorted(rows)]
 
 
-def add_profile(store: StoreLocation, test: str, profile: KernelProfile) -> Profiled:
+def add_profile(store: StoreLocation, test: str, profile: KernelProfile) -> ProfileHistory:
     """Save a test's newest profile, and return it with the earlier ones."""
     backend = open_store(store)
     subject = _subject(_PROFILE_FOLDER, test)
-    found = _load_subject(backend, subject, Profiled)
+    found = _load_subject(backend, subject, ProfileHistory)
     earlier = _join_profiles(list(found.values())).profiles if found else []
     if earlier and (earlier[-1].kind, earlier[-1].kernels) == (profile.kind, profile.kernels):
         earlier.pop()  # The same file again is no new profile.
-    profiled = Profiled(test, [*earlier, profile][-KEPT_PROFILES:])
+    profiled = ProfileHistory(test, [*earlier, profile][-KEPT_PROFILES:])
     _save(backend, subject, profiled, replacing=found)
     return profiled
 
@@ -77,8 +77,10 @@ def profile_files(store: StoreLocation) -> list[str]:
     return open_store(store).attachments(_PROFILE_FOLDER)
 
 
-def load_profiles(store: StoreLocation, warn: Warn) -> list[Profiled]:
-    return list(map(_join_profiles, _load_all(open_store(store), _PROFILE_FOLDER, Profiled, warn)))
+def load_profiles(store: StoreLocation, warn: Warn) -> list[ProfileHistory]:
+    return list(
+        map(_join_profiles, _load_all(open_store(store), _PROFILE_FOLDER, ProfileHistory, warn))
+    )
 
 
 def copy_measurements(source: Backend, target: Backend) -> None:
@@ -95,7 +97,7 @@ def _join_benchmarks(parts: list[Benchmark]) -> Benchmark:
     return msgspec.structs.replace(parts[-1], rows=newest_rows(parts))
 
 
-def _join_profiles(parts: list[Profiled]) -> Profiled:
+def _join_profiles(parts: list[ProfileHistory]) -> ProfileHistory:
     if len(parts) == 1:
         return parts[0]
     distinct = {}
@@ -103,7 +105,7 @@ def _join_profiles(parts: list[Profiled]) -> Profiled:
         for profile in part.profiles:
             distinct[msgspec.json.encode(profile)] = profile
     oldest_first = sorted(distinct.values(), key=lambda profile: profile.time)
-    return Profiled(parts[0].test, oldest_first[-KEPT_PROFILES:])
+    return ProfileHistory(parts[0].test, oldest_first[-KEPT_PROFILES:])
 
 
 def _digest(data: bytes) -> str:
@@ -120,7 +122,7 @@ def _subject_of(name: str) -> str:
 
 
 def _save(
-    backend: Backend, subject: str, content: Benchmark | Profiled, replacing: Iterable[str]
+    backend: Backend, subject: str, content: Benchmark | ProfileHistory, replacing: Iterable[str]
 ) -> None:
     data = msgspec.json.encode(content) + b"\n"
     name = f"{subject}-{_digest(data)}.json"

@@ -180,7 +180,7 @@ class RunRecord(Struct, omit_defaults=True):
     source: str | None = None
     """The name of the imported file; None for a run that shardctl measured."""
     writers: dict[str, Count] = {}
-    """How many events of each run log (or of each imported file, by digest) are folded in."""
+    """How many events of each run log (or of each imported file, by digest) are saved."""
     machine: MachineSpeed | None = None
     suite: str = ""
 
@@ -224,7 +224,7 @@ class StoreContents(Struct):
             tests.update(profile.tests)
         return tests
 
-    def folded(self) -> dict[str, int]:
+    def events_by_writer(self) -> dict[str, int]:
         """How many events of each writer the store already holds."""
         counts: dict[str, int] = {}
         for run in self.runs:

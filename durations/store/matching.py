@@ -84,7 +84,7 @@ def match_tests(recorded: Collection[str], tests: Collection[str]) -> dict[str, 
         return matches
     unmatched = sorted(name for name in recorded if name not in matches)
     files = match_files(map(file_of, recorded), map(file_of, tests))
-    moved = {move(name, files): name for name in unmatched if file_of(name) in files}
+    moved = {with_current_path(name, files): name for name in unmatched if file_of(name) in files}
     # A bare name has no path, such as "test_add" or "test_add (module.TestOps)".
     bare = {name_and_class(name): name for name in unmatched if "::" not in name}
     has_bare_tests = any("::" not in test for test in tests)
@@ -142,7 +142,9 @@ class NameIndex:
                 return True
             return (short_name, owner) in self._bare_names or (short_name, "") in self._bare_names
 
-        return sum(move(name, paths) in self._names or has_short_name(name) for name in names)
+        return sum(
+            with_current_path(name, paths) in self._names or has_short_name(name) for name in names
+        )
 
 
 def find_test(name: str, tests: Collection[str]) -> str | None:
@@ -161,7 +163,7 @@ def find_test(name: str, tests: Collection[str]) -> str | None:
 def _tests_that_fit(name: str, tests: Collection[str]) -> list[str]:
     """Read `name` as an id under another root, else as a bare name, else as any part of an id."""
     paths = match_files([file_of(name)], map(file_of, tests))
-    moved = move(name, paths)
+    moved = with_current_path(name, paths)
     found = [test for test in tests if moved in (test, function_of(test))]
     if not found and "::" not in name:
         short_name, owner = name_and_class(name)
@@ -174,7 +176,7 @@ def _tests_that_fit(name: str, tests: Collection[str]) -> list[str]:
     return sorted(found)
 
 
-def move(name: str, files: dict[str, str]) -> str:
+def with_current_path(name: str, files: dict[str, str]) -> str:
     """A recorded name with its file's current path."""
     file, separator, rest = name.partition("::")
     return files.get(file, file) + separator + rest

@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 from ..ids import file_of
 from ..store.contents import FLAKY, MAX_SELECTIONS, PASSED, Profile, StoreContents, Timing, Unserved
 from .measured import Completion, ImportSample, MeasuredLog, MeasuredRun, SharedSample, TestSample
-from .upkeep import age, folder_prefixes, forget_replaced, forget_totals, remember_selection
+from .upkeep import (
+    count_misses,
+    folder_prefixes,
+    forget_replaced,
+    forget_totals,
+    remember_selection,
+)
 
 # The reasons in `StoreContents.whole`. They are stored, and compared as text.
 DISPUTED = "processes saw different tests"
@@ -35,7 +41,7 @@ class _NewSamples:
 
 def logs_with_news(store: StoreContents, run: MeasuredRun) -> list[MeasuredLog]:
     """The logs of a run that have events which the store does not hold yet."""
-    events_held = store.folded()
+    events_held = store.events_by_writer()
     logs = []
     for log in run.logs:
         known = events_held.get(log.writer, 0)
@@ -78,7 +84,7 @@ def add_measured(store: StoreContents, run: MeasuredRun, logs: list[MeasuredLog]
 
 def _new_samples(store: StoreContents, logs: list[MeasuredLog]) -> dict[str, _NewSamples]:
     """The samples in these logs that the store does not hold yet, by profile."""
-    events_held = store.folded()
+    events_held = store.events_by_writer()
     news: dict[str, _NewSamples] = defaultdict(_NewSamples)
     for log in logs:
         known = events_held.get(log.writer, 0)
@@ -104,7 +110,7 @@ def _note_completion(
     for name in profiles:
         skipped = completion.skipped.get(name, set())
         remember_selection(store, name, run.selection, completion.arguments, seen, skipped, serial)
-        age(store.profile(name), seen, completion.roots)
+        count_misses(store.profile(name), seen, completion.roots)
     searched = folder_prefixes(completion.roots)
     deleted = {file for file in store.entangled if file.startswith(searched) and file not in seen}
     store.entangled = [file for file in store.entangled if file not in deleted]

@@ -29,7 +29,7 @@ class ImportedRuns:
         self._time = time
         self._run: RunRecord | None = None
         self._names_in_run: set[str] = set()
-        self._digests = set(store.folded())
+        self._digests = set(store.events_by_writer())
         self._files_with_class_totals = _with_class_totals(
             store.profiles.get(profile, Profile()).tests
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import ShardctlError, quote
 from ..ids import file_of, function_of, scopes_of, variant_of
 from ..store.contents import Profile, StoreContents, Timing
-from ..store.matching import match_files, match_tests, move
+from ..store.matching import match_files, match_tests, with_current_path
 from .upkeep import drop_unused
 
 
@@ -99,7 +99,7 @@ def _uncollected(profile: Profile, tests: Collection[str], paths: dict[str, str]
         file = paths.get(file_of(name))
         if file not in classes_and_files:
             continue  # A file that yields no test may only be skipped on this machine.
-        is_total = move(name, paths) in classes_and_files
+        is_total = with_current_path(name, paths) in classes_and_files
         is_for_other_hardware = (file, variant_of(name)) in variants
         if not is_total and not is_for_other_hardware:
             uncollected.add(name)
@@ -179,7 +179,7 @@ def move_tests(store: StoreContents, moves: Mapping[str, str]) -> None:
     functions = {function_of(old): function_of(new) for old, new in moves.items()}
 
     def moved(name: str) -> str:
-        return moves.get(name) or move(name, files)
+        return moves.get(name) or with_current_path(name, files)
 
     def moved_in(file: str, listed: frozenset[str]) -> frozenset[str]:
         return frozenset(moved(f"{file}::{name}").partition("::")[2] for name in listed)

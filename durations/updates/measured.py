@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..store.contents import Count, MachineSpeed, Seconds, Time, Unserved
 from ..trend.records import RunSummary
-from .upkeep import Seen
+from .upkeep import FoundTests
 
 
 class TestSample(Struct, array_like=True, gc=False):
@@ -80,7 +80,7 @@ class MeasuredRun(Struct, kw_only=True):
     machine: MachineSpeed | None
     summary: RunSummary
     logs: list[MeasuredLog]
-    seen: dict[str, Seen]
+    seen: dict[str, FoundTests]
     """By file."""
     unordered: list[str]
     """Functions that are parametrized over a set."""

@@ -16,7 +16,7 @@ CHANGING_IDS = "its ids change from run to run"
 
 
 @dataclass
-class Seen:
+class FoundTests:
     """The tests that a run found in one file."""
 
     selected: set[str] = field(default_factory=set)
@@ -28,7 +28,7 @@ class Seen:
         return self.partial or test in self.selected or test in self.deselected
 
 
-def forget_replaced(store: StoreContents, profile: Profile, seen: Mapping[str, Seen]) -> None:
+def forget_replaced(store: StoreContents, profile: Profile, seen: Mapping[str, FoundTests]) -> None:
     """Drop ids that were used once (a UUID, a time) and have made way for others like them."""
     measured_runs = {run.serial for run in store.runs if run.source is None}
     gone_by_function = _gone_after_one_run(profile, seen)
@@ -47,7 +47,7 @@ def forget_replaced(store: StoreContents, profile: Profile, seen: Mapping[str, S
             del store.whole[function]
 
 
-def _gone_after_one_run(profile: Profile, seen: Mapping[str, Seen]) -> dict[str, list[str]]:
+def _gone_after_one_run(profile: Profile, seen: Mapping[str, FoundTests]) -> dict[str, list[str]]:
     """By function, the parametrized tests that have samples of one run and were not found now."""
     gone = defaultdict(list)
     for test, timing in profile.tests.items():
@@ -57,7 +57,7 @@ def _gone_after_one_run(profile: Profile, seen: Mapping[str, Seen]) -> dict[str,
     return gone
 
 
-def _new_by_function(profile: Profile, seen: Mapping[str, Seen]) -> dict[str, list[str]]:
+def _new_by_function(profile: Profile, seen: Mapping[str, FoundTests]) -> dict[str, list[str]]:
     """For every function that the run has selected, its tests that the profile does not have."""
     new: dict[str, list[str]] = {}
     for found in seen.values():
@@ -68,7 +68,7 @@ def _new_by_function(profile: Profile, seen: Mapping[str, Seen]) -> dict[str, li
     return new
 
 
-def forget_totals(profile: Profile, seen: Mapping[str, Seen]) -> None:
+def forget_totals(profile: Profile, seen: Mapping[str, FoundTests]) -> None:
     """Drop the imported total of a file or class once all tests in it have samples of their own."""
     for found in seen.values():
         if found.partial:
@@ -85,7 +85,7 @@ def remember_selection(
     profile_name: str,
     key: str,
     arguments: list[str],
-    seen: Mapping[str, Seen],
+    seen: Mapping[str, FoundTests],
     skipped: Collection[str],
     serial: int,
 ) -> None:
@@ -115,7 +115,7 @@ def remember_selection(
             del selections[name]
 
 
-def age(profile: Profile, seen: Mapping[str, Seen], roots: Collection[str]) -> None:
+def count_misses(profile: Profile, seen: Mapping[str, FoundTests], roots: Collection[str]) -> None:
     """After a complete run, count a miss for each test that it has looked for in vain.
 
     A test is dropped at `MAX_MISSED`, unless another selection still runs it.

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ...durations.ids import function_of
 from ...durations.units import show_count
 from .queues import FILLER_SHARE, arrange, fillers_among, price_as_filler
-from .tasks import BATCH_SECONDS, NO_TERMS, IdSource, Requirements, Task
+from .tasks import BATCH_SECONDS, NO_REQUIREMENTS, IdSource, Requirements, Task
 
 _FEWEST_WORKERS = 4
 """Others may join later, so even a lone worker's batches leave room for this many."""
@@ -57,8 +57,8 @@ class Batch(Struct, omit_defaults=True):
         return cls(stored, IdSource(source.worker, signatures), round(slack, 3))
 
     @property
-    def terms(self) -> Requirements:
-        return _batch_requirements(self.tasks[0]) if self.tasks else NO_TERMS
+    def requirements(self) -> Requirements:
+        return _batch_requirements(self.tasks[0]) if self.tasks else NO_REQUIREMENTS
 
     @property
     def seconds(self) -> float:
@@ -82,9 +82,9 @@ class Batch(Struct, omit_defaults=True):
 
 def _batch_requirements(task: Task) -> Requirements:
     """Recorded memory differs from test to test, and would leave each in a batch of its own."""
-    if task.terms.gpu_memory == task.needs.gpu_memory:
-        return task.terms
-    return replace(task.terms, gpu_memory=task.needs.gpu_memory)
+    if task.requirements.gpu_memory == task.needs.gpu_memory:
+        return task.requirements
+    return replace(task.requirements, gpu_memory=task.needs.gpu_memory)
 
 
 def pack(tasks: Sequence[Task]) -> list[Batch]:
@@ -92,7 +92,7 @@ def pack(tasks: Sequence[Task]) -> list[Batch]:
     return [Batch.of(list(alike)) for _, alike in groupby(tasks, _batch_key)]
 
 
-def pieces(tasks: Sequence[Task], done: int) -> list[Batch]:
+def split_overrun(tasks: Sequence[Task], done: int) -> list[Batch]:
     """What is left of a batch after `done` tasks used its budget up, in parts of that size."""
     size = max(done, 1, math.ceil(len(tasks) / _MOST_PIECES))
     batches = []
@@ -101,7 +101,7 @@ def pieces(tasks: Sequence[Task], done: int) -> list[Batch]:
     return batches
 
 
-def form(tasks: Sequence[Task], *, workers: int, ordered: bool) -> list[Batch]:
+def form_batches(tasks: Sequence[Task], *, workers: int, ordered: bool) -> list[Batch]:
     """Every task in one batch, in the order in which to hand them out."""
     workers = max(workers, _FEWEST_WORKERS)
     share = sum(map(_full_seconds, tasks)) / workers

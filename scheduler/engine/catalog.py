@@ -17,7 +17,7 @@ from ..risks import Risks
 from ..ties import Ties
 from .process_view import ProcessView
 from .promotion import promote
-from .tasks import NO_NEEDS, NO_TERMS, Requirements, Task
+from .tasks import NO_NEEDS, NO_REQUIREMENTS, Requirements, Task
 
 Isolate = Literal["file", "test"]
 Together = Literal["class", "scope", "file"]
@@ -211,7 +211,7 @@ class Catalog:
             memory=memory,
             host_memory=host_memory,
             sequence=sequence,
-            terms=_requirements(needs, memory),
+            requirements=_requirements(needs, memory),
         )
         if any(self._isolation(view.needs.get(test, NO_NEEDS)) for test in tests):
             task.process = tests[0]  # No other task has this name, so none shares the process.
@@ -263,9 +263,9 @@ def _joined_needs(declared: list[Needs]) -> Needs:
 
 def _requirements(needs: Needs, gpu_memory: int) -> Requirements:
     if needs is NO_NEEDS and not gpu_memory:
-        return NO_TERMS
+        return NO_REQUIREMENTS
     requirements = Requirements(
         needs.gpus, gpu_memory, environment=needs.environment, locks=needs.lock
     )
     # The queues take a short cut for this very object.
-    return NO_TERMS if requirements == NO_TERMS else requirements
+    return NO_REQUIREMENTS if requirements == NO_REQUIREMENTS else requirements

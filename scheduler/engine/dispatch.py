@@ -246,10 +246,14 @@ class Dispatch:
         unknown = process.view.unknown_functions(task)
         if unknown:
             finder = task.source.worker if task.source else ""
-            is_meant_for_this_worker = task.terms.only or task.terms.kind or task.check
+            is_meant_for_this_worker = (
+                task.requirements.only or task.requirements.kind or task.check
+            )
             if finder != worker.name and not is_meant_for_this_worker:
                 self._log(f"{unknown[0]} goes to worker {finder}, since it differs elsewhere")
-                self._queue_first(replace(task, terms=replace(task.terms, only=finder)))
+                self._queue_first(
+                    replace(task, requirements=replace(task.requirements, only=finder))
+                )
                 return None
             self._log(f"worker {worker.name} runs its own cases of {unknown[0]}, since ids differ")
             task = self._adoptions.adopt(task, unknown, process.view)

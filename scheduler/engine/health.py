@@ -107,7 +107,7 @@ class Health:
         shortest = min(self._checked.values(), key=lambda failure: failure.again.seconds)
         requirements = replace(self._on_another_worker(shortest.again), is_check=True)
         check = CrossCheck(self.worker.name, self.worker.place, shortest.test)
-        return replace(shortest.again, terms=requirements, check=check)
+        return replace(shortest.again, requirements=requirements, check=check)
 
     def take_finding(self, answer: Task) -> list[Task]:
         """End the pause. Returns what the worker must now try again in a fresh process."""
@@ -150,10 +150,10 @@ class Health:
             failure.test: Withdrawal(failure.log, reason, worker.place) for failure in standing
         }
         task = standing[0].again
-        return [replace(task, terms=self._on_another_worker(task), withdraws=withdraws)]
+        return [replace(task, requirements=self._on_another_worker(task), withdraws=withdraws)]
 
     def _on_another_worker(self, task: Task) -> Requirements:
-        return replace(task.terms, avoid=self.worker.name, avoid_place=self.worker.place)
+        return replace(task.requirements, avoid=self.worker.name, avoid_place=self.worker.place)
 
 
 def _second_tries(failures: list[_StreakFailure], answer: Task) -> list[Task]:
@@ -176,4 +176,6 @@ def answer_to(task: Task, result: TryResult | None, tried_by: str, place: Place)
     else:
         finding = CrossCheckOutcome.PASSED_NEARBY
     for_suspect = Requirements(only=check.suspect, is_check=True)
-    return Task([], [], task.source, terms=for_suspect, check=replace(check, finding=finding))
+    return Task(
+        [], [], task.source, requirements=for_suspect, check=replace(check, finding=finding)
+    )

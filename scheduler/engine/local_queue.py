@@ -14,7 +14,7 @@ from ..planning.pieces import WORTH_A_COST
 from .catalog import SECOND_VIEW_SECONDS, Catalog
 from .process_view import ProcessView
 from .queues import FILLER_SHARE, TaskRequest, arrange, fillers_among, price_as_filler
-from .tasks import BATCH_SECONDS, NO_TERMS, Task
+from .tasks import BATCH_SECONDS, NO_REQUIREMENTS, Task
 
 _LOOKAHEAD = 200
 """With more tasks ahead than this, every worker will be needed, and a choice matters little."""
@@ -158,7 +158,7 @@ class LocalQueue:
                 return self._with_neighbours(request, task, waiting)
             if passed_over >= _LOOKAHEAD:
                 continue
-            able = [name for name in free_in if request.may_take(name, task.terms)]
+            able = [name for name in free_in if request.may_take(name, task.requirements)]
             if not able:
                 continue
             seconds = self.seconds(task)
@@ -195,12 +195,14 @@ class LocalQueue:
 
 
 def _suits(request: TaskRequest, task: Task) -> bool:
-    allowed = task.terms is NO_TERMS or request.may_take(request.worker, task.terms)
+    allowed = task.requirements is NO_REQUIREMENTS or request.may_take(
+        request.worker, task.requirements
+    )
     return allowed and request.fits(task)
 
 
 def _is_check_for(request: TaskRequest, task: Task) -> bool:
-    return task.check is not None and request.may_take(request.worker, task.terms)
+    return task.check is not None and request.may_take(request.worker, task.requirements)
 
 
 def _same_file(one: Task, other: Task) -> bool:

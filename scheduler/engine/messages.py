@@ -112,7 +112,7 @@ Event = _OfWorkers | Undiscovered | Stopped | Tick
 
 
 @dataclass(frozen=True)
-class Start:
+class StartProcess:
     """Start a pytest process for a worker. `Joined` or `Ended` follows."""
 
     worker: str
@@ -195,4 +195,14 @@ class StopAll:
     reason: str
 
 
-Order = Start | RunTasks | EndIdleProcess | Relabel | Record | Withdraw | Retire | Notify | StopAll
+Order = (
+    StartProcess
+    | RunTasks
+    | EndIdleProcess
+    | Relabel
+    | Record
+    | Withdraw
+    | Retire
+    | Notify
+    | StopAll
+)

@@ -159,7 +159,7 @@ class Outcomes:
             worker.held.append(again)
             return
         if not health.has_passed:  # The worker itself may be the cause.
-            again.terms = replace(again.terms, avoid=worker.name)
+            again.requirements = replace(again.requirements, avoid=worker.name)
         self._queue.add([again], first=False)
 
     def _conclude_check(

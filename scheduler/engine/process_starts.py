@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from ...durations.ids import file_of
 from ..results.events import PLAIN, Environment, Needs
 from .gpu_sharing import GpuSharing
-from .messages import EndIdleProcess, Order, Start
+from .messages import EndIdleProcess, Order, StartProcess
 from .process_view import ProcessView
 from .tasks import NO_NEEDS, Task
 from .workers import Phase, Process, TrackedWorker
@@ -23,7 +23,7 @@ FOR_DISCOVERY = "some files need a process of their own"
 
 
 class ProcessStarter:
-    """Gives the `Start` and `EndIdleProcess` orders. `Dispatch` says when."""
+    """Gives the `StartProcess` and `EndIdleProcess` orders. `Dispatch` says when."""
 
     def __init__(
         self,
@@ -131,4 +131,4 @@ class ProcessStarter:
         worker.process = Process(devices, set(files) if files else None, now, needs.environment)
         worker.process.enter(Phase.STARTING, now, self.restart_seconds)
         self._log(f"worker {worker.name} starts a process, since {reason}")
-        self._give(Start(worker.name, devices, files, needs.environment))
+        self._give(StartProcess(worker.name, devices, files, needs.environment))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from ..results.events import Environment
-from .batches import Batch, pack, pieces
+from .batches import Batch, pack, split_overrun
 from .process_view import ProcessView
 from .queues import TaskRequest
 from .tasks import BATCH_SECONDS, Task
@@ -118,7 +118,7 @@ class SharedQueue:
         if not wanted:  # The worker has left meanwhile.
             self._hand_back(worker)
 
-    def make_way(self) -> None:
+    def expire_claims(self) -> None:
         """A dead worker's tests are waiting, and should not wait for the end of long batches."""
         for claim in self._claims.values():
             claim.budget = 0.0
@@ -200,7 +200,7 @@ class SharedQueue:
 
     def _hand_back(self, worker: str) -> None:
         claim = self._claims[worker]
-        self._outbox.first += pieces(list(claim.tasks), claim.handed_out)
+        self._outbox.first += split_overrun(list(claim.tasks), claim.handed_out)
         self._note_handed_back(claim.tasks)
         claim.tasks.clear()
 

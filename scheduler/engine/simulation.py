@@ -25,7 +25,7 @@ from .messages import (
     Offered,
     Reported,
     RunTasks,
-    Start,
+    StartProcess,
 )
 from .policy import Policy
 from .process_view import ProcessView
@@ -66,7 +66,7 @@ def pool_seconds(suite: EstimatedSuite, actual: Mapping[str, float], workers: in
         now, _, event = heapq.heappop(agenda)
         for order in engine.handle(event, now):
             events: list[tuple[float, Event]] = []
-            if isinstance(order, Start):
+            if isinstance(order, StartProcess):
                 view = ProcessView(order.worker, [], list(actual), ordered=False)
                 events = [(0.0, Joined(order.worker, view))]
             elif isinstance(order, EndIdleProcess):

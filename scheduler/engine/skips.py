@@ -63,7 +63,9 @@ class SkipRecord:
         for task in tasks:
             own = {test: skipped[test] for test in task.tests if test in skipped}
             able = [
-                kind for kind, worker in sorted(kinds.items()) if worker.has_hardware(task.terms)
+                kind
+                for kind, worker in sorted(kinds.items())
+                if worker.has_hardware(task.requirements)
             ]
             untried = [kind for kind in able if _tests_not_offered_to(kind, own)]
             # One kind at a time, so that a test that can run does so once. But what two kinds have
@@ -117,4 +119,6 @@ def _for_kind(task: Task, kind: str, skipped: Mapping[str, _LastTry]) -> Task:
     tests = _tests_not_offered_to(kind, skipped)
     retry = max(skipped[test].retry for test in tests)
     again = task.to_repeat(tests)
-    return replace(again, terms=replace(again.terms, kind=kind), retry=retry, retries_used=retry)
+    return replace(
+        again, requirements=replace(again.requirements, kind=kind), retry=retry, retries_used=retry
+    )

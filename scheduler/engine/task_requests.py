@@ -10,7 +10,7 @@ from .health import Health
 from .policy import Policy
 from .process_view import ProcessView
 from .queues import Queue, TaskRequest
-from .tasks import NO_TERMS, Requirements, Task
+from .tasks import NO_REQUIREMENTS, Requirements, Task
 from .workers import Phase, TrackedWorker, may_take
 
 
@@ -44,7 +44,7 @@ class TaskRequests:
 
         def is_allowed(name: str, requirements: Requirements) -> bool:
             """`may_take`, with a memory: the queue asks about every task that it passes."""
-            if requirements is not NO_TERMS and (name, requirements) not in answers:
+            if requirements is not NO_REQUIREMENTS and (name, requirements) not in answers:
                 answers[name, requirements] = may_take(name, requirements, infos)
             return answers.get((name, requirements), True)
 

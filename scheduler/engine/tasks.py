@@ -87,7 +87,7 @@ class Requirements(Struct, omit_defaults=True, frozen=True):
     locks: tuple[str, ...] = ()
 
 
-NO_TERMS = Requirements()
+NO_REQUIREMENTS = Requirements()
 
 
 class Task(Struct, eq=False, omit_defaults=True):
@@ -128,7 +128,7 @@ class Task(Struct, eq=False, omit_defaults=True):
     """How many of those tries count against ``--retries``. A plugin's reruns do not."""
     is_urgent: bool = False
     """A retry that stays with its worker, and goes before all else."""
-    terms: Requirements = NO_TERMS
+    requirements: Requirements = NO_REQUIREMENTS
     check: CrossCheck | None = None
     withdraws: dict[str, Withdrawal] = {}
     job: str = ""
@@ -155,5 +155,5 @@ class Task(Struct, eq=False, omit_defaults=True):
     def to_repeat(self, failed: list[str]) -> Task:
         """A task that runs failed tests again, with what they may need and on any worker."""
         again = self.with_tests(self.sequence or failed)
-        any_worker = replace(self.terms, only="", avoid="", avoid_place=None, is_check=False)
-        return replace(again, terms=any_worker, withdraws={}, is_urgent=False)
+        any_worker = replace(self.requirements, only="", avoid="", avoid_place=None, is_check=False)
+        return replace(again, requirements=any_worker, withdraws={}, is_urgent=False)

@@ -21,7 +21,7 @@ from .units import Keep, units_of
 
 
 class Mix(Struct, omit_defaults=True, dict=True):
-    """The part of a plan's `Rules` that says which runner each shard has, and what it runs."""
+    """The part of a plan's `PlanRules` that says which runner each shard has, and what it runs."""
 
     runners: list[Runner]
     counts: list[ShardNumber]

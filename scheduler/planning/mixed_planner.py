@@ -19,7 +19,7 @@ from .mixed_bounds import MixedBound, mixed_bound
 from .mixed_packing import MixedPacker, MixedShard, improve_mix, slowest
 from .mixed_pieces import MixedLayout
 from .pieces import MICROSECONDS, show_microseconds
-from .plan import MIXED_VERSION, Guesses, PlannedShard, Rules, ShardPlan
+from .plan import MIXED_VERSION, Guesses, PlannedShard, PlanRules, ShardPlan
 from .rule_making import most_common
 from .units import Keep
 
@@ -134,11 +134,11 @@ def _planned_shard(layout: MixedLayout, index: int, shard: MixedShard) -> Planne
 
 def _rules(
     layout: MixedLayout, packed: list[MixedShard], shards: list[PlannedShard], keep: Keep | None
-) -> Rules:
+) -> PlanRules:
     """Rules that list every known test with its shard."""
     counts = Counter(shard.runner for shard in packed)
     mix = Mix([layout.runners[runner] for runner in counts], list(counts.values()))
-    rules = Rules(len(shards), keep=keep, mix=mix)
+    rules = PlanRules(len(shards), keep=keep, mix=mix)
     groups = {test: group for suite in layout.suites for test, group in suite.groups.items()}
     for shard in shards:
         for test in shard.tests:

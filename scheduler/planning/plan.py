@@ -29,10 +29,10 @@ FORMAT: Final = "shardctl-plan"
 PLAIN_VERSION: Final = 1
 MIXED_VERSION: Final = 2
 VERSION: Final = 3
-"""The version of a plan with `Rules.spread_cases`."""
+"""The version of a plan with `PlanRules.spread_cases`."""
 
 
-class Rules(Struct, omit_defaults=True):
+class PlanRules(Struct, omit_defaults=True):
     """Where each test runs. The most specific rule wins, and a group beats all."""
 
     count: ShardNumber
@@ -229,7 +229,7 @@ class ShardPlan(Struct, kw_only=True):
     """See `Store.entangled`. A shard that follows a plan may have no store."""
     known_suites: KnownSuites | UnsetType = UNSET
     shards: list[PlannedShard]
-    rules: Rules
+    rules: PlanRules
 
     def save(self, path: Path) -> None:
         write_atomic(path, self.to_json())

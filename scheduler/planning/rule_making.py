@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 
 from ...durations.ids import file_of, function_of
 from .pieces import WHOLE_SUITE, Layout
-from .plan import Rules
+from .plan import PlanRules
 
 
-def rules_for(layout: Layout, places: list[int], count: int) -> Rules:
+def rules_for(layout: Layout, places: list[int], count: int) -> PlanRules:
     """Rules that put every known test where the packing did. `places` has each one's shard."""
-    rules = Rules(count, keep=layout.keep)
+    rules = PlanRules(count, keep=layout.keep)
     for start, end in layout.files:
         file = file_of(layout.tests[start])
         shards = places[start:end]
@@ -38,7 +38,7 @@ def most_common(shards: list[int]) -> int:
     return shard
 
 
-def _add_cuts(rules: Rules, tests: list[str], shards: list[int]) -> None:
+def _add_cuts(rules: PlanRules, tests: list[str], shards: list[int]) -> None:
     """Add a rule for each function of a file that is cut, and for the cases of a cut function."""
     functions: dict[str, dict[str, int]] = defaultdict(dict)
     for test, shard in zip(tests, shards, strict=True):

@@ -17,7 +17,7 @@ from ...durations.store.contents import KnownSuites
 from ...durations.store.matching import match_files
 from ...durations.units import show_count
 from ..results.events import MAX_SHARDS, PLAIN, Collected, Lane, Needs, Walk, Walked
-from ..results.views import groups_of as groups_of
+from ..results.views import groups_of
 from .plan import Keep, ShardPlan
 from .planner import SLOW_SECONDS, make_plan
 

@@ -234,11 +234,10 @@ def withdrawn_failures(log: Log) -> Iterator[tuple[TryResult, str]]:
 
 def log_files(path: Path) -> list[Path]:
     """The file, or those in the folder that are named like run logs. It need not exist."""
-    try:
-        files = _named_like_logs(path) if path.is_dir() else [path]
-        return sorted(file for file in files if file.is_file())
-    except OSError as error:
-        raise cannot_read(Path(error.filename or path), error) from error
+    files = _named_like_logs(path) if os.path.isdir(path) else [path]
+    # `exists` refuses a log that cannot be looked at. `is_file` alone would pass over it, and an
+    # earlier attempt could then stand for a failed one.
+    return sorted(file for file in files if exists(file) and file.is_file())
 
 
 def find_logs(paths: Iterable[Path]) -> dict[Path, Started]:

@@ -29,7 +29,7 @@ from ...durations.updates.measured import (
     SharedSample,
     TestSample,
 )
-from ...durations.updates.upkeep import Seen
+from ...durations.updates.upkeep import FoundTests
 from ..digest import digest
 from .events import Alive, Collected, Finished, PerTestFixtures, Problem, Shared, TryResult, Walked
 from .runlog import Log, events_in
@@ -44,7 +44,7 @@ _NO_NEWS = (Alive, PerTestFixtures, Finished, Problem)
 """A log that has gained only these since it was merged has nothing to add to a store."""
 
 
-def fold(store: StoreContents, verdict: Verdict, renames: Renames | None = None) -> int:
+def add_verdict(store: StoreContents, verdict: Verdict, renames: Renames | None = None) -> int:
     """Add a run to a store that is only in memory."""
     return add_run(Edit(store), measure(verdict), renames)
 
@@ -195,8 +195,8 @@ def _machine_speed(attempts: list[Attempt]) -> MachineSpeed | None:
     return MachineSpeed(round(statistics.median(measures), 7), max(measures), workers)
 
 
-def _seen_by_file(collections: list[Collected]) -> dict[str, Seen]:
-    seen: dict[str, Seen] = defaultdict(Seen)
+def _seen_by_file(collections: list[Collected]) -> dict[str, FoundTests]:
+    seen: dict[str, FoundTests] = defaultdict(FoundTests)
     for collected in collections:
         file = seen[collected.file]
         # An id with a UUID in it has another one in the shard that runs it.

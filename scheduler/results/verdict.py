@@ -146,7 +146,7 @@ class Verdict:
         self.problems.append(gaps.gap(message, detail))
 
 
-def worst(verdicts: list[Verdict]) -> ExitCode:
+def worst_exit_code(verdicts: list[Verdict]) -> ExitCode:
     """One exit code for several verdicts: a known failure wins over an incomplete run."""
     codes = {verdict.code for verdict in verdicts}
     return ExitCode.FAILED if ExitCode.FAILED in codes else max(codes)

@@ -7,7 +7,7 @@ from shardctl.durations.store.contents import StoreContents
 from shardctl.durations.store.store_file import load_store
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runs import read_runs
-from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.save_timings import add_verdict
 from shardctl.scheduler.results.verdict import judge
 from support.browser import data_of
 
@@ -89,7 +89,7 @@ def logged(tmp_path, made_up_log):
             use = events.FixtureUse(count, count * share)
             log.write(events.PerTestFixtures(fixtures={f"<b>{name}": {"a.py": use}}))
         log.finish()
-        fold(logged.store, judge(*read_runs([log.path])))
+        add_verdict(logged.store, judge(*read_runs([log.path])))
 
     logged.store = StoreContents()
     return logged

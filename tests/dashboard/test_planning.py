@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from shardctl.cli.options.timings import read_source
+from shardctl.cli.timings.sources import read_source
 from shardctl.dashboard.payload import history_sections
 from shardctl.dashboard.planning_payload import PlanRequest
 from shardctl.durations.operators.names import OperatorNames

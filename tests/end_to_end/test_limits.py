@@ -10,7 +10,7 @@ from shardctl.durations.store.store_file import editing, load_store
 from shardctl.durations.units import MAX_SECONDS
 from shardctl.scheduler.results.events import Shared
 from shardctl.scheduler.results.runs import assemble, read_runs
-from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.save_timings import add_verdict
 from shardctl.scheduler.results.verdict import judge
 from support.fuzz import seeds
 from support.stores import save
@@ -26,7 +26,7 @@ def test_a_fixture_timed_by_a_frozen_clock_leaves_the_store_readable(path):
     for event in log.all(Shared):
         event.seconds = MAX_SECONDS
     with editing(path) as store:
-        fold(store, judge(*assemble([log])))
+        add_verdict(store, judge(*assemble([log])))
     assert load_store(path) == store
 
 

@@ -15,7 +15,7 @@ import traceback
 import obstore  # noqa: F401  Loaded once, rather than in every writer.
 
 from shardctl.durations.backends import compaction, open_store
-from shardctl.durations.backends.objects import Objects
+from shardctl.durations.backends.objects import ObjectClient
 from shardctl.durations.store.location import parse_location
 from shardctl.durations.updates.changes import AddRun
 from support.measured_runs import measured_run
@@ -25,7 +25,7 @@ _KILLED_SHARE = 0.5
 
 def write(url, writer, runs, saved, fatal_request):
     """`saved` is a file descriptor, which gets a byte for each run that the bucket has taken."""
-    ask, put, requests = Objects._ask, Objects.put, itertools.count()
+    ask, put, requests = ObjectClient._ask, ObjectClient.put, itertools.count()
 
     def ask_or_die(*arguments):
         if next(requests) == fatal_request:
@@ -37,7 +37,7 @@ def write(url, writer, runs, saved, fatal_request):
         if name.startswith("changes/"):
             os.write(saved, b".")
 
-    Objects._ask, Objects.put = ask_or_die, put_and_tell
+    ObjectClient._ask, ObjectClient.put = ask_or_die, put_and_tell
     for number in runs:
         run = measured_run(f"{writer}-{number}", {f"a.py::test_{writer}": number + 1}, day=number)
         with open_store(url).editing(sys.exit) as edit:

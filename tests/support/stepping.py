@@ -40,7 +40,7 @@ class Stepper:
         orders = self.engine.handle(event, self.now)
         self.orders += orders
         for order in orders:
-            if isinstance(order, m.Start | m.RunTasks | m.EndIdleProcess):
+            if isinstance(order, m.StartProcess | m.RunTasks | m.EndIdleProcess):
                 # A process that is dismissed while it starts still collects first.
                 self._pending.setdefault(order.worker, []).append(order)
             elif isinstance(order, m.StopAll):
@@ -60,7 +60,7 @@ class Stepper:
     def step(self, worker):
         """Carry out a worker's next order."""
         order = self._pending[worker].pop(0)
-        if isinstance(order, m.Start):
+        if isinstance(order, m.StartProcess):
             self._current[worker] = []
             self.processes.append(self._current[worker])
             tests = self.collects(worker)

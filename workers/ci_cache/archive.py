@@ -58,7 +58,7 @@ class _Origin(enum.Enum):
 
 
 @dataclass
-class Summary:
+class CacheSummary:
     """What a restore or a save has done."""
 
     kept: Counter[Part] = field(default_factory=Counter)
@@ -71,7 +71,7 @@ class Summary:
     problem: str | None = None
 
 
-class Archive:
+class CacheArchive:
     """A project's cache archive, and the folders that it is unpacked into."""
 
     def __init__(self, root: Path) -> None:
@@ -81,14 +81,14 @@ class Archive:
         self._bytecode = Bytecode(self._root)
         self._folders = usable_folders(self._root)
 
-    def restore(self, conditions: CacheConditions) -> Summary:
+    def restore(self, conditions: CacheConditions) -> CacheSummary:
         """Unpack the entries that were made under these conditions. Damage is no error."""
         make_folder(self.path.parent)
         if conditions.kernels:
             for folder in sorted(self._folders.values()):
                 hide_from_version(folder, self._root)
         record = _RestoreRecord(conditions)
-        summary = Summary()
+        summary = CacheSummary()
         try:
             self._unpack(record, summary)
         except Exception as error:  # Damage makes zipfile and zlib raise errors of many kinds.
@@ -96,12 +96,12 @@ class Archive:
         write_atomic(self._record_path, msgspec.json.encode(record))
         return summary
 
-    def save(self, max_size: int) -> Summary:
+    def save(self, max_size: int) -> CacheSummary:
         """Keep the most recently used entries that fit in `max_size` bytes, before compression."""
         record = self._read_record()
         began = self._record_path.stat().st_mtime_ns
         entries = sorted(self._entries_on_disk(record.conditions), key=lambda entry: -entry.used)
-        summary = Summary()
+        summary = CacheSummary()
         saved = []
         with (
             _replacing(self.path) as unfinished,
@@ -131,7 +131,7 @@ class Archive:
             archive.writestr(_INDEX, msgspec.json.encode(_Index(record.conditions, saved)))
         return summary
 
-    def _unpack(self, record: _RestoreRecord, summary: Summary) -> None:
+    def _unpack(self, record: _RestoreRecord, summary: CacheSummary) -> None:
         if not self.path.exists():
             return
         with zipfile.ZipFile(self.path) as archive:

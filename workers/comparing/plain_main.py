@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from .. import lifeline
+from .. import supervisor_link
 
 
 def main() -> int:
-    arguments = lifeline.hold(sys.argv[1:])
+    arguments = supervisor_link.connect(sys.argv[1:])
     sys.argv = ["pytest", *arguments]
     # As under `shardctl run`: a suite that is made for `python -m pytest` can be imported, and
     # the folder hides nothing that `pytest` would import.

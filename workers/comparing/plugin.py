@@ -17,7 +17,7 @@ import pytest
 
 from ...durations.ids import function_of
 from ..in_pytest import known_plugins, modes
-from ..in_pytest.naming import Names
+from ..in_pytest.naming import NodeNames
 from ..in_pytest.reports import conclude, message_of
 from .protocol import (
     EVENTS_FILE,
@@ -81,7 +81,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def _adjust_options(config: pytest.Config, option: Namespace) -> None:
     temporary_folder = getattr(option, "basetemp", None)
-    known_plugins.leave_no_trace(config, option)
+    known_plugins.write_no_files(config, option)
     if hasattr(config, "workerinput"):
         # The controller chose it. Suites use its parent as the folder that all workers share.
         option.basetemp = temporary_folder
@@ -99,7 +99,7 @@ class OutcomeReporter:
 
     def __init__(self, config: pytest.Config, *, watches_resources: bool) -> None:
         self._config = config
-        self._names = Names(config)
+        self._names = NodeNames(config)
         self._test_ids: dict[pytest.Item, str] = {}
         self._copies: Counter[str] = Counter()
         self._reports: list[pytest.TestReport] = []

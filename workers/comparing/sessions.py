@@ -54,7 +54,7 @@ OnProgress = Callable[[int, int | None], None]
 @dataclass(frozen=True, kw_only=True)
 class WorkersCommand:
     module: str
-    """Started with ``-m``, it holds a lifeline and takes the flags of ``shardctl run``."""
+    """Started with ``-m``, it links to its supervisor and takes the flags of ``run``."""
     flags: Sequence[str]
 
 

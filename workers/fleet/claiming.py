@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from ...scheduler.engine.batches import Batch, pieces
+from ...scheduler.engine.batches import Batch, split_overrun
 from ...scheduler.engine.catalog import SECOND_VIEW_SECONDS
 from ...scheduler.engine.shared_queue import BatchRequest
 from ...scheduler.results.events import Problem
-from .exchange import Work
+from .controller_messages import AssignedBatch
 from .host import WorkerHost
 from .membership import JobHolder, LostClaim, Membership, MemberUpdate
 from .on_rq.jobs import MOST_LOSSES, BatchJob
@@ -41,7 +41,7 @@ class JobClaimer:
         self,
         host: WorkerHost,
         membership: Membership,
-        deliver: Callable[[BatchRequest, Work], None],
+        deliver: Callable[[BatchRequest, AssignedBatch], None],
     ) -> None:
         self.error: Exception | None = None
         """What has gone wrong in another thread."""
@@ -101,12 +101,12 @@ class JobClaimer:
     def choose_queue(self, request: BatchRequest) -> str | None:
         if self._is_closed:  # A request from before `close` must not take a job that nobody runs.
             return None
-        status = self._state.standing()
+        status = self._state.status()
         read_workers = partial(self._host.available_workers, self._state, status)
         return choose_queue(self._host.workers[request.worker], request, status, read_workers)
 
     def go_without(self, request: BatchRequest) -> None:
-        self._deliver(request, Work(request.worker))
+        self._deliver(request, AssignedBatch(request.worker))
 
     def accept(self, request: BatchRequest, job: BatchJob) -> bool:
         """Take a job that RQ has handed out. Returns whether it had tests for the worker."""
@@ -137,7 +137,7 @@ class JobClaimer:
         else:
             rest = self._unanswered(job.id, former, batch)
             if rest.tasks:
-                self._deliver(request, Work(request.worker, job.id, rest))
+                self._deliver(request, AssignedBatch(request.worker, job.id, rest))
                 return True
             self._finish(job.id)
         return False
@@ -145,7 +145,7 @@ class JobClaimer:
     def _plan(self, job: str, log: str, *, may_wait: bool) -> None:
         """Form batches from the view of the process that writes this log."""
         planner = FleetPlanner(self._state)
-        available = self._host.available_workers(self._state, self._state.standing(), fresh=True)
+        available = self._host.available_workers(self._state, self._state.status(), fresh=True)
         workers = sum(not worker.is_busy_elsewhere for worker in available)
         can_postpone = may_wait and workers > 1 and self._postponed is None
         if can_postpone and planner.needs_second_view(log):
@@ -158,13 +158,13 @@ class JobClaimer:
     def _review_skips(self, job: str) -> None:
         """Queue the tests that one kind of worker has skipped for the other kinds."""
         # The status is read before the log, so work that comes meanwhile counts as not reviewed.
-        status = self._state.standing()
+        status = self._state.status()
         available = self._host.available_workers(self._state, status, fresh=True)
         batches = FleetPlanner(self._state).batches_of_skips(status.kinds, available)
         offered = []
         for batch in batches:
             for task in batch.tasks:
-                offered += [(task.terms.kind, test, task.retry) for test in task.tests]
+                offered += [(task.requirements.kind, test, task.retry) for test in task.tests]
         entries = [StreamEntry(self._state.attempt, offered=offered)] if offered else []
         self._apply(MemberUpdate(entries, last=batches, finished=[job], reviewed=status.news))
 
@@ -180,7 +180,7 @@ class JobClaimer:
         tasks = rest.unpack()
         names = [test for task in tasks for test in task.tests]
         gap = f"gave up on {names[0]}: {job.losses} workers died over it" if names else None
-        self._finish(job.id, gap=gap, first=pieces(tasks[1:], 1))
+        self._finish(job.id, gap=gap, first=split_overrun(tasks[1:], 1))
 
     def _finish(
         self, job: str, *, gap: str | None = None, first: list[Batch] | None = None

@@ -52,10 +52,10 @@ def obstacle(status: AttemptStatus, workers: Sequence[WorkerInfo]) -> str | None
         return "RQ's workers are suspended; `rq resume` lets them go on"
 
     present_kinds = {worker.kind for worker in workers}
-    reserved = [queue for queue in status.waiting if queue.terms.kind]
-    stranded = [queue for queue in reserved if queue.terms.kind not in present_kinds]
+    reserved = [queue for queue in status.waiting if queue.requirements.kind]
+    stranded = [queue for queue in reserved if queue.requirements.kind not in present_kinds]
     if stranded and sum(queue.length for queue in stranded) == status.open_jobs:
-        kinds = ", ".join(sorted({queue.terms.kind for queue in stranded}))
+        kinds = ", ".join(sorted({queue.requirements.kind for queue in stranded}))
         return f"no worker of the kind {kinds} is left to try the tests that others have skipped"
     if not status.is_drained:
         return None

@@ -13,7 +13,7 @@ from msgspec import Struct
 from ..installed import INSTALL_FOLDERS
 
 
-class Measured(Struct, omit_defaults=True):
+class FileMeasurement(Struct, omit_defaults=True):
     """What ran of one file in one context."""
 
     path: str
@@ -25,7 +25,7 @@ class Measured(Struct, omit_defaults=True):
     tracer: str = ""
 
 
-def export(data: Any, root: Path) -> list[Measured]:
+def export(data: Any, root: Path) -> list[FileMeasurement]:
     """The contents of a ``CoverageData``, with paths that hold in any checkout."""
     measured = []
     has_contexts = any(data.measured_contexts())
@@ -36,7 +36,7 @@ def export(data: Any, root: Path) -> list[Measured]:
         for context in contexts or {""}:
             if has_contexts:
                 data.set_query_context(context)
-            part = Measured(path, below, context, tracer=data.file_tracer(file) or "")
+            part = FileMeasurement(path, below, context, tracer=data.file_tracer(file) or "")
             if data.has_arcs():
                 part.arcs = data.arcs(file) or []
             else:
@@ -46,7 +46,7 @@ def export(data: Any, root: Path) -> list[Measured]:
     return measured
 
 
-def add_to(data: Any, measured: Iterable[Measured], root: Path) -> None:
+def add_to(data: Any, measured: Iterable[FileMeasurement], root: Path) -> None:
     """Add what another machine has exported to a ``CoverageData``."""
     for part in measured:
         file = _local(part, root)
@@ -66,7 +66,7 @@ def _contexts_of(data: Any, file: str) -> set[str]:
 
 
 def _portable(file: str, root: Path) -> tuple[str, str]:
-    """The `path` and `below` of a `Measured` for a file of this machine."""
+    """The `path` and `below` of a `FileMeasurement` for a file of this machine."""
     path = Path(file)
     import_folders = [(Path(os.path.realpath(folder)), "imports") for folder in sys.path]
     project = (Path(os.path.realpath(root)), "project")
@@ -80,7 +80,7 @@ def _portable(file: str, root: Path) -> tuple[str, str]:
     return file, ""
 
 
-def _local(part: Measured, root: Path) -> str:
+def _local(part: FileMeasurement, root: Path) -> str:
     """Where the file lies on this machine."""
     if not part.below:
         return part.path

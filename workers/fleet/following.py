@@ -45,7 +45,7 @@ class _WorkerActivity:
         self.done += 1
 
 
-class Follower:
+class RunFollower:
     """It shows a run's progress to an observer, and helps to maintain the run meanwhile."""
 
     def __init__(self, reader: LogReader, observer: Observer, lease: float) -> None:
@@ -72,7 +72,7 @@ class Follower:
         stuck_since = time.monotonic()
         while True:
             # The status is read before the log, so a run that is done has all its events shown.
-            status = self._state.standing()
+            status = self._state.status()
             for started, event in self._reader.read():
                 self._note_event(started, event)
             self._show_refusals(status)

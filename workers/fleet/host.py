@@ -19,10 +19,10 @@ from ..pool.job import Machine
 from ..text import clean
 from .kinds import describe_workers
 from .lease import DEFAULT_LEASE
-from .link import Link
+from .link import RedisLink
 from .on_rq.worker import RqWorker, renew_all
 from .on_rq.worker_records import WorkerRecord, available_among, candidates, read_worker_records
-from .records import AttemptStatus, Order
+from .records import AttemptStatus, SubmittedOptions
 from .run_state import RunState
 
 _MOST_OPEN_RUNS = 100
@@ -44,7 +44,7 @@ class HostOptions:
     """What a run's arguments may reach besides the checkout."""
     bound_to: str = ""
     """The only attempt that a CI job serves."""
-    own_order: Order | None = None
+    own_order: SubmittedOptions | None = None
     """A CI job's own order. It matches the run's, so the job takes no arguments from Redis."""
 
 
@@ -53,7 +53,7 @@ class WorkerHost:
 
     def __init__(
         self,
-        link: Link,
+        link: RedisLink,
         machine: Machine,
         root: Path,
         note: Callable[[str], None],

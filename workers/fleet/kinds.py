@@ -9,13 +9,13 @@ from pathlib import Path
 from ...scheduler.digest import digest
 from ...scheduler.engine.workers import WorkerInfo
 from ..pool.job import Machine
-from ..runs.journal import environment
+from ..runs.attempt_logs import python_environment
 from ..text import clean
 
 
 def describe_workers(machine: Machine) -> dict[str, WorkerInfo]:
     """A machine's workers by name, each with its kind."""
-    software = digest(environment(), platform.machine(), _installed_packages())
+    software = digest(python_environment(), platform.machine(), _installed_packages())
     workers = {}
     for name in machine.worker_names:
         worker = machine.info(name)

@@ -11,21 +11,23 @@ from msgspec import structs
 
 from ...durations.quarantine import Quarantine
 from ...scheduler.planning.share import Sharding
-from ..pool.child import Child
-from ..pool.control import ControllerJob
+from ..pool.child import ChildConnection
+from ..pool.controller_job import ControllerJob
 from ..pool.job import Job
 from ..pool.os_process import HASH_SEED
-from ..runs.journal import environment
-from ..runs.workspace import Code
-from .exchange import decode_update
+from ..runs.attempt_logs import python_environment
+from ..runs.workspace import CodeState
+from .controller_messages import decode_update
 from .host import WorkerHost
 from .membership import Membership
-from .records import Order
+from .records import SubmittedOptions
 from .run_checks import check_arguments, check_code, check_contents, check_machine, check_walk
 from .run_state import RunState
 
 
-def start_controller(host: WorkerHost, membership: Membership, scratch: Path, code: Code) -> Child:
+def start_controller(
+    host: WorkerHost, membership: Membership, scratch: Path, code: CodeState
+) -> ChildConnection:
     """Raises `CannotServe` if the machine must not serve the run."""
     state = membership.state
     spec = state.spec
@@ -53,17 +55,20 @@ def start_controller(host: WorkerHost, membership: Membership, scratch: Path, co
         debug=host.options.debug,
     )
     lead = structs.replace(
-        spec.lead, host=platform.node(), environment=environment(), profile=order.profile or ""
+        spec.lead,
+        host=platform.node(),
+        environment=python_environment(),
+        profile=order.profile or "",
     )
     first_id = membership.reserve_ids(host.root, host.machine.workers)
     launch = ControllerJob(job, lead, scratch, first_id).launch(console=None)
     env = {"PYTHONHASHSEED": spec.lead.hash_seed or HASH_SEED}
     if spec.measures_coverage:  # Jobs that share a folder would erase each other's data.
         env["COVERAGE_FILE"] = str(scratch / "coverage")
-    return Child(replace(launch, env=env, cwd=host.root / order.folder), decode_update)
+    return ChildConnection(replace(launch, env=env, cwd=host.root / order.folder), decode_update)
 
 
-def _unmasked_order(host: WorkerHost, state: RunState) -> Order:
+def _unmasked_order(host: WorkerHost, state: RunState) -> SubmittedOptions:
     """The run's order with its secrets: a CI job has them itself, others get them from Redis."""
     own = host.options.own_order
     if own is not None:

@@ -57,7 +57,7 @@ class Outage(ShardctlError):
     exit_code = ExitCode.INCOMPLETE
 
 
-class Link:
+class RedisLink:
     """A connection whose commands wait out an outage. It is safe to share between threads."""
 
     def __init__(
@@ -184,7 +184,7 @@ def _server_reply(error: Exception) -> str:
 
 
 def _set_timeouts(connection: Any) -> None:
-    """Set timeouts, and no retries: only the caller of `Link.call` knows what may arrive twice."""
+    """Set timeouts, and no retries: only the caller of `call` knows what may arrive twice."""
     settings = connection.connection_pool.connection_kwargs
     for name in ("socket_timeout", "socket_connect_timeout"):
         settings[name] = settings.get(name) or SOCKET_SECONDS

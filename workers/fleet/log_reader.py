@@ -14,7 +14,7 @@ from ...durations.writing import cannot_write, write_atomic
 from ...scheduler.results.events import Event, Finished, Problem, Started, TryResult
 from ...scheduler.results.runlog import Log, encode_event, offering_another_folder, run_folder
 from ...scheduler.results.runs import Attempt, SuiteRun
-from .coverage_data import Measured
+from .coverage_data import FileMeasurement
 from .records import AttemptStatus, decode, unpack
 from .run_state import RunState
 
@@ -83,11 +83,11 @@ class LogReader:
             lines += unpack(packed).splitlines(keepends=True)
         return lines
 
-    def coverage(self) -> list[Measured]:
+    def coverage(self) -> list[FileMeasurement]:
         measured = []
         for packed in self._coverage.values():
             if packed:
-                measured += decode(unpack(packed), list[Measured], "coverage")
+                measured += decode(unpack(packed), list[FileMeasurement], "coverage")
         return measured
 
     @property
@@ -99,15 +99,15 @@ class LogReader:
         """Read the log anew if the server has gone back to an older copy, as in a failover."""
         # Members may be adding entries, so the count is held between one from before the read and
         # one from after it.
-        before = self.state.standing()
+        before = self.state.status()
         self.read()
         has_read_all = before.phase != "gone" and before.entries <= self._entries_read
-        if has_read_all and self._entries_read <= self.state.standing().entries:
+        if has_read_all and self._entries_read <= self.state.status().entries:
             return []
         failures = self._failures()
         self.state.link.reconnect()
         self._reset()
-        before = self.state.standing()
+        before = self.state.status()
         self.read()
         if before.phase == "gone" or self._entries_read < before.entries:
             return [self._lost_run()]
@@ -151,7 +151,7 @@ def read_attempts(
     attempts = []
     readers = []
     for state in earlier:
-        earlier_status = state.standing()
+        earlier_status = state.status()
         if earlier_status.phase == "gone":
             continue
         reader = LogReader(state, latest.runs)
@@ -159,7 +159,7 @@ def read_attempts(
         if state.spec.lead.has_same_code(latest.state.spec.lead):
             readers.append(reader)
     last = latest.attempt(status)
-    if earlier and last.started.resumed and earlier[-1].standing().phase == "gone":
+    if earlier and last.started.resumed and earlier[-1].status().phase == "gone":
         lost = "Redis no longer has the attempt that this one resumes"
         last.logs[0].events.insert(0, Problem(message=lost, failure=False))
     return SuiteRun([*attempts, last]), [*readers, latest]
@@ -168,7 +168,7 @@ def read_attempts(
 def read_run(chain: Sequence[RunState], runs: Path) -> SuiteRun:
     """The run that these attempts form, oldest first."""
     *earlier, latest = chain
-    run, _ = read_attempts(earlier, LogReader(latest, runs), latest.standing())
+    run, _ = read_attempts(earlier, LogReader(latest, runs), latest.status())
     return run
 
 

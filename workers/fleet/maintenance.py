@@ -12,7 +12,7 @@ from functools import partial
 from ...scheduler.engine.workers import WorkerInfo
 from .closing import advance
 from .keys import as_text
-from .link import KEEP_SECONDS, Link
+from .link import KEEP_SECONDS, RedisLink
 from .membership import expel
 from .on_rq.jobs import server_time
 from .on_rq.recovery import find_strays, requeue_stray
@@ -33,7 +33,7 @@ _LOST_JOB = (
 class RunMaintainer:
     """Call `maintain` several times a lease."""
 
-    def __init__(self, link: Link, lease: float, note: Callable[[str], None]) -> None:
+    def __init__(self, link: RedisLink, lease: float, note: Callable[[str], None]) -> None:
         self._link = link
         self._lease = lease
         self._note = note
@@ -61,7 +61,7 @@ class RunMaintainer:
         return bool(self._link.call(create))
 
     def _look_after(self, state: RunState) -> None:
-        status = state.standing()
+        status = state.status()
         if status.phase in ("done", "gone"):  # Whoever ended it may have died before clearing it.
             state.clear_away()
             return

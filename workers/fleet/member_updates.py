@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from ...scheduler.results.events import Event, Problem, Started, TryResult, Uncollected
-from .exchange import Update
+from .controller_messages import ControllerUpdate
 from .host import WorkerHost
 from .membership import Membership, MemberUpdate
 from .records import StreamEntry, pack, pack_reports
 
 
-def member_update(update: Update, host: WorkerHost, membership: Membership) -> MemberUpdate:
+def member_update(
+    update: ControllerUpdate, host: WorkerHost, membership: Membership
+) -> MemberUpdate:
     outbox = update.outbox
     entries = list(update.entries)
     for entry in entries:
@@ -39,7 +41,9 @@ def _complete(event: Event, host: WorkerHost) -> None:
         event.kind = host.workers[event.worker].kind
 
 
-def _machine_entry(update: Update, host: WorkerHost, membership: Membership) -> StreamEntry:
+def _machine_entry(
+    update: ControllerUpdate, host: WorkerHost, membership: Membership
+) -> StreamEntry:
     """The parts of an update that belong to no single process's log."""
     reports = [host.link.hide(line) for line in update.reports]
     return StreamEntry(

@@ -7,7 +7,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from .link import Link, Outage
+from .link import Outage, RedisLink
 from .on_rq.worker_records import read_worker_records
 from .records import Unreadable
 from .run_index import latest_attempts
@@ -39,7 +39,7 @@ class Overview(Struct):
     workers: list[WorkerSummary]
 
 
-def read_overview(link: Link) -> Overview:
+def read_overview(link: RedisLink) -> Overview:
     records = read_worker_records(link)
     workers_by_attempt = Counter(record.worker.attempt for record in records)
     runs = {}
@@ -59,7 +59,7 @@ def read_overview(link: Link) -> Overview:
 
 def _summary(state: RunState, workers: int) -> FleetRunStatus:
     lead = state.spec.lead
-    status = state.standing()
+    status = state.status()
     word: str = status.phase
     if status.ending:
         word = "ended early"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ...durations.estimates.history import History
-from ...scheduler.engine.batches import Batch, form
+from ...scheduler.engine.batches import Batch, form_batches
 from ...scheduler.engine.catalog import Catalog, GroupingRules
 from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.engine.skips import SkipRecord
@@ -44,7 +44,7 @@ class FleetPlanner:
     def batches(self, log: str, workers: int) -> list[Batch]:
         """The batches of the tests that this log's view has brought."""
         view = self._view(log)
-        return form(self._catalog.tasks(view), workers=workers, ordered=view.ordered)
+        return form_batches(self._catalog.tasks(view), workers=workers, ordered=view.ordered)
 
     def batches_of_skips(
         self, kinds: Mapping[str, WorkerInfo], workers: Sequence[WorkerInfo]
@@ -57,7 +57,7 @@ class FleetPlanner:
         ordered = any(view.ordered for view in self._views.values())
         batches = []
         for kind, own_tasks in self._skips.tasks_by_kind(tasks, kinds, workers_by_kind).items():
-            batches += form(own_tasks, workers=workers_by_kind[kind], ordered=ordered)
+            batches += form_batches(own_tasks, workers=workers_by_kind[kind], ordered=ordered)
         return batches
 
     def _add_entry(self, entry: StreamEntry, kind: str) -> None:

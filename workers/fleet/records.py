@@ -50,7 +50,7 @@ def decode(data: bytes, kind: type[T], what: str) -> T:
         raise Unreadable(what, error) from None
 
 
-class Order(Struct, omit_defaults=True):
+class SubmittedOptions(Struct, omit_defaults=True):
     """What the submitter asked for. It names no absolute path of its project."""
 
     arguments: list[str] = []
@@ -73,7 +73,7 @@ class Order(Struct, omit_defaults=True):
     store: str = ""
     """The store's path from the root. A committed store changes with each run, and is no code."""
 
-    def masked(self) -> Order:
+    def masked(self) -> SubmittedOptions:
         """The order without the secrets in its arguments."""
         arguments = Secrets.of_process(self.arguments).in_arguments(self.arguments)
         return msgspec.structs.replace(self, arguments=arguments)
@@ -90,7 +90,7 @@ class AttemptSpec(Struct, kw_only=True):
     """One attempt at a run, fixed by whoever created it."""
 
     protocol: Literal[5] = PROTOCOL
-    order: Order
+    order: SubmittedOptions
     lead: Started
     """The first line of its lead log."""
     walk: Walk
@@ -103,7 +103,7 @@ class AttemptSpec(Struct, kw_only=True):
     """For the run of one lane, the plan whose rules say which tests that lane has."""
     measures_coverage: bool = False
     contents: str = ""
-    """The submitter's `Code.contents`."""
+    """The submitter's `CodeState.contents`."""
     expected_kinds: list[str] = []
     """The kinds of worker that an earlier attempt expected, if that attempt was cut short."""
 
@@ -123,7 +123,7 @@ class Estimates(Struct):
     risks: Risks | None = None
 
 
-class View(Struct):
+class StoredView(Struct):
     """What a process has collected, besides the `Collected` events of its entry."""
 
     worker: str
@@ -138,7 +138,7 @@ class StreamEntry(Struct, omit_defaults=True):
     writer: str
     """The id of the log. The lead log's is that of the attempt."""
     events: list[Event] = []
-    view: View | None = None
+    view: StoredView | None = None
     member: str = ""
     """Whose reports and coverage these are."""
     coverage: bytes = b""
@@ -173,7 +173,7 @@ class QueueStatus(Struct):
     """One of a run's RQ queues."""
 
     name: str
-    terms: Requirements
+    requirements: Requirements
     length: int
     head: str
     """The id of its first job."""
@@ -232,7 +232,7 @@ class AttemptStatus(Struct):
         if worker.kind not in self.kinds:  # The run waits for this kind to collect.
             return True
         for queue in self.waiting:
-            requirements = queue.terms
+            requirements = queue.requirements
             if requirements.kind not in ("", worker.kind):
                 continue
             if worker.has_hardware(requirements):

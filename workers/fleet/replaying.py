@@ -14,13 +14,13 @@ from ...durations.units import show_count
 from ...scheduler.results.events import TryResult, Voided
 from ...scheduler.results.runs import Attempt
 from ..pool.child import Console, Launch
-from ..pool.lone_worker import report_earlier
+from ..pool.lone_worker import replay_reports
 from ..pool.process import Exited
 from ..protocol import ProcessSettings
 from ..report_lines import from_line
 from ..system import catching_signals
 from .log_reader import LogReader
-from .records import Order, encode
+from .records import SubmittedOptions, encode
 
 
 @dataclass
@@ -37,7 +37,7 @@ class _ReportedTry:
 
 
 def replay(
-    order: Order,
+    order: SubmittedOptions,
     readers: Sequence[LogReader],
     attempt: Attempt,
     console: Console,
@@ -69,7 +69,7 @@ def replay(
             if lost:
                 warn(f"coverage lacks what ran on {show_count(lost, 'machine')} that left early")
         launch = Launch(order.pytest_arguments(), Path(scratch), settings, console=console)
-        return report_earlier(launch, signals)
+        return replay_reports(launch, signals)
 
 
 def _without_files_that_ran(lines: list[bytes], attempt: Attempt) -> list[bytes]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from ...scheduler.engine.shared_queue import BatchRequest
-from ...scheduler.engine.tasks import NO_TERMS
+from ...scheduler.engine.tasks import NO_REQUIREMENTS
 from ...scheduler.engine.workers import WorkerInfo, may_take
 from .records import AttemptStatus, QueueStatus
 
@@ -31,7 +31,9 @@ def choose_queue(
         # Behind a long test, the last batches would wait while other workers are idle.
         others = [other for other in read_workers() if other.name != worker.name]
         able = [
-            other for other in others if other.meets(best.terms) and not other.is_busy_elsewhere
+            other
+            for other in others
+            if other.meets(best.requirements) and not other.is_busy_elsewhere
         ]
         if sum(queue.length for queue in allowed) <= len(able):
             return None
@@ -41,7 +43,7 @@ def choose_queue(
 def _is_allowed(
     worker: WorkerInfo, request: BatchRequest, queue: QueueStatus, read_workers: ReadWorkers
 ) -> bool:
-    requirements = queue.terms
+    requirements = queue.requirements
     if request.checks_only and not requirements.is_check:
         return False
     if not request.locked.isdisjoint(requirements.locks):
@@ -62,9 +64,9 @@ def _priority(
 
     After those comes what not every worker can do, and then the planned order.
     """
-    requirements = queue.terms
+    requirements = queue.requirements
     needs_new_process = request.environment not in (None, requirements.environment)
-    suits_all = requirements == NO_TERMS or all(
+    suits_all = requirements == NO_REQUIREMENTS or all(
         worker.meets(requirements) for worker in read_workers()
     )
     return not queue.is_orphaned, needs_new_process, suits_all, queue.head

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...scheduler.engine.tasks import NO_TERMS
+from ...scheduler.engine.tasks import NO_REQUIREMENTS
 from ...scheduler.engine.workers import WorkerInfo
 from .host import WorkerHost
 from .records import AttemptStatus
@@ -97,7 +97,7 @@ class RunAssigner:
     def _open_runs(self) -> _Runs:
         runs = {}
         for state in self.open_states():
-            status = state.standing()
+            status = state.status()
             if status.phase in ("running", "closing"):
                 runs[state.attempt] = status
         return runs
@@ -202,4 +202,8 @@ def _has_work(run: AttemptStatus, team: _Team) -> bool:
 
 
 def _plain_queues(run: AttemptStatus) -> list[str]:
-    return [queue.name for queue in run.queues if queue.terms == NO_TERMS and not queue.is_orphaned]
+    return [
+        queue.name
+        for queue in run.queues
+        if queue.requirements == NO_REQUIREMENTS and not queue.is_orphaned
+    ]

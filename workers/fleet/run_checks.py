@@ -8,10 +8,10 @@ from pathlib import Path
 from ...durations.errors import ShardctlError, quote
 from ...scheduler.results.events import UNKNOWN_VERSION, Walk, is_same_version
 from ..pool.job import Machine
-from ..runs.journal import environment
-from ..runs.workspace import Code
+from ..runs.attempt_logs import python_environment
+from ..runs.workspace import CodeState
 from .confinement import Confinement
-from .records import AttemptSpec, Order
+from .records import AttemptSpec, SubmittedOptions
 
 
 class CannotServe(ShardctlError):
@@ -27,7 +27,7 @@ def check_machine(spec: AttemptSpec, machine: Machine, root: Path) -> None:
         raise CannotServe(f"the checkout differs: it has no folder {spec.order.folder}")
 
 
-def check_arguments(order: Order, root: Path, allowed: Sequence[Path]) -> None:
+def check_arguments(order: SubmittedOptions, root: Path, allowed: Sequence[Path]) -> None:
     """Refuse arguments that reach outside the checkout and the allowed folders."""
     traces = [f"--op-trace={trace}" for trace in order.op_traces]
     confinement = Confinement(root, root / order.folder, allowed)
@@ -38,13 +38,13 @@ def check_arguments(order: Order, root: Path, allowed: Sequence[Path]) -> None:
         )
 
 
-def check_code(spec: AttemptSpec, code: Code) -> None:
+def check_code(spec: AttemptSpec, code: CodeState) -> None:
     """Refuse other code. Call it before pytest starts, which runs the checkout's conftest.py."""
     if reason := _code_difference(spec, code):
         raise CannotServe(reason)
 
 
-def check_contents(spec: AttemptSpec, code: Code) -> None:
+def check_contents(spec: AttemptSpec, code: CodeState) -> None:
     """Refuse a checkout whose tracked files the tests of other runs have changed.
 
     `check_code` cannot see that, since a version leaves out what tests have written.
@@ -59,13 +59,13 @@ def check_contents(spec: AttemptSpec, code: Code) -> None:
         )
 
 
-def check_walk(spec: AttemptSpec, code: Code, walk: Walk) -> None:
+def check_walk(spec: AttemptSpec, code: CodeState, walk: Walk) -> None:
     """Refuse the run if pytest has found another suite here."""
     if reason := suite_difference(spec, walk, code):
         raise CannotServe(reason, hint="start the worker in the same checkout as the run")
 
 
-def order_difference(spec: AttemptSpec, order: Order) -> str | None:
+def order_difference(spec: AttemptSpec, order: SubmittedOptions) -> str | None:
     """How the run differs from the one that a command asks for."""
     if (order.masked().arguments, order.folder) != (spec.order.arguments, spec.order.folder):
         return f"its pytest arguments are {quote(spec.lead.arguments)}"
@@ -74,7 +74,7 @@ def order_difference(spec: AttemptSpec, order: Order) -> str | None:
     return None
 
 
-def suite_difference(spec: AttemptSpec, walk: Walk, code: Code) -> str | None:
+def suite_difference(spec: AttemptSpec, walk: Walk, code: CodeState) -> str | None:
     """How what pytest has found here differs from the run's."""
     theirs = spec.walk
     if reason := _code_difference(spec, code):
@@ -88,12 +88,13 @@ def suite_difference(spec: AttemptSpec, walk: Walk, code: Code) -> str | None:
         return f"the checkout differs: {file} is only {where}"
     if walk.checkout != theirs.checkout:
         return "the checkout differs: a test file or conftest.py has other contents"
-    if spec.joined and environment() != spec.lead.environment:
-        return f"the environment differs: {environment()} here, {spec.lead.environment} in the run"
+    environment = python_environment()
+    if spec.joined and environment != spec.lead.environment:
+        return f"the environment differs: {environment} here, {spec.lead.environment} in the run"
     return None
 
 
-def _code_difference(spec: AttemptSpec, code: Code) -> str | None:
+def _code_difference(spec: AttemptSpec, code: CodeState) -> str | None:
     if code.commit != spec.lead.commit:
         ours = (code.commit or "no commit")[:12]
         wanted = (spec.lead.commit or "no commit")[:12]

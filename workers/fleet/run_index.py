@@ -5,23 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 from .keys import INDEX_PATTERN, OPEN_ATTEMPTS, as_text, index_key
-from .link import Link
+from .link import RedisLink
 
 _KEYS_PER_SCAN = 1000
 
 
-def attempt_ids(link: Link, run_id: str) -> dict[str, list[str]]:
+def attempt_ids(link: RedisLink, run_id: str) -> dict[str, list[str]]:
     """For each `index_field` of a run, its attempts, oldest first."""
     index = link.call(lambda: link.redis.hgetall(index_key(run_id)))
     return {as_text(field): as_text(attempts).split() for field, attempts in sorted(index.items())}
 
 
-def open_attempts(link: Link) -> list[str]:
+def open_attempts(link: RedisLink) -> list[str]:
     attempts = link.call(lambda: link.redis.smembers(OPEN_ATTEMPTS))
     return sorted(as_text(attempt) for attempt in attempts)
 
 
-def latest_attempts(link: Link) -> list[str]:
+def latest_attempts(link: RedisLink) -> list[str]:
     """The latest attempt of each suite and lane, of every run that Redis still has."""
     keys = link.call(lambda: set(link.redis.scan_iter(INDEX_PATTERN, _KEYS_PER_SCAN)))
 

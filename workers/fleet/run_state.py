@@ -15,12 +15,20 @@ from msgspec.structs import replace
 
 from ...scheduler.digest import digest
 from ...scheduler.engine.batches import Batch
-from ...scheduler.engine.tasks import NO_TERMS, Requirements
+from ...scheduler.engine.tasks import NO_REQUIREMENTS, Requirements
 from ...scheduler.results.events import Problem
 from .keys import MARK, OPEN_ATTEMPTS, AttemptKeys, as_text, index_field, index_key, set_expiry
-from .link import KEEP_SECONDS, Link
+from .link import KEEP_SECONDS, RedisLink
 from .on_rq.jobs import BatchQueue, server_time
-from .records import AttemptSpec, AttemptStatus, Estimates, Order, StreamEntry, decode, encode
+from .records import (
+    AttemptSpec,
+    AttemptStatus,
+    Estimates,
+    StreamEntry,
+    SubmittedOptions,
+    decode,
+    encode,
+)
 from .run_index import attempt_ids
 from .status_reading import ProgressFields, read_status
 
@@ -30,12 +38,12 @@ _ENTRIES_PER_PAGE = 500
 class RunState:
     """Reads an attempt, and makes the changes that need no `Membership`."""
 
-    def __init__(self, link: Link, attempt: str) -> None:
+    def __init__(self, link: RedisLink, attempt: str) -> None:
         self.link = link
         self.attempt = attempt
         self.keys = AttemptKeys(attempt)
         self._queues: dict[str, Requirements] = {}
-        """The queues that `standing` has found so far."""
+        """The queues that `status` has found so far."""
 
     # Reading.
 
@@ -46,12 +54,12 @@ class RunState:
     def estimates(self) -> Estimates:
         return decode(self._field("estimates"), Estimates, "estimates")
 
-    def order(self) -> Order:
+    def order(self) -> SubmittedOptions:
         """The order with its secrets unmasked. Redis keeps those only until the attempt is done."""
         arguments = decode(self._field("arguments"), list[str], "pytest's arguments")
         return replace(self.spec.order, arguments=arguments)
 
-    def standing(self) -> AttemptStatus:
+    def status(self) -> AttemptStatus:
         """The attempt's status now."""
         while True:
             known_queues = self._queues
@@ -63,7 +71,7 @@ class RunState:
             self._queues = known_queues | queues
 
     def queues(self) -> list[BatchQueue]:
-        """The attempt's queues, as of the last `standing`."""
+        """The attempt's queues, as of the last `status`."""
         return [BatchQueue(name, self.link.redis) for name in self._queues]
 
     def entries(self, after: str = "0") -> Iterator[tuple[str, StreamEntry]]:
@@ -98,13 +106,15 @@ class RunState:
         if not batches:
             return
         queues = {}
-        for requirements in {batch.terms for batch in batches}:
+        for requirements in {batch.requirements for batch in batches}:
             queues[requirements] = self._declare_queue(requirements, self.spec, pipeline)
         if at_front:  # Each pushes the one before it back.
             batches = batches[::-1]
         for number, batch in enumerate(batches, 1):
             position = 0 if at_front else number
-            job = queues[batch.terms].add(batch, pipeline, position=position, at_front=at_front)
+            job = queues[batch.requirements].add(
+                batch, pipeline, position=position, at_front=at_front
+            )
             pipeline.hset(self.keys.jobs, job, "")
         set_expiry(pipeline, self.keys.jobs)
 
@@ -117,7 +127,7 @@ class RunState:
         """RQ hands a queue's jobs to whoever asks, so each set of requirements has its own."""
         run = re.sub(r"[^\w.-]", "-", spec.lead.run, flags=re.ASCII)[:40]
         name = f"{run}:{self.attempt[:8]}"
-        if requirements != NO_TERMS:
+        if requirements != NO_REQUIREMENTS:
             name += f":special-{digest(encode(requirements))[:8]}"
         pipeline.hset(self.keys.progress, f"queue:{name}", encode(requirements))
         set_expiry(pipeline, self.keys.progress)
@@ -153,7 +163,7 @@ class RunState:
             pipeline.hset(keys.jobs, MARK, "")
             pipeline.sadd(keys.members, MARK)
             pipeline.sadd(OPEN_ATTEMPTS, self.attempt)
-            self._declare_queue(NO_TERMS, spec, pipeline).register(pipeline)
+            self._declare_queue(NO_REQUIREMENTS, spec, pipeline).register(pipeline)
             set_expiry(pipeline, index, OPEN_ATTEMPTS)
             set_expiry(pipeline, keys.spec, keys.phase, keys.jobs, keys.members)
             return True
@@ -228,7 +238,7 @@ class RunState:
     def clear_away(self) -> None:
         """Delete what only an open attempt needs."""
         keys = self.keys
-        self.standing()  # It finds the queues that were added since the last look.
+        self.status()  # It finds the queues that were added since the last look.
         for queue in self.queues():
             self.link.call(queue.delete_everything)
 
@@ -269,7 +279,7 @@ def _expectations(kinds: Iterable[str]) -> dict[str, str]:
     return {f"expects:{kind}": "" for kind in kinds}
 
 
-def attempts_of(link: Link, run_id: str) -> dict[str, list[RunState]]:
+def attempts_of(link: RedisLink, run_id: str) -> dict[str, list[RunState]]:
     """For each suite and lane of a run, its attempts, oldest first."""
     states = {}
     for field, attempts in attempt_ids(link, run_id).items():

@@ -16,14 +16,22 @@ from ...durations.secrets import Secrets
 from ...scheduler.engine.shared_queue import BatchRequest
 from ...scheduler.results.events import Problem
 from ...scheduler.results.masking import mask_event
-from ..pool.child import Child, refusal
+from ..pool.child import ChildConnection, start_error
 from ..pool.pool import GRACE_SECONDS
 from ..pool.process import Exited, PytestProcess
-from ..runs.workspace import Code, running_tests
+from ..runs.workspace import CodeState, running_tests
 from ..text import clean, shorten
 from .claiming import JobClaimer
 from .closing import advance
-from .exchange import End, Instruction, MakeWay, Recall, Update, Work, WorkerOffer
+from .controller_messages import (
+    AssignedBatch,
+    ControllerUpdate,
+    EndSession,
+    Instruction,
+    MakeWay,
+    Recall,
+    WorkerOffer,
+)
 from .host import WorkerHost
 from .launching import start_controller
 from .link import Outage
@@ -57,7 +65,7 @@ class RunService:
         self._status = AttemptStatus("running")
         self._status_time = 0.0
         self._stop_by = 0.0
-        self._child: Child | None = None
+        self._child: ChildConnection | None = None
         self._send_lock = threading.Lock()
         """The RQ workers' threads send too, and two messages must not mix on the socket."""
 
@@ -82,7 +90,7 @@ class RunService:
                 self._supervise(self._child)
         except LostClaim:
             # A change that only came just after the run's end is no loss.
-            if self._state.standing().phase == "running":
+            if self._state.status().phase == "running":
                 host.note(f"worker {host.machine.name} has lost its claim on run {self._run_id}")
         except Outage:  # The run is gone, or this machine is stopping. The submitter reports it.
             pass
@@ -95,21 +103,21 @@ class RunService:
             self.is_ending = True
             self._leave(refusals)
 
-    def _running_tests(self) -> AbstractContextManager[Code]:
+    def _running_tests(self) -> AbstractContextManager[CodeState]:
         host = self._host
         order = self._state.spec.order
         is_bundled = order.kernels or bool(order.op_traces)
         store = host.root / order.store
         return running_tests(host.root, host.options.logs, store, is_bundled=is_bundled)
 
-    def _supervise(self, child: Child) -> None:
+    def _supervise(self, child: ChildConnection) -> None:
         controller = PytestProcess(child)
         try:
             while not controller.exited and not self._should_leave():
                 self._pass_on_instructions()
                 child.wait(_WAIT_SECONDS)
                 for message in controller.poll():
-                    if isinstance(message, Update):
+                    if isinstance(message, ControllerUpdate):
                         self._take_update(message)
                     elif isinstance(message, Exited):
                         self._on_exit(child, message)
@@ -146,9 +154,9 @@ class RunService:
         has_work = self._status.phase == "running" and bool(self._serving)
         if not self.is_ending and not has_work:
             self.is_ending = True
-            self._send(End())
+            self._send(EndSession())
 
-    def _take_update(self, update: Update) -> None:
+    def _take_update(self, update: ControllerUpdate) -> None:
         """Store an update, and then see to its requests for batches."""
         self._store(update)
         for worker in update.retired:
@@ -173,16 +181,16 @@ class RunService:
             if self._status.waiting:
                 self._claimer.ask(request)
             else:
-                self._deliver(request, Work(request.worker))
+                self._deliver(request, AssignedBatch(request.worker))
 
-    def _store(self, update: Update) -> None:
+    def _store(self, update: ControllerUpdate) -> None:
         for note in update.notes:
             self._host.note(self._host.link.hide(note))
         change = member_update(update, self._host, self.membership)
         if change != MemberUpdate():
             self.membership.apply(change)
 
-    def _deliver(self, request: BatchRequest, work: Work) -> None:
+    def _deliver(self, request: BatchRequest, work: AssignedBatch) -> None:
         """Answer a request for a batch. The RQ workers' threads call this too."""
         if work.batch is None and request.is_idle:
             self.idle.add(request.worker)
@@ -198,10 +206,10 @@ class RunService:
     def _refresh_status(self) -> None:
         """Read the run's status, move the run on if that is due, and act on what has changed."""
         state = self._state
-        status = state.standing()
+        status = state.status()
         read_workers = partial(self._host.available_workers, state, status, fresh=True)
         if advance(state, status, read_workers):
-            status = state.standing()
+            status = state.status()
         self._status = status
         self._status_time = time.monotonic()
         if self._can_take_orphans():
@@ -211,17 +219,17 @@ class RunService:
         """Whether a dead worker's batch is waiting that one of this machine's workers can run."""
         workers = [self._host.workers[name] for name in self._serving]
         for queue_status in self._status.waiting:
-            requirements = queue_status.terms
+            requirements = queue_status.requirements
             if queue_status.is_orphaned and any(worker.meets(requirements) for worker in workers):
                 return True
         return False
 
-    def _on_exit(self, child: Child, end: Exited) -> None:
+    def _on_exit(self, child: ChildConnection, end: Exited) -> None:
         """What the controller's own plugins and hooks had against the run is the run's failure."""
         done = end.done
         problem = end.problem
         if done is not None and done.refusal:
-            raise CannotServe(refusal(done, child.output).message)
+            raise CannotServe(start_error(done, child.output).message)
         if problem is not None:
             # A hook that fails the run says why in its summary, which nobody else has seen.
             problem.detail = self._host.link.hide(problem.detail or shorten(clean(child.output)))
@@ -237,18 +245,18 @@ class RunService:
             cause = f"{problem.message}\n{problem.detail}" if problem else child.output
             raise CannotServe(f"pytest ended before the run did: {cause}".rstrip())
 
-    def _break_off(self, controller: PytestProcess, child: Child) -> None:
+    def _break_off(self, controller: PytestProcess, child: ChildConnection) -> None:
         """Let its workers tear their fixtures down, and store the results that they still have."""
         self.is_ending = True
         controller.interrupt()
         deadline = time.monotonic() + 2 * GRACE_SECONDS  # For its workers, and then for itself.
-        updates: list[Update] = []
+        updates: list[ControllerUpdate] = []
         while not controller.exited:
             if time.monotonic() > deadline:
                 controller.kill()
             child.wait(_WAIT_SECONDS)
             heard: Sequence[object] = controller.poll()
-            updates += [message for message in heard if isinstance(message, Update)]
+            updates += [message for message in heard if isinstance(message, ControllerUpdate)]
         if self._host.stopping.is_set() and self.membership.has_joined:
             for update in updates:
                 # The engine calls a job finished even if the stop broke its last test off. The job
@@ -258,9 +266,9 @@ class RunService:
 
     def _leave(self, refusals: dict[str, str]) -> None:
         """Hand the jobs back and end the membership. The last member ends a closing run."""
-        self._claimer.close(is_running=self._state.standing().phase == "running")
+        self._claimer.close(is_running=self._state.status().phase == "running")
         self.membership.leave(refusals)
-        status = self._state.standing()
+        status = self._state.status()
         if status.phase == "closing" and not status.members:
             self._state.end()
 

@@ -14,15 +14,15 @@ from ...scheduler.planning.share import Sharding, Share
 from ...scheduler.results.events import Started
 from ...scheduler.results.runs import LOCAL_PREFIX
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
-from ..pool.intake import together
+from ..pool.collect_only import CollectedSuite, collect_suite
 from ..pool.job import WeighRisks
-from ..pool.survey import CollectedSuite, survey
-from ..runs.journal import Identity, first_line
+from ..pool.shard_selection import together
+from ..runs.attempt_logs import RunIdentity, first_line
 from ..runs.logged_plan import plan_fields
 from .keys import index_field
-from .link import Link
+from .link import RedisLink
 from .log_reader import read_run
-from .records import AttemptSpec, Estimates, Order
+from .records import AttemptSpec, Estimates, SubmittedOptions
 from .run_checks import order_difference, suite_difference
 from .run_state import RunState, attempts_of
 
@@ -31,8 +31,8 @@ from .run_state import RunState, attempts_of
 class SubmitRequest:
     """The run that a command asks for."""
 
-    order: Order
-    identity: Identity
+    order: SubmittedOptions
+    identity: RunIdentity
     sharding: Sharding
     history: Callable[[Warn], History]
     join: bool = False
@@ -49,7 +49,9 @@ class Submission:
     A *chain* is the list of a run's attempts, oldest first.
     """
 
-    def __init__(self, link: Link, request: SubmitRequest, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, link: RedisLink, request: SubmitRequest, note: Callable[[str], None]
+    ) -> None:
         self._link = link
         self._request = request
         self._note = note
@@ -65,7 +67,7 @@ class Submission:
     def attempts(self) -> list[RunState]:
         """The run's attempts, oldest first. The last is new if this request calls for one."""
         chain = self._read_chain()
-        if not chain or chain[-1].standing().phase == "gone":
+        if not chain or chain[-1].status().phase == "gone":
             if self._request.resume and not self._request.join:
                 raise ShardctlError(
                     f"Redis at {self._link.address} has no run {quote(self._lead.run)} to resume",
@@ -84,12 +86,12 @@ class Submission:
 
     def comes_too_late(self, chain: list[RunState]) -> bool:
         """Whether the run has passed without any worker of this job's kind."""
-        if not self._request.kinds or chain[-1].standing().phase != "done":
+        if not self._request.kinds or chain[-1].status().phase != "done":
             return False
         latest = chain[-1].spec.lead
         tried: set[str] = set()
         for state in chain:
-            status = state.standing()
+            status = state.status()
             if status.phase == "done" and state.spec.lead.has_same_code(latest):
                 tried.update(status.kinds)
         if self._request.kinds <= tried:
@@ -120,7 +122,7 @@ class Submission:
         spec = chain[-1].spec
         request = self._request
         wanted = request.resume or self._lead.ci_attempt > spec.lead.ci_attempt
-        if not wanted or chain[-1].standing().phase != "done":
+        if not wanted or chain[-1].status().phase != "done":
             return False
         changed = suite_difference(spec, self.hello.walk, self._code)
         ours = self.hello.walk
@@ -155,7 +157,7 @@ class Submission:
         request = self._request
         share = Share(request.sharding, request.history(self._warn), self.hello.walk)
         if share.must_collect:
-            share.settle(survey(request.order.pytest_arguments()).collections)
+            share.settle(collect_suite(request.order.pytest_arguments()).collections)
         else:
             share.settle(())
         lead = self._first_line(share, earlier)
@@ -213,13 +215,13 @@ class Submission:
 
 def _kinds_left_over(state: RunState) -> list[str]:
     """An attempt that was cut short has not shown what its kinds make of the skipped tests."""
-    status = state.standing()
+    status = state.status()
     return sorted(status.expected_kinds) if status.ending or status.must_stop else []
 
 
-def _walk_folders(order: Order) -> CollectedSuite:
+def _walk_folders(order: SubmittedOptions) -> CollectedSuite:
     """What pytest finds here, without importing a test file."""
-    suite = survey(order.pytest_arguments(), imports=False, cwd_first=order.cwd_first)
+    suite = collect_suite(order.pytest_arguments(), imports=False, cwd_first=order.cwd_first)
     if suite.walk.needs_all:
         raise ShardctlError(
             f"{suite.walk.needs_all}, by a cache that a fleet's workers do not share",

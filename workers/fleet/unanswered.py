@@ -19,7 +19,7 @@ def unanswered_part(batch: Batch, job: str, entries: Iterable[StreamEntry]) -> B
     for entry in entries:
         handed_back.update(entry.handed_back.get(job, ()))
         results += [event for event in entry.events if isinstance(event, TryResult)]
-    if batch.terms.kind:  # Its tests are queued because another kind has skipped them.
+    if batch.requirements.kind:  # Its tests are queued because another kind has skipped them.
         results = [result for result in results if result.outcome not in NO_VERDICT]
     answered = {(result.test, result.retry) for result in results}
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 import msgspec
 
 from .. import system
-from ..lifeline import SupervisorPipes
+from ..supervisor_link import SupervisorPipes
 from .messages import EVERY_VARIABLE, LARGEST_MESSAGE, ForkRequest, TemplateOffer
 
 _ENDED = "its template has ended"
@@ -21,7 +21,7 @@ _ANSWER_SECONDS = 30.0
 """A fork takes milliseconds, unless a library's handler for it hangs."""
 
 
-class NoCopy(Exception):
+class ForkRefused(Exception):
     """A template has made no copy. The message says why."""
 
 
@@ -77,7 +77,7 @@ class Template:
         descriptors: Sequence[int],
         supervisor_pipes: SupervisorPipes,
     ) -> ForkedProcess:
-        """Raises `NoCopy` if the template has ended, or its files are no longer as it saw them."""
+        """Raises `ForkRefused` if the template has ended, or files that it read have changed."""
         changes: dict[bytes, bytes | None] = {}
         for name, value in self._changes(variables).items():
             changes[os.fsencode(name)] = None if value is None else os.fsencode(value)
@@ -94,7 +94,7 @@ class Template:
             os.close(status)
             if not answer:
                 self.close(_ENDED)
-            raise NoCopy(answer.decode() or _ENDED)
+            raise ForkRefused(answer.decode() or _ENDED)
         return ForkedProcess(int(answer), status)
 
     def close(self, reason: str) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from .. import PROCESS_MARK, lifeline, system
+from .. import PROCESS_MARK, supervisor_link, system
 from ..text import clean
 from .files import SeenFiles
 from .messages import LARGEST_MESSAGE, MOST_DESCRIPTORS, ForkRequest, TemplateOffer
@@ -83,9 +83,9 @@ class TemplateParent:
     ) -> Sequence[int]:
         """Serve requests for copies. This returns only in a copy, with its descriptors."""
         try:
-            assert lifeline.current is not None
+            assert supervisor_link.current is not None
             # Whoever waits for the original's pipes to close must not wait for the template.
-            _redirect_to_devnull([*private, *lifeline.current.descriptors])
+            _redirect_to_devnull([*private, *supervisor_link.current.descriptors])
             # Or the template would be killed as a stray when the original process ends.
             self._set_mark("-" * len(os.environ.get(PROCESS_MARK, "")))
             request, received = _serve(link, self.watch.files)
@@ -93,7 +93,7 @@ class TemplateParent:
             status, pipe, mailbox, *descriptors = received
             os.setsid()
             self._set_mark(request.mark)
-            lifeline.current = lifeline.SupervisorLink(
+            supervisor_link.current = supervisor_link.SupervisorLink(
                 pipe, mailbox, os.fsdecode(request.stack_file)
             )
             self._apply_variables(request.variables)

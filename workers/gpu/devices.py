@@ -82,13 +82,13 @@ def choose_devices(wanted: str) -> list[Device]:
     return list(dict.fromkeys(_find_chosen(entry, devices) for entry in _entries(wanted)))
 
 
-def pinned_to(devices: Sequence[Device]) -> dict[str, str]:
+def pinning_variables(devices: Sequence[Device]) -> dict[str, str]:
     """The environment variables with which a process sees only these devices."""
     names = [VISIBLE, _HIP] if any(device.rocm for device in devices) else [VISIBLE]
     return dict.fromkeys(names, ",".join(device.entry for device in devices))
 
 
-def doubts_about(devices: Sequence[Device]) -> list[str]:
+def warnings_about(devices: Sequence[Device]) -> list[str]:
     """The warnings that the user should see about these devices."""
     if all(device.name != UNIDENTIFIED for device in devices):
         return []

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ...durations.errors import ShardctlError
-from ..gpu.devices import doubts_about
+from ..gpu.devices import warnings_about
 from ..pool.job import Machine
 from .inprocess import InProcessShard
 from .log_keeper import LogKeeper
@@ -46,7 +46,7 @@ def _attach_controller(config: pytest.Config, log_keeper: LogKeeper) -> None:
 
     options = log_keeper.options
     schedules = config.option.shardctl  # With only --shardctl-shard, xdist hands out the tests.
-    options.warnings += doubts_about(options.devices)
+    options.warnings += warnings_about(options.devices)
 
     def machine_for(workers: int) -> Machine:
         return Machine(

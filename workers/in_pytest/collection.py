@@ -26,7 +26,7 @@ from .file_walker import FileWalker
 from .groups import groups_of
 from .heap import HeapFreezer, little_garbage_collection
 from .import_timer import ImportTimer
-from .naming import FOLDERS, Names
+from .naming import FOLDERS, NodeNames
 from .reports import detail_of, message_of
 from .rule_lookup import RuleLookup
 from .signatures import parameters_of, parametrized_of, signature_of
@@ -57,7 +57,7 @@ class FileImporter:
         importing: Callable[[str], None] = lambda file: None,
     ) -> None:
         self.rule_lookup = RuleLookup(config)  # First, since a rule's secret is masked in names.
-        self.names = Names(config)
+        self.names = NodeNames(config)
         self.items: dict[str, pytest.Item] = {}
         """By test id, deselected tests too. An item that pytest lists twice has two ids."""
         self.order: list[str] = []

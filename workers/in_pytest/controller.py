@@ -24,14 +24,14 @@ from ...scheduler.engine.process_view import ProcessView
 from ...scheduler.engine.queues import Queue
 from ...scheduler.rules import refuse_unsupervised
 from ..clock import now
-from ..pool.bystander import PassiveEngine
 from ..pool.child import EXIT_POLL_SECONDS, TICK_SECONDS
 from ..pool.job import Job
-from ..pool.pool import Decider, Hooks, Pool, debug_log
+from ..pool.passive_engine import PassiveEngine
+from ..pool.pool import Decider, Pool, PoolHooks, debug_log
 from ..pool.process import PytestProcess
 from ..pool.process_log import RunLog
-from ..protocol import Keep
-from ..runs.journal import AttemptLogs
+from ..protocol import OwnTests
+from ..runs.attempt_logs import AttemptLogs
 from ..system import catching_signals
 from . import known_plugins
 from .coverage_gate import CoverageHandover
@@ -185,7 +185,7 @@ class Controller:
 
     def _make_pool(self, decider: Decider, tasks: Queue | None) -> None:
         self.decider = decider
-        hooks = Hooks(
+        hooks = PoolHooks(
             self._launcher.start,
             self._launcher.first_rank,
             self._say,
@@ -325,7 +325,7 @@ class Controller:
     def pytest_xdist_node_collection_finished(self, node: Any, ids: list[str]) -> None:
         self._launcher.connections[node].learn_nodeids(ids)
 
-    def _on_joined(self, connection: Any, keep: Keep, view: ProcessView) -> None:
+    def _on_joined(self, connection: Any, keep: OwnTests, view: ProcessView) -> None:
         """A process has collected, and is ready for its tests."""
         connection.expect_nodeids_for(view.order)
         self._launcher.sources.drop_spare_templates()

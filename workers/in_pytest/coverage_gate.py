@@ -13,7 +13,7 @@ import pytest
 from ...scheduler.results.coverage import line_set
 from ...scheduler.results.events import Covered, Event, FileCoverage
 from .coverage_saving import coverage_plugin
-from .naming import Names
+from .naming import NodeNames
 
 
 class CoverageHandover:
@@ -62,7 +62,7 @@ class CoverageHandover:
             except NoDataError:
                 return {}
             report = json.loads(path.read_bytes())
-        names = Names(self._config)
+        names = NodeNames(self._config)
         here = self._config.invocation_params.dir
         entries = report["files"]
         return {names.path(here / file): _file_coverage(entries[file]) for file in entries}

@@ -19,7 +19,7 @@ from .compat import (
     has_unknown_arguments,
     name_only_files,
 )
-from .naming import Names
+from .naming import NodeNames
 from .walk_summary import read_source, summarize_walk
 
 
@@ -32,7 +32,7 @@ class FileWalker:
 
     def __init__(
         self,
-        names: Names,
+        names: NodeNames,
         preset: Callable[[], Container[str] | None],
         choose: Callable[[Walk], Collection[str]],
         is_left_to_others: Callable[[Path], bool],

@@ -12,7 +12,7 @@ from ...scheduler.results.events import Event, Shared
 from ..clock import now
 from ..text import clean
 from .compat import is_plain_parameter
-from .naming import Names
+from .naming import NodeNames
 from .per_test_fixtures import PerTestTotals
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
@@ -24,7 +24,7 @@ _LEAST_SHARED_SECONDS = 0.001
 class FixtureTimer:
     """A pytest plugin that logs each shared fixture's time apart from its tests' times."""
 
-    def __init__(self, names: Names, emit: Callable[[Event], None]) -> None:
+    def __init__(self, names: NodeNames, emit: Callable[[Event], None]) -> None:
         self.seconds = 0.0
         """The running total of all shared time."""
         self.on_teardown: Callable[[str | None], None] = lambda fixture: None

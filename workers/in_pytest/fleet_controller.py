@@ -14,9 +14,17 @@ from ...scheduler.engine.shared_queue import Outbox, SharedQueue
 from ...scheduler.results.events import Started
 from ..channel import ChildEnd
 from ..clock import now
-from ..fleet.coverage_data import Measured
-from ..fleet.exchange import End, MakeWay, Recall, Update, Work, WorkerOffer, decode_instruction
-from ..fleet.records import StreamEntry, View
+from ..fleet.controller_messages import (
+    AssignedBatch,
+    ControllerUpdate,
+    EndSession,
+    MakeWay,
+    Recall,
+    WorkerOffer,
+    decode_instruction,
+)
+from ..fleet.coverage_data import FileMeasurement
+from ..fleet.records import StoredView, StreamEntry
 from ..pool.job import Job
 from ..protocol import encode
 from .controller import Controller
@@ -32,14 +40,14 @@ _UPDATE_SECONDS = 0.05
 
 
 class FleetController(Controller):
-    """Takes its workers and batches from the supervisor, and sends all news back in `Update`s."""
+    """Takes its workers and batches from the supervisor, and sends all news back to it."""
 
     def __init__(
         self, config: pytest.Config, job: Job, launcher: Launcher, channel: ChildEnd, lead: Started
     ) -> None:
         self._channel = channel
         self._secrets = secrets_of(config)
-        self._update = Update()
+        self._update = ControllerUpdate()
         self._remote_log = RemoteLog(lead)
         self._shared_queue = SharedQueue()
         self._sent_files: set[str] = set()
@@ -67,13 +75,13 @@ class FleetController(Controller):
             self.pool.offer([instruction.worker])
         elif isinstance(instruction, Recall):
             self.pool.tell(Recalled(instruction.worker))
-        elif isinstance(instruction, Work):
+        elif isinstance(instruction, AssignedBatch):
             self._shared_queue.deliver(
                 instruction.worker, instruction.job, instruction.batch, now()
             )
             self.pool.tell(Tick())
         elif isinstance(instruction, MakeWay):
-            self._shared_queue.make_way()
+            self._shared_queue.expire_claims()
         else:
             self._told_to_end = True
             self.pool.tell(Stopped("the fleet has nothing more for this machine"))
@@ -110,9 +118,9 @@ class FleetController(Controller):
     def _send_update(self) -> None:
         update = self._update
         update.entries = self._remote_log.take_entries()
-        if update != Update():
+        if update != ControllerUpdate():
             self._channel.send(encode(update))
-        self._update = Update()
+        self._update = ControllerUpdate()
         self._next_update = now() + _UPDATE_SECONDS
 
     def _add_view(self, view: ProcessView) -> None:
@@ -124,7 +132,7 @@ class FleetController(Controller):
         if self._sent_files and self._sent_files.issuperset(digests):
             return
         self._sent_files.update(digests)
-        summary = View(view.worker, list(view.order), view.ordered, list(view.tiers))
+        summary = StoredView(view.worker, list(view.order), view.ordered, list(view.tiers))
         entry = StreamEntry(view.log, list(view.collections), view=summary)
         self._update.views[digest(sorted(digests))] = entry
 
@@ -133,9 +141,9 @@ class FleetController(Controller):
         events = self._launcher.session.queue
         while (message := self._channel.receive()) is not None:
             events.put(("instruction", {"instruction": decode_instruction(message)}))
-        events.put(("instruction", {"instruction": End()}))
+        events.put(("instruction", {"instruction": EndSession()}))
 
-    def _add_coverage(self, measured: list[Measured]) -> None:
+    def _add_coverage(self, measured: list[FileMeasurement]) -> None:
         self._update.coverage = measured
 
     def _add_note(self, message: str) -> None:

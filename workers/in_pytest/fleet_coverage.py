@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from ...durations.project import project_root
-from ..fleet.coverage_data import Measured, add_to, export
+from ..fleet.coverage_data import FileMeasurement, add_to, export
 from .coverage_gate import CoverageHandover
 from .coverage_saving import coverage_plugin
 
@@ -19,7 +19,10 @@ class CoverageSender:
     """On a fleet's machine: sends the coverage of all its workers, and writes no report."""
 
     def __init__(
-        self, config: pytest.Config, gate: CoverageHandover, send: Callable[[list[Measured]], None]
+        self,
+        config: pytest.Config,
+        gate: CoverageHandover,
+        send: Callable[[list[FileMeasurement]], None],
     ) -> None:
         self._config = config
         self._gate = gate
@@ -65,6 +68,6 @@ class CoverageReceiver:
         measuring._warn_unimported_source = False
         measuring._warn_preimported_source = False
         data = CoverageData(measuring.config.data_file, suffix=f"fleet.{os.getpid()}")
-        measured = msgspec.json.decode(self._path.read_bytes(), type=list[Measured])
+        measured = msgspec.json.decode(self._path.read_bytes(), type=list[FileMeasurement])
         add_to(data, measured, project_root())
         data.write()

@@ -17,9 +17,9 @@ from ...scheduler.results.events import Collected, Event, TryResult, Walk
 from ...scheduler.results.masking import has_free_text, mask_event
 from ...scheduler.results.verdict import ExitCode
 from ..clock import now
-from ..pool.intake import part_of
 from ..pool.job import Machine
-from ..protocol import Preset
+from ..pool.shard_selection import part_of
+from ..protocol import FilePreset
 from .collection import FileImporter
 from .coverage_gate import CoverageHandover
 from .exit_status import count_empty_part_as_passed
@@ -78,7 +78,7 @@ class InProcessShard:
 
     def _preset(self) -> Container[str] | None:
         """All files if the shard imports all, or None if the walk must come first."""
-        return Preset() if self._options.sharding.imports_every_file(self._history) else None
+        return FilePreset() if self._options.sharding.imports_every_file(self._history) else None
 
     def _label_failure(self, test: str, out_of_memory: bool) -> Label | None:
         if test not in self._options.job.quarantine:

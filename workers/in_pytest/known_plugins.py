@@ -65,7 +65,7 @@ def write_no_reports(config: pytest.Config, option: Namespace) -> None:
     _set_existing(option, _WITHOUT_REPORTS | {"no_cov": True})
 
 
-def leave_no_trace(config: pytest.Config, option: Namespace) -> None:
+def write_no_files(config: pytest.Config, option: Namespace) -> None:
     """For one of ``bisect``'s probes, which must neither replace a run's files nor add to them."""
     write_no_reports(config, option)
     _set_existing(option, _WITHOUT_RECORDS)

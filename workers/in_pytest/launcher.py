@@ -13,7 +13,7 @@ import pytest
 
 from ...durations.errors import ShardctlError
 from ...scheduler.engine.gpu_sharing import Device
-from ...scheduler.engine.messages import Start
+from ...scheduler.engine.messages import StartProcess
 from .. import WORKER_MARK
 from ..compile_caches import cache_variables
 from ..memory import spare_memory
@@ -81,7 +81,7 @@ class Launcher:
         home = self.machine.home_of(worker)
         return [home] if home else []
 
-    def start(self, order: Start, variables: Mapping[str, str]) -> NodeConnection:
+    def start(self, order: StartProcess, variables: Mapping[str, str]) -> NodeConnection:
         """Return a connection to a worker's next process.
 
         A worker's first process has mostly started already, and never needs `variables`.
@@ -234,7 +234,7 @@ class Launcher:
         env["PYTEST_XDIST_TESTRUNUID"] = manager.testrunuid
         return env
 
-    def _spawn(self, spec: Any, order: Start | None = None) -> None:
+    def _spawn(self, spec: Any, order: StartProcess | None = None) -> None:
         """Start the process for a spec, unless it has one or only xdist can start it."""
         if nodes.is_plain_popen(spec) and id(spec) not in self._process_by_spec:
             worker = self._worker_by_spec[id(spec)]

@@ -15,8 +15,8 @@ from ...scheduler.results.runlog import encode_event
 from ...scheduler.results.runs import SuiteRun
 from ...scheduler.results.verdict import ExitCode, Verdict, judge
 from ..clock import now
-from ..runs.journal import AttemptLogs
-from ..runs.workspace import Code, Workspace
+from ..runs.attempt_logs import AttemptLogs
+from ..runs.workspace import CodeState, Workspace
 from ..system import watch_os_exit
 from .exit_status import ExitWatch
 from .modes import listing_flag
@@ -34,7 +34,7 @@ class LogKeeper:
         self._only_lists = listing_flag(config.option) is not None
         self._running_tests = contextlib.ExitStack()
         config.add_cleanup(self._running_tests.close)
-        code = Code()
+        code = CodeState()
         if not self._only_lists:
             workspace = Workspace(options.root, options.logs, [options.store])
             code = self._running_tests.enter_context(workspace.running_tests())

@@ -17,10 +17,10 @@ from ..channel import ChildEnd
 from ..protocol import (
     Answer,
     Command,
-    Done,
     Finishing,
     ProcessSettings,
     Reply,
+    SessionDone,
     decode_command,
     encode,
 )
@@ -72,7 +72,7 @@ class LoneWorkerSession(WorkerSession):
         message = self._channel.receive()
         return None if message is None else decode_command(message)
 
-    def done(self, status: int) -> Done:
+    def done(self, status: int) -> SessionDone:
         done = super().done(status)
         done.left_reports = self._left_reports
         return done

@@ -13,10 +13,10 @@ import msgspec
 import pytest
 
 from ...scheduler.results.events import Problem
-from .. import lifeline
+from .. import supervisor_link
 from ..channel import ChildEnd
 from ..compile_caches import restore_default_folder
-from ..protocol import Done, LateStart, ProcessSettings, encode
+from ..protocol import LateStart, ProcessSettings, SessionDone, encode
 from ..text import clean
 from . import known_plugins, modes
 from .further_rank import FurtherRank
@@ -61,28 +61,28 @@ class OptionAdjuster:
         self._has_options = True
         if flag := modes.listing_flag(option):
             hint = "give it to pytest itself; add --shardctl-shard I/N to see one shard"
-            self._exit_unstarted(Done(refusal=f"pytest's {flag} runs no test\nhint: {hint}"))
+            self._exit_unstarted(SessionDone(refusal=f"pytest's {flag} runs no test\nhint: {hint}"))
         if self._workers and (flag := modes.debugger_flag(option)):
             hint = "use -j 1, without --isolate or --recycle-after"
             self._exit_unstarted(
-                Done(refusal=f"pytest's {flag} needs the terminal to itself\nhint: {hint}")
+                SessionDone(refusal=f"pytest's {flag} needs the terminal to itself\nhint: {hint}")
             )
         self._adjust(config, option)
         use_own_temporary_folder(config, self._settings)
         try:
             return (yield)
         except pytest.UsageError as error:
-            self._exit_unstarted(Done(refusal=clean("\n".join(map(str, error.args)))))
+            self._exit_unstarted(SessionDone(refusal=clean("\n".join(map(str, error.args)))))
 
-    def conclude(self, done: Done) -> Done:
+    def conclude(self, done: SessionDone) -> SessionDone:
         """Tell a broken conftest.py from bad arguments. pytest gives both one exit code."""
         if self._conftest_error:
             problem = Problem(
                 message="a conftest.py could not be imported", detail=self._conftest_error
             )
-            return Done(done.status, problem, halted=True)
+            return SessionDone(done.status, problem, halted=True)
         if done.status == pytest.ExitCode.USAGE_ERROR and not self._has_options:
-            return Done(done.status, refusal="it refuses its arguments")
+            return SessionDone(done.status, refusal="it refuses its arguments")
         return done
 
     def _adjust(self, config: pytest.Config, option: Namespace) -> None:
@@ -90,7 +90,7 @@ class OptionAdjuster:
         if settings.adopt_xdist:
             wanted = modes.xdist_workers(option)
             if wanted > 1:
-                self._exit_unstarted(Done(wants_workers=wanted))
+                self._exit_unstarted(SessionDone(wants_workers=wanted))
         modes.note_dist(config, vars(option).get("dist"))
         if self._workers or hasattr(option, "numprocesses"):
             modes.set_xdist_workers(option, self._workers)
@@ -103,7 +103,7 @@ class OptionAdjuster:
         elif settings.continues or settings.resumes:
             known_plugins.continue_reports(option, keeps_coverage=settings.coverage is None)
 
-    def _exit_unstarted(self, done: Done) -> NoReturn:
+    def _exit_unstarted(self, done: SessionDone) -> NoReturn:
         """End this process before any test, and tell the supervisor why."""
         done.status = pytest.ExitCode.USAGE_ERROR
         self._channel.send(encode(done))
@@ -126,7 +126,7 @@ def _wait_for_late_start(channel: ChildEnd) -> tuple[ProcessSettings, list[str]]
 
 
 def main() -> int:
-    descriptor, *given = lifeline.hold(sys.argv[1:])
+    descriptor, *given = supervisor_link.connect(sys.argv[1:])
     channel = ChildEnd(int(descriptor))
     if given:
         settings = msgspec.json.decode(given[0], type=ProcessSettings)
@@ -162,7 +162,7 @@ def main() -> int:
     except BrokenPipeError:  # As after `| head`. A new process would meet the same.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         problem = Problem(message="pytest's output was closed", failure=False)
-        done = Done(pytest.ExitCode.INTERRUPTED, problem, halted=True)
+        done = SessionDone(pytest.ExitCode.INTERRUPTED, problem, halted=True)
     else:
         done = adjuster.conclude(plugin.done(status))
     channel.send(encode(done))

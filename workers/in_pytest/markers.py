@@ -11,7 +11,7 @@ from ...durations.errors import quote
 from ...scheduler.declarations import convert
 from ...scheduler.results.events import Needs
 from ...scheduler.rules import Rule, environment_of
-from ..protocol import Applied
+from ..protocol import AppliedSetting
 from .compat import marker_matcher
 
 _ORIGIN_MARKER = "its marker"
@@ -42,15 +42,15 @@ def needs_of(item: pytest.Item, rules: Sequence[Rule]) -> Needs | None:
     return Needs(**values) if values else None
 
 
-def applied_to(item: pytest.Item, rules: Sequence[Rule]) -> list[Applied]:
+def applied_to(item: pytest.Item, rules: Sequence[Rule]) -> list[AppliedSetting]:
     """A test's settings. The first rule that sets a key wins, and then the nearest marker."""
-    found: list[Applied] = []
+    found: list[AppliedSetting] = []
     for rule in rules:
         origin = f"rule {rule.number}"
-        found += [Applied(key, value, origin) for key, value in rule.values.items()]
-        found += [Applied(f"env.{name}", value, origin) for name, value in rule.env.items()]
+        found += [AppliedSetting(key, value, origin) for key, value in rule.values.items()]
+        found += [AppliedSetting(f"env.{name}", value, origin) for name, value in rule.env.items()]
     found += _settings_of_markers(item)
-    applied: dict[object, Applied] = {}
+    applied: dict[object, AppliedSetting] = {}
     for setting in found:
         if setting.key == "lock":  # Locks add up, so only the same lock counts as a repeat.
             applied.setdefault((setting.key, setting.value), setting)
@@ -59,7 +59,7 @@ def applied_to(item: pytest.Item, rules: Sequence[Rule]) -> list[Applied]:
     return [setting for setting in applied.values() if setting.value is not None]
 
 
-def _settings_of_markers(item: pytest.Item) -> list[Applied]:
+def _settings_of_markers(item: pytest.Item) -> list[AppliedSetting]:
     found = []
     groups = set()
     for mark in item.iter_markers():
@@ -70,10 +70,10 @@ def _settings_of_markers(item: pytest.Item) -> list[Applied]:
             if mark.args:
                 raise ValueError("the shardctl marker takes only keywords, such as gpus=2")
             for key, value in mark.kwargs.items():
-                found.append(Applied(key, _convert(key, value), _ORIGIN_MARKER))
+                found.append(AppliedSetting(key, _convert(key, value), _ORIGIN_MARKER))
     if groups:
         group = convert("group", "_".join(sorted(groups)))
-        found.append(Applied("group", group, "xdist_group"))
+        found.append(AppliedSetting("group", group, "xdist_group"))
     return found
 
 

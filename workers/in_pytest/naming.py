@@ -47,7 +47,7 @@ def secrets_of(config: pytest.Config) -> Secrets:
     return Secrets.of_process([*map(str, config.invocation_params.args), *given])
 
 
-class Names:
+class NodeNames:
     """pytest's node ids, except that a file outside the rootdir is named as it is imported."""
 
     def __init__(self, config: pytest.Config) -> None:

@@ -16,20 +16,20 @@ import pytest
 
 from ...scheduler.results.events import TryResult, Uncollected
 from ..clock import now
-from ..lifeline import SupervisorPipes
-from ..pool.os_process import Handle, OsProcess, start_python
-from ..protocol import Command, Done, Reply, decode_reply, encode
+from ..pool.os_process import OsProcess, ProcessHandle, start_python
+from ..protocol import Command, Reply, SessionDone, decode_reply, encode
+from ..supervisor_link import SupervisorPipes
 from .gateway import EXECUTION_MODEL
 from .pipes import ControllerPipes
 from .relay import crash_reports, import_crash_report
 
 _BOOTSTRAP = (
-    "import sys; from shardctl.workers.lifeline import hold;"
-    "sys.argv[1:] = hold(sys.argv[1:]);"
+    "import sys; from shardctl.workers.supervisor_link import connect;"
+    "sys.argv[1:] = connect(sys.argv[1:]);"
     "from shardctl.workers.in_pytest.gateway import main; main()"
 )
 
-StartWorker = Callable[[Sequence[int], SupervisorPipes], Handle]
+StartWorker = Callable[[Sequence[int], SupervisorPipes], ProcessHandle]
 """Starts a process, given the descriptors for `gateway.serve`."""
 
 
@@ -41,7 +41,7 @@ def is_plain_popen(spec: Any) -> bool:
 
 def start_fresh(
     env: Mapping[str, str | None], descriptors: Sequence[int], supervisor_pipes: SupervisorPipes
-) -> Handle:
+) -> ProcessHandle:
     """Start a new Python that becomes an xdist worker. A variable that is None is unset."""
     return start_python(
         ["-u", "-P", "-c", _BOOTSTRAP],
@@ -127,7 +127,7 @@ class NodeConnection:
         """Take messages from the process. None says that no more will come."""
         replies = [decode_reply(message) for message in messages or ()]
         self._replies += replies
-        if messages is None or any(isinstance(reply, Done) for reply in replies):
+        if messages is None or any(isinstance(reply, SessionDone) for reply in replies):
             self.hung_up = True
             self.node.gateway.exit()  # Or its Python would wait for more to execute.
 

@@ -30,10 +30,10 @@ from ..clock import now
 from ..gpu.devices import any_devices, choose_devices, local_profile
 from ..gpu.runner_check import check_runner
 from ..pool.job import Job
+from ..runs.attempt_logs import RunIdentity, path_for_log
 from ..runs.ci import find_shard
-from ..runs.journal import Identity, path_for_log
-from ..runs.timings import Fetched, fetch_timings, history_or_none, record
-from ..runs.workspace import Code
+from ..runs.timings import FetchedTimings, fetch_timings, load_history_or_warn, save_run_timings
+from ..runs.workspace import CodeState
 
 T = TypeVar("T")
 
@@ -136,7 +136,7 @@ class PluginOptions:
     def load_history(self, warn: Warn) -> History:
         # Shards and lanes must agree on a plan whatever their hardware; a whole run need not.
         is_part = self.sharding.count > 1 or self.sharding.lane
-        return history_or_none(
+        return load_history_or_warn(
             self._fetched.store,
             self._durations,
             self.profile if is_part else self._recording_profile,
@@ -145,8 +145,8 @@ class PluginOptions:
             root=self.root,
         )
 
-    def identity(self, code: Code) -> Identity:
-        return Identity(
+    def identity(self, code: CodeState) -> RunIdentity:
+        return RunIdentity(
             self.root,
             run_id=self._settings.text("run-id"),
             suite=self._settings.text("suite") or "",
@@ -176,12 +176,12 @@ class PluginOptions:
         if isinstance(self._fetched.store, NoTimings):  # That has been waited for, and said.
             return
         try:
-            save = partial(record, self.store, measure(verdict))
+            save = partial(save_run_timings, self.store, measure(verdict))
             self.warnings += self._call_with_store(save)
         except ShardctlError as error:
             self.warnings.append(f"the timings were not saved: {error}")
 
-    def _fetch_timings(self, sharding: Sharding) -> Fetched:
+    def _fetch_timings(self, sharding: Sharding) -> FetchedTimings:
         fetch = partial(
             fetch_timings,
             self.store,
@@ -198,11 +198,11 @@ class PluginOptions:
         """Call something that uses the store. A remote one is used from a process of its own."""
         if is_local(self.store):
             return call()
-        from ..runs.apart import call_apart
+        from ..runs.fresh_python import call_in_fresh_python
 
         # That process gets the variables from before the conftest.py files: see `workers.plugin`.
         variables, _ = vars(self._config).get("shardctl_variables", (os.environ, None))
-        return call_apart(call, variables, self.root)
+        return call_in_fresh_python(call, variables, self.root)
 
     @property
     def _recording_profile(self) -> str:

@@ -15,21 +15,21 @@ import msgspec
 import pytest
 
 from ...durations.ids import function_of
-from .. import lifeline
+from .. import supervisor_link
 from ..compile_caches import restore_default_folder
 from ..reproducing.probe_protocol import (
-    Event,
     ListedTests,
+    ProbeEvent,
     ProbeImporting,
     ProbePaths,
     ProbeRequest,
-    Starting,
+    ProbeStartingTest,
     TargetEnded,
 )
 from ..text import clean
 from . import known_plugins, modes
 from .compat import Node, files_with_named_tests, filtering_files, name_only_files
-from .naming import Names
+from .naming import NodeNames
 from .ordering import OrderWatch
 from .reports import conclude, is_failure, message_of
 
@@ -66,19 +66,19 @@ class ProbePlugin:
         if not early_config.pluginmanager.has_plugin("cacheprovider"):
             parser.addini("cache_dir", "Every probe sets it, and --strict-config must not object.")
         # pytest-cov starts before the options are parsed for good, and goes by these.
-        known_plugins.leave_no_trace(early_config, early_config.known_args_namespace)
+        known_plugins.write_no_files(early_config, early_config.known_args_namespace)
         yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         self._plain_order_flags = known_plugins.flags_for_plain_order(config.option)
-        known_plugins.leave_no_trace(config, config.option)
+        known_plugins.write_no_files(config, config.option)
         if self._request.order is not None:
             _run_all_here(config.option)
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._names = Names(session.config)
+        self._names = NodeNames(session.config)
         session.config.pluginmanager.register(self._order_watch)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -112,7 +112,7 @@ class ProbePlugin:
         is_target = self._request.target in (test, function_of(test))
         self._target_reports = [] if is_target else None
         self._exception = ""
-        self._send(Starting(test))
+        self._send(ProbeStartingTest(test))
         result = yield
         if self._target_reports:
             self._report_target(self._target_reports)
@@ -190,7 +190,7 @@ class ProbePlugin:
             ended.cause = clean(f"{self._exception} {place}")
         self._send(ended)
 
-    def _send(self, event: Event) -> None:
+    def _send(self, event: ProbeEvent) -> None:
         self._events.write(self._encode(event) + b"\n")
 
 
@@ -205,7 +205,7 @@ def _run_all_here(option: Namespace) -> None:
 
 
 def main() -> int:
-    (request_file,) = lifeline.hold(sys.argv[1:])
+    (request_file,) = supervisor_link.connect(sys.argv[1:])
     sys.stdin.buffer.read()  # It is closed once the request is written.
     request = msgspec.json.decode(Path(request_file).read_bytes(), type=ProbeRequest)
     arguments = list(map(os.fsdecode, request.arguments))

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from ...scheduler.engine.messages import Start
+from ...scheduler.engine.messages import StartProcess
 from .. import WORKER_MARK
-from ..compile_caches import DEFAULT_FOLDER
+from ..compile_caches import DEFAULT_FOLDER_VARIABLE
 from ..forking import CAN_FORK
 from ..forking.messages import WORKER_VARIABLES
-from ..forking.requests import NoCopy, Template
+from ..forking.requests import ForkRefused, Template
 from . import forking_plugins
 from .nodes import WorkerProcess, start_fresh
 
-_SET_LATE = {*WORKER_VARIABLES, DEFAULT_FOLDER, WORKER_MARK, "PYTEST_VERSION"}
+_SET_LATE = {*WORKER_VARIABLES, DEFAULT_FOLDER_VARIABLE, WORKER_MARK, "PYTEST_VERSION"}
 """The variables in which a copy may differ from its template, unless the suite has used them."""
 
 
@@ -85,7 +85,7 @@ class ProcessSources:
         variables: Mapping[str, str],
         *,
         is_first: bool,
-        order: Start | None,
+        order: StartProcess | None,
     ) -> WorkerProcess:
         """Start a process with `variables` beyond the controller's.
 
@@ -197,7 +197,7 @@ class ProcessSources:
         if reason is None:
             try:
                 process = WorkerProcess(partial(template.fork, env), self._scratch, link)
-            except NoCopy as refusal:
+            except ForkRefused as refusal:
                 reason = str(refusal)
             else:
                 self._in_use.add(template)

@@ -11,9 +11,9 @@ import pytest
 
 from ...scheduler.results.events import Started
 from ..channel import ChildEnd
-from ..pool.control import ControllerJob, NewLog
+from ..pool.controller_job import ControllerJob, NewLog
 from ..pool.pool import debug_log
-from ..protocol import Done, encode
+from ..protocol import SessionDone, encode
 from .controller import Controller, say
 from .early_templates import EarlyTemplates
 from .exit_status import ExitWatch
@@ -37,8 +37,8 @@ class SupervisedController:
     def workers(self) -> int:
         return self._controller_job.job.machine.workers
 
-    def done(self, status: int) -> Done:
-        return Done(status, self.exit.problem(status), self.exit.halted)
+    def done(self, status: int) -> SessionDone:
+        return SessionDone(status, self.exit.problem(status), self.exit.halted)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_parse(self) -> Generator[None, pytest.Config, pytest.Config]:

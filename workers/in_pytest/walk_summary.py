@@ -16,7 +16,7 @@ from .compat import (
 )
 from .known_plugins import seeds_of
 from .modes import whole_suite_flag, xdist_together
-from .naming import Names
+from .naming import NodeNames
 
 _LARGEST_SOURCE_BYTES = 8 << 20
 
@@ -27,7 +27,7 @@ _LINK_TO_OTHER_FILE = re.compile(rb"\b(?:after|before|depends)\s*[=(][^)]{0,2000
 
 
 def summarize_walk(
-    config: pytest.Config, names: Names, roots: list[Node], found: list[Node], selection: str
+    config: pytest.Config, names: NodeNames, roots: list[Node], found: list[Node], selection: str
 ) -> Walk:
     """Describe the files that were `found` under the `roots`, and the options that bear on them."""
     files = {names.path(node.path): node.path for node in found}

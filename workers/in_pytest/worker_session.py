@@ -15,27 +15,27 @@ from ...scheduler.declarations import NEED_ENGINE
 from ...scheduler.engine.policy import Label
 from ...scheduler.results.events import Collected, Event, Uncollected, Walk
 from ...scheduler.results.masking import has_free_text, mask_event
-from .. import lifeline
+from .. import supervisor_link
 from ..protocol import (
     AllRanks,
     Answer,
-    Choosing,
-    Collect,
+    CollectionDone,
     Command,
     Debugging,
-    Done,
     Failing,
-    Hello,
+    FilePreset,
+    ImportFiles,
     Importing,
-    Keep,
     Locking,
-    Preset,
+    OwnTests,
     RankStep,
-    Ready,
     Reply,
     RunTests,
+    SessionDone,
     TearingDown,
+    WalkDone,
     WalkFirst,
+    WalkStarting,
 )
 from . import compat, known_plugins, modes
 from .collection import FileImporter
@@ -70,13 +70,13 @@ class WorkerSession:
     """See `ProcessSettings.explains`."""
     takes_locks = True
     sends_tiers = True
-    """Whether `Ready.tiers` is filled in, which costs some comparisons and an entry a test."""
+    """Whether `CollectionDone.tiers` is filled in, which costs a little for every test."""
 
     def __init__(self) -> None:
         self.exit = ExitWatch()
         self.stopped = False
         """The process was told to run no further test."""
-        self.keep = Keep(part="tests")
+        self.keep = OwnTests(part="tests")
         self._order_watch = OrderWatch()
         self._uncollected: list[Uncollected] = []
         """Kept since a template's copy must send them again."""
@@ -133,9 +133,11 @@ class WorkerSession:
         assert self._recorder is not None
         return self._recorder
 
-    def done(self, status: int) -> Done:
+    def done(self, status: int) -> SessionDone:
         problem = self.exit.problem(status)
-        return Done(status, problem, self.exit.halted, poisoned=self.exit.needs_new_process)
+        return SessionDone(
+            status, problem, self.exit.halted, needs_new_process=self.exit.needs_new_process
+        )
 
     def wait_for(self, *kinds: type[_Expected]) -> _Expected | None:
         """Wait for the answer to what was just sent. None if the supervisor has gone."""
@@ -197,11 +199,11 @@ class WorkerSession:
 
     def _prepare_for_crash(self) -> None:
         """Let the supervisor read this process's stack and output, should it die."""
-        if lifeline.current is not None:
-            lifeline.current.watch_faults()
+        if supervisor_link.current is not None:
+            supervisor_link.current.watch_faults()
             if self.config.getoption("capture", None) == "fd":
                 with compat.capturing(self.config):
-                    lifeline.current.share_output()
+                    supervisor_link.current.share_output()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self) -> None:
@@ -219,9 +221,9 @@ class WorkerSession:
             self.send(collected)
         ready.order = importer.order  # A copy may have dropped some files.
         self.send(ready)
-        keep = self.wait_for(Keep)
+        keep = self.wait_for(OwnTests)
         if keep is None:  # The supervisor has gone, so no test is to run.
-            keep = Keep(importer.order, "tests")
+            keep = OwnTests(importer.order, "tests")
         self.keep = keep
         if self.keep.xdist_schedules:
             importer.refuse_declared(NEED_ENGINE, "xdist's own scheduler")
@@ -248,16 +250,16 @@ class WorkerSession:
 
     def _preset(self) -> Container[str] | None:
         """Ask which files to import. None if that depends on the walk."""
-        self.send(Choosing())
-        command = self.wait_for(Preset, WalkFirst)
-        if isinstance(command, Preset | WalkFirst):
+        self.send(WalkStarting())
+        command = self.wait_for(FilePreset, WalkFirst)
+        if isinstance(command, FilePreset | WalkFirst):
             self.importer.rule_lookup.environment = command.environment
-        return command if isinstance(command, Preset) else None
+        return command if isinstance(command, FilePreset) else None
 
-    def _describe_collection(self, session: pytest.Session) -> Ready:
+    def _describe_collection(self, session: pytest.Session) -> CollectionDone:
         importer = self.importer
         rule_lookup = self.importer.rule_lookup
-        ready = Ready(importer.order, self._order_watch.is_ordered(session))
+        ready = CollectionDone(importer.order, self._order_watch.is_ordered(session))
         if ready.ordered and self.sends_tiers:
             ready.tiers = dict(zip(importer.order, self._order_watch.tiers(session), strict=False))
         ready.warnings = importer.rule_warnings()
@@ -267,7 +269,7 @@ class WorkerSession:
             self._explain_settings(ready)
         return ready
 
-    def _explain_settings(self, ready: Ready) -> None:
+    def _explain_settings(self, ready: CollectionDone) -> None:
         importer = self.importer
         for test in importer.order:
             item = importer.items[test]
@@ -287,8 +289,8 @@ class WorkerSession:
         maxfail = self.config.getoption("maxfail", 0) or 0
         coverage = known_plugins.asks_for_coverage(self.config)
         dist = modes.xdist_together(self.config)
-        self.send(Hello(walk, maxfail, dist, coverage, self.importer.import_seconds))
-        command = self.wait_for(Collect)
+        self.send(WalkDone(walk, maxfail, dist, coverage, self.importer.import_seconds))
+        command = self.wait_for(ImportFiles)
         return () if command is None else command.files
 
     def _ask_for_label(self, test: str, out_of_memory: bool) -> Label | None:

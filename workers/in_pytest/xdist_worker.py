@@ -23,11 +23,11 @@ from ..clock import now
 from ..compile_caches import restore_default_folder
 from ..protocol import (
     Command,
-    Done,
     Idle,
     Importing,
     Reply,
     RunTests,
+    SessionDone,
     Stop,
     TearingDown,
     decode_command,
@@ -142,7 +142,7 @@ class XdistWorker(WorkerSession):
         self._has_chosen = True
         self._xdist.pytest_collection_finish(session)  # xdist knows tests by their positions.
 
-    def done(self, status: int) -> Done:
+    def done(self, status: int) -> SessionDone:
         done = super().done(status)
         if self._broke_off_a_test and status == pytest.ExitCode.INTERRUPTED:
             done.problem = None  # The interrupt was our own.
@@ -156,12 +156,12 @@ class XdistWorker(WorkerSession):
         except pytest.UsageError as error:
             refusal = clean("\n".join(map(str, error.args)))
             done = self.done(pytest.ExitCode.USAGE_ERROR)
-            self.send(Done(done.status, done.problem, refusal=refusal))
+            self.send(SessionDone(done.status, done.problem, refusal=refusal))
             raise
         except BaseException as error:  # From a hook or a clean-up that runs after the session.
             detail = clean("".join(traceback.format_exception(error)))
             problem = Problem(message="pytest ended with an exception", detail=detail)
-            self.send(Done(pytest.ExitCode.TESTS_FAILED, problem))
+            self.send(SessionDone(pytest.ExitCode.TESTS_FAILED, problem))
             raise
         self.send(self.done(int(status)))
         return status

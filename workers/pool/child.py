@@ -22,11 +22,19 @@ from .. import system
 from ..channel import SupervisorEnd
 from ..clock import now
 from ..forking.requests import Template
-from ..lifeline import SupervisorPipes
-from ..protocol import Choosing, Done, LateStart, ProcessSettings, WalkFirst, decode_reply, encode
+from ..protocol import (
+    LateStart,
+    ProcessSettings,
+    SessionDone,
+    WalkFirst,
+    WalkStarting,
+    decode_reply,
+    encode,
+)
 from ..report_lines import crash_line
+from ..supervisor_link import SupervisorPipes
 from .head_start import HeadStart
-from .os_process import PYTEST_MAIN, Handle, OsProcess, hash_seed, start_python
+from .os_process import PYTEST_MAIN, OsProcess, ProcessHandle, hash_seed, start_python
 from .process import Message, PytestProcess
 
 TICK_SECONDS = 0.1
@@ -48,13 +56,13 @@ class Launch:
     settings: ProcessSettings = field(default_factory=ProcessSettings)
     env: Mapping[str, str | None] = field(default_factory=dict)
     console: Console | None = None
-    """Where pytest's own output goes. None keeps it in a file, `Child.output`."""
+    """Where pytest's own output goes. None keeps it in a file, `ChildConnection.output`."""
     cwd: Path | None = None
     head_start: HeadStart | None = None
     """A Python that is running already. It is used if it fits and is still free."""
 
 
-class Child:
+class ChildConnection:
     """A pytest process that this one has started, as a `Connection` over a socket."""
 
     def __init__(
@@ -95,7 +103,7 @@ class Child:
 
     def _start(self, template: Template | None, output: BinaryIO) -> None:
         ours, theirs = socket.socketpair()
-        start: Callable[[SupervisorPipes], Handle]
+        start: Callable[[SupervisorPipes], ProcessHandle]
         if template is None:
             start = partial(self._start_python, theirs.fileno(), output)
         else:
@@ -108,7 +116,9 @@ class Child:
         if template is not None:
             self.send(self._launch.settings)
 
-    def _start_python(self, channel: int, output: BinaryIO, pipes: SupervisorPipes) -> Handle:
+    def _start_python(
+        self, channel: int, output: BinaryIO, pipes: SupervisorPipes
+    ) -> ProcessHandle:
         launch = self._launch
         stdout_by_console = {"stdout": None, "stderr": sys.stderr, None: output}
         return start_python(
@@ -172,19 +182,19 @@ class Child:
             return Problem(message=f"a worker's message is unreadable: {error}", failure=False)
 
 
-def messages(
+def wait_for_messages(
     process: PytestProcess, until: Callable[[], bool] = lambda: False
 ) -> Generator[Message]:
-    """Yield the messages of a `Child`'s process until it exits. Leaving the loop early kills it.
+    """Yield a process's messages until it exits. Leaving the loop early kills it.
 
-    The process is told to walk the folders first, and the caller answers its `Hello`.
+    The process is told to walk the folders first, and the caller answers its `WalkDone`.
     """
-    assert isinstance(process.connection, Child)
+    assert isinstance(process.connection, ChildConnection)
     try:
         while not (process.exited or until()):
             process.connection.wait(TICK_SECONDS)
             for message in process.poll():
-                if isinstance(message, Choosing):
+                if isinstance(message, WalkStarting):
                     process.send(WalkFirst())
                 else:
                     yield message
@@ -193,7 +203,7 @@ def messages(
         process.poll()
 
 
-def refusal(done: Done | None, output: str) -> ShardctlError:
+def start_error(done: SessionDone | None, output: str) -> ShardctlError:
     """The error for a pytest that would not start on the tests."""
     hint = "check that plain pytest works here with the arguments after --"
     output = output.strip().replace("pytest.main()", "pytest")

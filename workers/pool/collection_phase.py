@@ -1,8 +1,8 @@
 """Leading each of a pool's processes through collection, until it can be given tests.
 
-A process asks three times. At `Choosing` it learns whether to walk the folders first, at `Hello`
-which files to import, and at `Ready` which of the collected tests to keep. The first process also
-supplies the walk from which the shard's share of the suite is worked out.
+A process asks three times. At `WalkStarting` it learns whether to walk the folders first, at
+`WalkDone` which files to import, and at `CollectionDone` which of the collected tests to keep. The
+first process also supplies the walk from which the shard's share of the suite is worked out.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from ...durations.estimates.history import History
 from ...scheduler.engine.local_queue import LocalQueue
 from ...scheduler.results.events import Collected, Environment
 from ...scheduler.risks import Risks
-from ..protocol import Collect, Hello, Preset, Ready, WalkFirst
-from .intake import ShardSelection
+from ..protocol import CollectionDone, FilePreset, ImportFiles, WalkDone, WalkFirst
 from .job import Job
 from .pooled_process import PooledProcess
 from .process_log import RunLog
+from .shard_selection import ShardSelection
 
 
 class CollectionPhase:
@@ -38,7 +38,7 @@ class CollectionPhase:
 
     @property
     def selection(self) -> ShardSelection:
-        """It exists once some process has said `Hello`."""
+        """It exists once some process has said `WalkDone`."""
         assert self._selection is not None
         return self._selection
 
@@ -56,7 +56,7 @@ class CollectionPhase:
     def note_unimportable(self, file: str) -> None:
         self._unimportable.add(file)
 
-    def answer_choosing(self, pooled: PooledProcess) -> Preset | WalkFirst:
+    def answer_choosing(self, pooled: PooledProcess) -> FilePreset | WalkFirst:
         left_out = sorted(self._unimportable)
         pooled.leave_out(left_out)
         if not self._job.sharding.imports_every_file(self.history()):
@@ -64,9 +64,9 @@ class CollectionPhase:
         files = list(self._job.replay_files) or None
         if self._selection is not None and pooled.wanted_files is not None:
             files = self._selection.files(pooled.wanted_files)
-        return Preset(files, left_out, pooled.environment)
+        return FilePreset(files, left_out, pooled.environment)
 
-    def answer_hello(self, pooled: PooledProcess, hello: Hello) -> Collect:
+    def answer_hello(self, pooled: PooledProcess, hello: WalkDone) -> ImportFiles:
         pooled.note_hello(hello)
         if self._job.check_walk is not None:
             self._job.check_walk(hello.walk)
@@ -74,10 +74,10 @@ class CollectionPhase:
             self._selection = ShardSelection(self._job, hello, self.history())
             self._begin_run_if_settled()
         files = self._selection.files(pooled.wanted_files)
-        return Collect(pooled.assign_files(files))
+        return ImportFiles(pooled.assign_files(files))
 
     def note_ready(
-        self, ready: Ready, collections: list[Collected]
+        self, ready: CollectionDone, collections: list[Collected]
     ) -> dict[Environment, list[str]]:
         """Returns the files that still need a special process to collect them, by what it needs."""
         selection = self.selection

@@ -19,7 +19,7 @@ from .os_process import PYTEST_MAIN, OsProcess, hash_seed, start_python
 
 
 class HeadStart:
-    """A process that has no arguments yet. `Child` takes it over and sends them."""
+    """A process that has no arguments yet. `ChildConnection` takes it over and sends them."""
 
     def __init__(self, scratch: Path) -> None:
         self.since = now()

@@ -16,7 +16,7 @@ from ...scheduler.engine.workers import WorkerInfo
 from ...scheduler.planning.share import Sharding
 from ...scheduler.results.events import Walk
 from ...scheduler.risks import Risks
-from ..gpu.devices import pinned_to
+from ..gpu.devices import pinning_variables
 from ..system import thread_limits
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class Machine:
         return {"SHARDCTL_WORKER_ID": str(number), "SHARDCTL_WORKER_COUNT": str(self.workers)}
 
     def hardware_variables(self, devices: Sequence[Device]) -> dict[str, str]:
-        pinning = pinned_to(devices) if self.pin and devices else {}
+        pinning = pinning_variables(devices) if self.pin and devices else {}
         return thread_limits(self.workers) | pinning
 
 

@@ -10,16 +10,33 @@ from pathlib import Path
 
 from ...scheduler.engine.engine import Engine
 from ...scheduler.engine.local_queue import LocalQueue
-from ...scheduler.engine.messages import Start, Tick
+from ...scheduler.engine.messages import StartProcess, Tick
 from ...scheduler.results.events import Covered
 from ..forking import CAN_FORK
-from ..forking.requests import NoCopy, Template
-from ..protocol import Answer, Collect, Done, Finishing, Hello, Keep, ProcessSettings, Ready, Stop
-from ..runs.journal import AttemptLogs
-from .child import EXIT_POLL_SECONDS, TICK_SECONDS, Child, Console, Launch, messages
+from ..forking.requests import ForkRefused, Template
+from ..protocol import (
+    Answer,
+    CollectionDone,
+    Finishing,
+    ImportFiles,
+    OwnTests,
+    ProcessSettings,
+    SessionDone,
+    Stop,
+    WalkDone,
+)
+from ..runs.attempt_logs import AttemptLogs
+from .child import (
+    EXIT_POLL_SECONDS,
+    TICK_SECONDS,
+    ChildConnection,
+    Console,
+    Launch,
+    wait_for_messages,
+)
 from .head_start import HeadStart
 from .job import Job
-from .pool import Hooks, Pool, debug_log
+from .pool import Pool, PoolHooks, debug_log
 from .process import Connection, Exited, PytestProcess
 from .starting import FirstRank
 
@@ -52,10 +69,10 @@ class LoneWorker:
         # -x is left to pytest, which counts the earlier processes' failures as they are replayed.
         policy = replace(job.policy(), single_batch=True)
         engine = Engine(policy, queue, job.machine.gpu_sharing(), self._debug)
-        hooks = Hooks(self._start, self._first_rank, say, announce=say)
+        hooks = PoolHooks(self._start, self._first_rank, say, announce=say)
         self._pool = Pool(job, engine, queue, logs, hooks)
 
-    def run(self, signals: list[int]) -> Done | None:
+    def run(self, signals: list[int]) -> SessionDone | None:
         """Run the job. Returns the end of the session that wrote the reports, if one did."""
         try:
             last_process = self._drive_pool(signals)
@@ -70,7 +87,7 @@ class LoneWorker:
             return None
         # The last process died, or was promised a successor that had nothing left to do.
         launch = replace(self._launch, settings=self._settings(), env={})
-        end = report_earlier(launch, signals, self._logs.write)
+        end = replay_reports(launch, signals, self._logs.write)
         if end.problem is not None:
             self._logs.write(end.problem)
         return end.done
@@ -94,27 +111,27 @@ class LoneWorker:
                 pool.tell(Tick())
         return last_process
 
-    def _start(self, order: Start, variables: Mapping[str, str]) -> Child:
+    def _start(self, order: StartProcess, variables: Mapping[str, str]) -> ChildConnection:
         machine = self._job.machine
         env = machine.identity_variables(order.worker) | machine.hardware_variables(order.devices)
         self._launch = replace(self._launch, env={**env, **variables})
         launch = replace(self._launch, settings=self._settings())
         if variables:
             self._debug("the worker starts a new Python: its test has variables or ranks")
-            child = Child(launch)
+            child = ChildConnection(launch)
         else:
             child = self._fork(launch, env) or self._start_python(launch, env, order)
         self._processes_started += 1
         return child
 
-    def _fork(self, launch: Launch, env: Mapping[str, str]) -> Child | None:
+    def _fork(self, launch: Launch, env: Mapping[str, str]) -> ChildConnection | None:
         """A process forked from the template, or None if that is not possible."""
         template = self._template
         reason = template.obstacle(env, ()) if template else "no process has left a template"
         if template is not None and reason is None:
             try:
-                child = Child(launch, template=template)
-            except NoCopy as error:
+                child = ChildConnection(launch, template=template)
+            except ForkRefused as error:
                 reason = str(error)
             else:
                 self._debug(f"the worker is forked from {template.name}")
@@ -123,16 +140,18 @@ class LoneWorker:
             self._debug(f"the worker starts a new Python: no fork, since {reason}")
         return None
 
-    def _start_python(self, launch: Launch, env: Mapping[str, str], order: Start) -> Child:
+    def _start_python(
+        self, launch: Launch, env: Mapping[str, str], order: StartProcess
+    ) -> ChildConnection:
         """Start a new Python. It leaves a template if further processes are likely."""
         can_leave_template = CAN_FORK and order.files is None and self._template is None
         # Most runs need one process, and are spared the cost of a template.
         if not (can_leave_template and self._expects_more_processes()):
-            return Child(launch)
+            return ChildConnection(launch)
         self._template = Template("an earlier process after collection", env)
         launch.settings.template_link = self._template.their_end
         try:
-            return Child(launch)
+            return ChildConnection(launch)
         finally:
             os.close(self._template.their_end)
 
@@ -157,7 +176,7 @@ class LoneWorker:
 
 
 def _wait_for_news(process: PytestProcess) -> None:
-    assert isinstance(process.connection, Child)
+    assert isinstance(process.connection, ChildConnection)
     if process.needs_polling:
         process.connection.wait(EXIT_POLL_SECONDS)
         return
@@ -168,18 +187,18 @@ def _wait_for_news(process: PytestProcess) -> None:
     process.connection.wait(TICK_SECONDS)
 
 
-def report_earlier(
+def replay_reports(
     launch: Launch,
     signals: list[int],
     on_coverage: Callable[[Covered], None] = lambda covered: None,
 ) -> Exited:
     """Run a session without tests, whose plugins report on what other processes have run."""
-    process = PytestProcess(Child(launch))
-    for message in messages(process, until=lambda: bool(signals)):
-        if isinstance(message, Hello):
-            process.send(Collect([]))
-        elif isinstance(message, Ready):
-            process.send(Keep(message.order, part="tests"))
+    process = PytestProcess(ChildConnection(launch))
+    for message in wait_for_messages(process, until=lambda: bool(signals)):
+        if isinstance(message, WalkDone):
+            process.send(ImportFiles([]))
+        elif isinstance(message, CollectionDone):
+            process.send(OwnTests(message.order, part="tests"))
             process.send(Stop())
         elif isinstance(message, Finishing):
             process.send(Answer())

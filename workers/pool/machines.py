@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...durations.errors import ShardctlError, Warn, quote
 from ...durations.settings.runners import MOST_WORKERS
-from ..gpu.devices import any_devices, choose_devices, doubts_about
+from ..gpu.devices import any_devices, choose_devices, warnings_about
 from ..system import usable_cores
 from .job import Machine
 
@@ -26,7 +26,7 @@ def machine_for(
             count = usable_cores()
         return Machine(count or 1, any_devices(), profile=profile)
     devices = choose_devices(gpus)
-    for doubt in doubts_about(devices):
+    for doubt in warnings_about(devices):
         warn(doubt)
     if count and per_gpu and count > per_gpu * len(devices):
         raise ShardctlError(

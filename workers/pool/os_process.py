@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from ...durations.errors import ShardctlError
 from .. import PROCESS_MARK, system
-from ..lifeline import SupervisorPipes
+from ..supervisor_link import SupervisorPipes
 from ..text import section, shorten
 
 PYTEST_MAIN = ("-P", "-m", "shardctl.workers.in_pytest.main")
@@ -29,7 +29,7 @@ def hash_seed() -> str:
     return os.environ.get("PYTHONHASHSEED") or HASH_SEED
 
 
-class Handle(Protocol):
+class ProcessHandle(Protocol):
     """A ``Popen``, or a template's `Copy`."""
 
     pid: int
@@ -49,8 +49,8 @@ def start_python(
     env: Mapping[str, str | None],
     descriptors: Sequence[int] = (),
     **options: Any,
-) -> Handle:
-    """The child must call `lifeline.hold` on its arguments. A variable that is None is unset."""
+) -> ProcessHandle:
+    """The child must call `supervisor_link.connect` first. A variable that is None is unset."""
     pipe_arguments = [str(pipes.lifeline), str(pipes.mailbox), pipes.stack_file]
     variables = {**os.environ, **env, PROCESS_MARK: pipes.mark}
     try:
@@ -69,7 +69,7 @@ def start_python(
 class OsProcess:
     """A process group with the supervisor's ends of its `SupervisorPipes`."""
 
-    def __init__(self, start: Callable[[SupervisorPipes], Handle], scratch: Path) -> None:
+    def __init__(self, start: Callable[[SupervisorPipes], ProcessHandle], scratch: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="process-", dir=scratch))
         self._mark = os.urandom(16).hex()
         """All descendants inherit it in a variable, by which `kill_strays` finds them."""

@@ -25,8 +25,18 @@ from ...scheduler.results.events import (
 )
 from ...scheduler.rules import load_rules
 from ..clock import now
-from ..protocol import Answer, Choosing, Failing, Finishing, Hello, Idle, Keep, Ready, RunTests
-from .child import refusal
+from ..protocol import (
+    Answer,
+    CollectionDone,
+    Failing,
+    Finishing,
+    Idle,
+    OwnTests,
+    RunTests,
+    WalkDone,
+    WalkStarting,
+)
+from .child import start_error
 from .collection_phase import CollectionPhase
 from .failure_notices import FailureNotices
 from .job import Job
@@ -62,16 +72,18 @@ class WantsWorkers(Exception):
 
 
 @dataclass
-class Hooks:
+class PoolHooks:
     """What a pool needs from its owner: a lone worker's supervisor, or xdist's controller."""
 
-    start: Callable[[engine.Start, Mapping[str, str]], Connection]
+    start: Callable[[engine.StartProcess, Mapping[str, str]], Connection]
     """Starts a process. The given variables override all others."""
     first_rank: Callable[[Connection], FirstRank]
     """Tells how a process was started, so that its further ranks can be started alike."""
     say: Callable[[str], None]
     """Shows the user a line."""
-    joined: Callable[[Connection, Keep, ProcessView], None] = lambda connection, keep, view: None
+    joined: Callable[[Connection, OwnTests, ProcessView], None] = lambda connection, keep, view: (
+        None
+    )
     """Called when a process has collected its tests."""
     withdrawn: Callable[[str], None] = lambda test: None
     """Called when a test's failure no longer counts."""
@@ -95,7 +107,7 @@ class Pool:
     """
 
     def __init__(
-        self, job: Job, decider: Decider, queue: LocalQueue | None, log: RunLog, hooks: Hooks
+        self, job: Job, decider: Decider, queue: LocalQueue | None, log: RunLog, hooks: PoolHooks
     ) -> None:
         """`queue` is the engine's, if this pool is to give it its estimates."""
         self.xdist_schedules = False
@@ -195,11 +207,11 @@ class Pool:
             shortage = Shortage.GPU if message.out_of_memory else pooled.host_shortage()
             failure = engine.FailureSeen(worker, message.test, shortage, message.may_stop_run)
             self.tell(failure, pooled)
-        elif isinstance(message, Choosing):
+        elif isinstance(message, WalkStarting):
             process.send(self._collection.answer_choosing(pooled))
-        elif isinstance(message, Hello):
+        elif isinstance(message, WalkDone):
             process.send(self._collection.answer_hello(pooled, message))
-        elif isinstance(message, Ready):
+        elif isinstance(message, CollectionDone):
             self._on_ready(pooled, message)
         elif isinstance(message, Finishing):
             self.tell(engine.BatchDone(worker, process.unstarted, ends_process=True), pooled)
@@ -215,7 +227,7 @@ class Pool:
             self._has_run_tests = True
             pooled.add_peak_memory(result)
 
-    def _on_ready(self, pooled: PooledProcess, ready: Ready) -> None:
+    def _on_ready(self, pooled: PooledProcess, ready: CollectionDone) -> None:
         """The process has collected. Tell it which tests to keep, and hand it to the engine."""
         collections = pooled.collections()
         undiscovered = self._collection.note_ready(ready, collections)
@@ -228,7 +240,7 @@ class Pool:
         pooled.log.open(selection.share.for_log(view.collections))
 
         deselected = [test for test in ready.order if test not in view.positions]
-        keep = Keep(deselected, selection.part(view), self.xdist_schedules)
+        keep = OwnTests(deselected, selection.part(view), self.xdist_schedules)
         pooled.process.send(keep)
         self._hooks.joined(pooled.process.connection, keep, view)
         self.tell(engine.Joined(pooled.worker, view, pooled.memory.latest), pooled)
@@ -253,7 +265,7 @@ class Pool:
         if done is not None and done.wants_workers:
             raise WantsWorkers(done.wants_workers)
         if done is not None and done.refusal and not self._has_run_tests:
-            raise refusal(done, pooled.process.connection.output)
+            raise start_error(done, pooled.process.connection.output)
         self.tell(pooled.ended_event(end), pooled)
         pooled.close_log(died=end.died)
 
@@ -277,7 +289,7 @@ class Pool:
                 order.to_trace,
             )
             self._process_of(order.worker).process.send(command)
-        elif isinstance(order, engine.Start):
+        elif isinstance(order, engine.StartProcess):
             self._start(order)
         elif isinstance(order, engine.EndIdleProcess):
             self._process_of(order.worker).dismiss()
@@ -292,7 +304,7 @@ class Pool:
             for pooled in self._pooled:
                 pooled.dismiss()
 
-    def _start(self, order: engine.Start) -> None:
+    def _start(self, order: engine.StartProcess) -> None:
         start = partial(self._hooks.start, order)
         process = start_processes(
             self._job, self.rules, order.environment, start, self._hooks.first_rank

@@ -17,7 +17,7 @@ from ...scheduler.results.events import (
     Uncollected,
 )
 from ..clock import now
-from ..protocol import Hello, Stop
+from ..protocol import Stop, WalkDone
 from .memory_watch import MemoryWatch
 from .process import Exited, PytestProcess
 from .process_log import ProcessLog
@@ -63,7 +63,7 @@ class PooledProcess:
     def leave_out(self, files: list[str]) -> None:
         self._left_out = files
 
-    def note_hello(self, hello: Hello) -> None:
+    def note_hello(self, hello: WalkDone) -> None:
         """Log how long the process took to start, and its random seeds."""
         if self.process.connection.has_usual_start:
             startup = now() - self.process.since - hello.import_seconds
@@ -135,7 +135,7 @@ class PooledProcess:
         halted = self._died_in_unavoidable_import()
         if done is not None:
             # It ended in good order with tests left over.
-            gave_up = not done.poisoned and bool(unstarted)
+            gave_up = not done.needs_new_process and bool(unstarted)
             halted = halted or gave_up or done.halted
             if done.refusal:
                 halted = True

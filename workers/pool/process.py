@@ -11,19 +11,19 @@ from ...durations.units import show_seconds
 from ...scheduler.results.events import Began, Problem, TryResult, Uncollected
 from ..clock import now
 from ..protocol import (
-    Choosing,
+    CollectionDone,
     Command,
     Debugging,
-    Done,
-    Hello,
     Idle,
     Importing,
     Locking,
-    Ready,
     Reply,
     RunTests,
+    SessionDone,
     Stop,
     TearingDown,
+    WalkDone,
+    WalkStarting,
 )
 from ..system import describe_exit
 from .os_process import OsProcess
@@ -75,7 +75,7 @@ class Connection(Protocol):
 class Exited:
     """The last thing that `poll` returns."""
 
-    done: Done | None
+    done: SessionDone | None
     """None if pytest never returned."""
     died: bool = False
     problem: Problem | None = None
@@ -107,7 +107,7 @@ class PytestProcess:
         """The test that has begun and has no result yet."""
         self.unstarted: set[str] = set()
         """The tests of the last `RunTests` that have not begun."""
-        self.done: Done | None = None
+        self.done: SessionDone | None = None
         self.began = 0.0
         """When the running test began, by the process's own clock."""
         self._timeout = timeout
@@ -215,7 +215,7 @@ class PytestProcess:
         elif isinstance(reply, TryResult):
             self.running = None
             self._is_waiting = False
-        elif isinstance(reply, Choosing | Hello | Ready | Idle):
+        elif isinstance(reply, WalkStarting | WalkDone | CollectionDone | Idle):
             self.running = None
             self._importing = None
             self._is_waiting = True
@@ -225,7 +225,7 @@ class PytestProcess:
             self._importing = reply.file
         elif isinstance(reply, TearingDown):
             self._tearing_down = reply.fixture
-        elif isinstance(reply, Done):
+        elif isinstance(reply, SessionDone):
             self.running = None
             self._importing = None
             self.done = reply

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ...scheduler.planning.share import Share
 from ...scheduler.results.events import Event, Finished, Voided
-from ..runs.journal import new_writer_id
+from ..runs.attempt_logs import new_writer_id
 
 
 class Writer(Protocol):

@@ -21,20 +21,20 @@ from ..clock import now
 from ..protocol import (
     AllRanks,
     Answer,
-    Choosing,
-    Collect,
+    CollectionDone,
     Command,
-    Done,
     Failing,
+    FilePreset,
     Finishing,
-    Hello,
-    Keep,
-    Preset,
+    ImportFiles,
+    OwnTests,
     RankStep,
-    Ready,
     RunTests,
+    SessionDone,
     Stop,
+    WalkDone,
     WalkFirst,
+    WalkStarting,
 )
 from ..text import section, shorten
 from .os_process import ask_for_stacks
@@ -46,9 +46,9 @@ _GRACE_SECONDS = 3.0
 """After one rank has failed, the others may need this long to fail or finish by themselves."""
 
 _ANSWERS: dict[type, tuple[type, ...]] = {
-    Choosing: (Preset, WalkFirst),
-    Hello: (Collect,),
-    Ready: (Keep,),
+    WalkStarting: (FilePreset, WalkFirst),
+    WalkDone: (ImportFiles,),
+    CollectionDone: (OwnTests,),
 }
 """For each question that a process asks while it collects, the commands that answer it."""
 
@@ -62,7 +62,7 @@ class _FurtherProcess(PytestProcess):
         self.question: type | None = None
         """What it has asked while collecting, and has had no answer to."""
 
-    def note_question(self, question: Choosing | Hello | Ready) -> None:
+    def note_question(self, question: WalkStarting | WalkDone | CollectionDone) -> None:
         self.question = type(question)
 
     def answer_from(self, commands: Mapping[type, Command]) -> None:
@@ -158,7 +158,7 @@ class RankGroup(PytestProcess):
             return [message, *self._begin_on_others(message.test)]
         if isinstance(message, Collected):
             self._cases.add_excused(0, message.excused)
-        if isinstance(message, Ready):
+        if isinstance(message, CollectionDone):
             self._cases.add_tests(0, message.order)
         if isinstance(message, Killed) and isinstance(message.victim, TryResult):
             self._add_other_ranks(message.victim)
@@ -167,20 +167,20 @@ class RankGroup(PytestProcess):
                 self._end_others()
             self._has_first_ended = True
             self._progress = None
-        if isinstance(message, Finishing | Done | Exited):
+        if isinstance(message, Finishing | SessionDone | Exited):
             for process in self._others.values():
                 process.send(Stop())
         # Once one message is held, all later ones are too, so that they keep their order.
-        if self._held or isinstance(message, Ready | Finishing | Exited):
+        if self._held or isinstance(message, CollectionDone | Finishing | Exited):
             self._held.append(message)
             return []
         return [message]
 
     def _from_other(self, rank: int, message: Message) -> list[Message]:
         process = self._others[rank]
-        if isinstance(message, Choosing | Hello | Ready):
+        if isinstance(message, WalkStarting | WalkDone | CollectionDone):
             process.note_question(message)
-        if isinstance(message, Ready):
+        if isinstance(message, CollectionDone):
             self._cases.add_tests(rank, message.order)
         elif isinstance(message, Collected):
             self._cases.add_excused(rank, message.excused)
@@ -202,10 +202,10 @@ class RankGroup(PytestProcess):
         released: list[Message] = []
         while self._held and not self._must_hold(self._held[0]):
             message = self._held.pop(0)
-            if self._has_first_ended and isinstance(message, Ready | Finishing):
+            if self._has_first_ended and isinstance(message, CollectionDone | Finishing):
                 continue  # These ask for an answer, which rank 0 can no longer take.
             released.append(message)
-            if isinstance(message, Ready):
+            if isinstance(message, CollectionDone):
                 released += self._cases.unpaired()
         return released
 
@@ -282,7 +282,7 @@ class RankGroup(PytestProcess):
         if isinstance(message, Finishing | Exited):
             # A lone worker's plugins finish with `Finishing`, and need the other ranks' coverage.
             return not all(process.exited for process in self._others.values())
-        if isinstance(message, Ready) and not self._has_first_ended:
+        if isinstance(message, CollectionDone) and not self._has_first_ended:
             return not all(self._cases.has_collected(rank) for rank in self._others)
         return False
 

@@ -14,7 +14,7 @@ from ...scheduler.rules import Rule, variables_of
 from ..ports import rank_variables
 from ..protocol import ProcessSettings
 from ..system import thread_limits
-from .child import Child, Launch
+from .child import ChildConnection, Launch
 from .job import Job
 from .process import Connection, PytestProcess
 from .rank_group import RankGroup
@@ -52,8 +52,10 @@ def start_processes(
     return RankGroup(first, others, job.timeout)
 
 
-def _start_further_rank(job: Job, first: FirstRank, env: Mapping[str, str]) -> Child:
+def _start_further_rank(job: Job, first: FirstRank, env: Mapping[str, str]) -> ChildConnection:
     folder = Path(tempfile.mkdtemp(prefix="rank-", dir=first.scratch))
     (folder / "workerinput").write_bytes(pickle.dumps(first.workerinput))
     settings = ProcessSettings(cwd_first=job.cwd_first, further_rank=str(folder))
-    return Child(Launch(first.arguments, first.scratch, settings, env={**first.env, **env}))
+    return ChildConnection(
+        Launch(first.arguments, first.scratch, settings, env={**first.env, **env})
+    )

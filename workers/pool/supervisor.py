@@ -13,18 +13,18 @@ from ...durations.estimates.history import History
 from ...scheduler.results.events import Problem
 from ...scheduler.results.runs import Attempt
 from ..clock import now
-from ..protocol import Done
-from ..runs.journal import AttemptLogs, Identity
+from ..protocol import SessionDone
+from ..runs.attempt_logs import AttemptLogs, RunIdentity
 from ..system import catching_signals
-from .child import TICK_SECONDS, Child, Console, refusal
-from .control import ControllerJob, NewLog, decode_controller_message
+from .child import TICK_SECONDS, ChildConnection, Console, start_error
+from .controller_job import ControllerJob, NewLog, decode_controller_message
 from .head_start import HeadStart
 from .job import Job
 from .process import Exited, PytestProcess
 
 
 @dataclass(frozen=True)
-class Ending:
+class SupervisedResult:
     """How a supervised job has ended."""
 
     attempt: Attempt
@@ -44,7 +44,7 @@ class CommandContext:
     """Called once pytest's process exists, when the supervisor would only wait for it."""
 
 
-def supervise(job: Job, identity: Identity, context: CommandContext) -> Ending:
+def supervise(job: Job, identity: RunIdentity, context: CommandContext) -> SupervisedResult:
     """Run a job and write its logs. It starts anew with more workers if pytest's -n asks so."""
     if job.needs_controller:
         return _run_attempt(job, identity, context)
@@ -59,7 +59,7 @@ def supervise(job: Job, identity: Identity, context: CommandContext) -> Ending:
         return _run_attempt(replace(job, machine=machine), identity, context)
 
 
-def _run_attempt(job: Job, identity: Identity, context: CommandContext) -> Ending:
+def _run_attempt(job: Job, identity: RunIdentity, context: CommandContext) -> SupervisedResult:
     logs = AttemptLogs(identity, job.sharding)
     try:
         return _run(job, logs, context)
@@ -69,7 +69,7 @@ def _run_attempt(job: Job, identity: Identity, context: CommandContext) -> Endin
         raise
 
 
-def _run(job: Job, logs: AttemptLogs, context: CommandContext) -> Ending:
+def _run(job: Job, logs: AttemptLogs, context: CommandContext) -> SupervisedResult:
     with (
         tempfile.TemporaryDirectory(prefix="shardctl-", ignore_cleanup_errors=True) as scratch,
         catching_signals() as signals,
@@ -81,12 +81,12 @@ def _run(job: Job, logs: AttemptLogs, context: CommandContext) -> Ending:
         if not logs.is_open:
             logs.open(None)
         logs.close(interrupted=bool(signals), status=done.status if done else 0)
-    return Ending(logs.attempt, bool(signals), shown=done is not None)
+    return SupervisedResult(logs.attempt, bool(signals), shown=done is not None)
 
 
 def _run_alone(
     job: Job, logs: AttemptLogs, scratch: Path, context: CommandContext, signals: list[int]
-) -> Done | None:
+) -> SessionDone | None:
     from .lone_worker import LoneWorker  # It imports the pool: see `supervise`.
 
     def load_history(warn: Warn) -> History:
@@ -99,11 +99,13 @@ def _run_alone(
     return worker.run(signals)
 
 
-def _run_controller(job: ControllerJob, context: CommandContext, signals: list[int]) -> Done | None:
+def _run_controller(
+    job: ControllerJob, context: CommandContext, signals: list[int]
+) -> SessionDone | None:
     """The controller writes the logs. How it ends is known only here, and is added to them."""
     assert isinstance(job.log, AttemptLogs)
     launch = replace(job.launch(context.console), head_start=context.head_start)
-    child = Child(launch, decode_controller_message)
+    child = ChildConnection(launch, decode_controller_message)
     controller = PytestProcess(child)
     log_paths: list[Path] = []
     problems: list[Problem] = []
@@ -128,7 +130,7 @@ def _run_controller(job: ControllerJob, context: CommandContext, signals: list[i
         controller.kill()
         controller.poll()
     if controller.done is not None and controller.done.refusal:
-        raise refusal(controller.done, child.output)
+        raise start_error(controller.done, child.output)
     job.log.take_over(log_paths)
     job.log.write(*problems)
     return controller.done

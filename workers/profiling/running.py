@@ -19,23 +19,23 @@ from ...durations.store.matching import find_test, match_files
 from ...scheduler.results.events import TryResult, Uncollected
 from ..bundled import missing_extra
 from ..gpu.devices import any_devices, local_profile
-from ..pool.child import Child, Launch, messages, refusal
+from ..pool.child import ChildConnection, Launch, start_error, wait_for_messages
 from ..pool.process import Killed, PytestProcess
 from ..protocol import (
     Answer,
-    Collect,
+    CollectionDone,
     Failing,
     Finishing,
-    Hello,
-    Keep,
+    ImportFiles,
+    OwnTests,
     ProcessSettings,
-    Ready,
     RunTests,
+    WalkDone,
 )
 
 
 @dataclass(frozen=True)
-class Profiling:
+class ProfiledTest:
     """How a profiled test ended, and where its time went."""
 
     result: TryResult
@@ -48,7 +48,7 @@ def require_torch() -> None:
         raise missing_extra("profiling a test", "torch")
 
 
-def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> Profiling:
+def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> ProfiledTest:
     """Profile one test. `name` is its id, or enough of one to tell it from the other tests."""
     with tempfile.TemporaryDirectory(prefix="shardctl-") as scratch:
         output = Path(scratch, "kernels.json")
@@ -56,30 +56,30 @@ def profile_test(name: str, arguments: Sequence[str], timeout: float | None) -> 
         launch = Launch(
             [*plugin_arguments, *arguments], Path(scratch), ProcessSettings(writes_reports=False)
         )
-        result = _run(PytestProcess(Child(launch), timeout), name)
+        result = _run(PytestProcess(ChildConnection(launch), timeout), name)
         if not output.exists():
-            return Profiling(result, None)
+            return ProfiledTest(result, None)
         profile = msgspec.json.decode(output.read_bytes(), type=KernelProfile)
     profile.source = local_profile(any_devices()) if profile.kind == "cuda" else "cpu"
     profile.time = time.time()
-    return Profiling(result, profile)
+    return ProfiledTest(result, profile)
 
 
 def _run(process: PytestProcess, name: str) -> TryResult:
     """Lead the process through collecting and running the one test, and return its result."""
     uncollected: list[Uncollected] = []
     result = None
-    with contextlib.closing(messages(process)) as stream:
+    with contextlib.closing(wait_for_messages(process)) as stream:
         for message in stream:
             event = message.victim if isinstance(message, Killed) else message
-            if isinstance(event, Hello):
+            if isinstance(event, WalkDone):
                 # If the name does not say which file the test is in, all files are imported.
                 matching = match_files([file_of(name)], event.walk.files)
-                process.send(Collect(list(matching.values()) or event.walk.files))
+                process.send(ImportFiles(list(matching.values()) or event.walk.files))
             elif isinstance(event, Uncollected):
                 uncollected.append(event)
-            elif isinstance(event, Ready):
-                process.send(Keep(part="tests"))
+            elif isinstance(event, CollectionDone):
+                process.send(OwnTests(part="tests"))
                 process.send(RunTests([[_chosen(name, event.order, uncollected)]]))
             elif isinstance(event, Failing | Finishing):
                 process.send(Answer())
@@ -89,7 +89,7 @@ def _run(process: PytestProcess, name: str) -> TryResult:
         return result
     if uncollected:
         raise _not_found(name, uncollected)
-    raise refusal(process.done, process.connection.output)
+    raise start_error(process.done, process.connection.output)
 
 
 def _chosen(name: str, tests: Collection[str], uncollected: list[Uncollected]) -> str:

@@ -14,7 +14,7 @@ from ...durations.units import show_count
 from ...scheduler.results.events import PASSES
 from ...scheduler.results.unfinished import lasting_name
 from ..clock import now
-from .commands import Command
+from .commands import PytestCommand
 from .culprits import Confirmed, CulpritFinder, SuspectQuery
 from .experiments import Experiments, error_with_output
 from .logged_test import LoggedTest
@@ -64,9 +64,9 @@ class Explanation:
     finding: Finding
     culprits: Sequence[Suspect] = ()
     failure: TargetEnded | None = None
-    command: Command | None = None
+    command: PytestCommand | None = None
     """A command with which the test was seen to fail."""
-    passing_command: Command | None = None
+    passing_command: PytestCommand | None = None
     failure_alone: TargetEnded | None = None
     """How a polluted test fails alone, if it also needs another test."""
     tries_alone: int = 0
@@ -74,7 +74,7 @@ class Explanation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listener:
+class BisectListener:
     """The callbacks that show a bisection's progress and warnings."""
 
     step: Callable[[str], None]
@@ -96,7 +96,7 @@ class Bisection:
         workers: int,
         may_import: Callable[[str], bool],
         is_known_as_flaky: Callable[[], bool],
-        listener: Listener,
+        listener: BisectListener,
     ) -> None:
         """`may_import` is False for a file that rules keep out of the test's process."""
         self._logged = logged
@@ -229,7 +229,7 @@ class Bisection:
 
     def _command_that_passes(
         self, culprits: Sequence[Suspect], in_order: Observation
-    ) -> Command | None:
+    ) -> PytestCommand | None:
         """A command that drops one culprit and passes. It shows which culprit does the harm."""
         query = SuspectQuery(list(culprits), _has_passed, _is_reordered(in_order))
         needed = self._finder.smaller_with_effect(query, query.suspects)

@@ -18,14 +18,14 @@ _TIME_LIMIT_PLUGIN = "shardctl.workers.in_pytest.time_limit"
 
 
 @dataclass(frozen=True)
-class Command:
+class PytestCommand:
     """A plain pytest command."""
 
     arguments: Sequence[str]
     as_module: bool = False
     """Whether it is ``python -m pytest``, which puts the current folder on ``sys.path``."""
 
-    def with_time_limit(self, test: str, seconds: float) -> Command:
+    def with_time_limit(self, test: str, seconds: float) -> PytestCommand:
         """Add a time limit for a test that hangs, for which plain pytest would wait for ever."""
         limit = f"--shardctl-time-limit={function_name(test)}={seconds:g}"
         return replace(self, arguments=["-p", _TIME_LIMIT_PLUGIN, limit, *self.arguments])
@@ -70,7 +70,7 @@ class CommandBuilder:
 
     def candidates(
         self, suspects: Sequence[Suspect], target: str, *, is_reordered: bool
-    ) -> Iterator[Command]:
+    ) -> Iterator[PytestCommand]:
         """Commands for `target` after `suspects`, plainest first. Only a run shows which works."""
         selections = [self._naming_tests(suspects, target)]
         if len(self._files.imported(suspects)) > 1:
@@ -88,7 +88,7 @@ class CommandBuilder:
 
         combinations = itertools.product(additions, (False, True), selections)
         for addition, as_module, selection in combinations:
-            yield Command([*self._options, *addition, *selection], as_module)
+            yield PytestCommand([*self._options, *addition, *selection], as_module)
 
     def _naming_tests(self, suspects: Sequence[Suspect], target: str) -> list[str]:
         """Arguments that name each test by its id, and each further import by its file."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...durations.units import show_count
-from .commands import Command
+from .commands import PytestCommand
 from .experiments import Experiments
 from .probes import Observation
 from .search import Search
@@ -44,7 +44,7 @@ class Confirmed:
     """Culprits whose effect has held up in further probes."""
 
     culprits: list[Suspect]
-    command: Command | None
+    command: PytestCommand | None
     """A plain pytest command that shows the effect, if one was found."""
 
 
@@ -101,7 +101,9 @@ class CulpritFinder:
                 return smaller
         return None
 
-    def command(self, query: SuspectQuery, culprits: list[Suspect], tries: int) -> Command | None:
+    def command(
+        self, query: SuspectQuery, culprits: list[Suspect], tries: int
+    ) -> PytestCommand | None:
         """The plainest pytest command that shows the effect in each of `tries` runs."""
         experiments = self._experiments
         suspects = query.with_given(culprits)

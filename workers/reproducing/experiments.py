@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.ids import file_of
-from .commands import Command, CommandBuilder
+from .commands import CommandBuilder, PytestCommand
 from .probe_protocol import ProbeRequest
 from .probes import Observation, Probe, Prober
 from .suspects import ProbeFiles, Suspect, tests_among
@@ -44,7 +44,7 @@ class Experiments:
             for choice, observation in zip(choices, observations, strict=True)
         ]
 
-    def by_command(self, command: Command, suspects: Sequence[Suspect]) -> Observation:
+    def by_command(self, command: PytestCommand, suspects: Sequence[Suspect]) -> Observation:
         """Run a command, letting pytest choose and order the tests as it would for the user."""
         request = ProbeRequest(
             target=self.target,

@@ -15,8 +15,8 @@ from ...scheduler.results.runs import Attempt
 from ..arguments import split_arguments
 from ..bundled import FOLDER as BUNDLED_FOLDER
 from ..bundled import arguments_for
-from ..runs.journal import environment
-from ..runs.workspace import Code
+from ..runs.attempt_logs import python_environment
+from ..runs.workspace import CodeState
 from .vetting import Checkout
 
 _BUNDLED_SETTINGS = re.compile(r"(/.*/workers/kernels)/pytest\.ini", re.DOTALL)
@@ -41,7 +41,7 @@ class OriginalCommand:
     flags: RunFlags
 
 
-def origin_of(attempt: Attempt, checkout: Checkout) -> OriginalCommand:
+def original_command(attempt: Attempt, checkout: Checkout) -> OriginalCommand:
     """Translate an attempt's command to this checkout. The caller must still vet its arguments."""
     started = attempt.started
     log = attempt.logs[0].path
@@ -78,7 +78,7 @@ def seed_arguments(seeds: Mapping[str, str], added: Sequence[str], log: Path) ->
     return arguments
 
 
-def differences(started: Started, here: Code) -> list[str]:
+def differences(started: Started, here: CodeState) -> list[str]:
     """In words, how this checkout and this Python differ from the run's."""
     found = []
     theirs = started.version_of_code
@@ -93,8 +93,8 @@ def differences(started: Started, here: Code) -> list[str]:
         is_edited = theirs.workspace == ours.workspace and theirs.local_edits != ours.local_edits
         if is_edited or theirs.digest != ours.digest:
             found.append("the files of this checkout differ from the run's")
-    if started.environment and started.environment != environment():
-        found.append(f"the run was on {started.environment}, and this is {environment()}")
+    if started.environment and started.environment != python_environment():
+        found.append(f"the run was on {started.environment}, and this is {python_environment()}")
     return found
 
 

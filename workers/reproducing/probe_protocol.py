@@ -70,7 +70,7 @@ class ListedTests(_ProbeEvent):
     """The requested tests that do not exist."""
 
 
-class Starting(_ProbeEvent):
+class ProbeStartingTest(_ProbeEvent):
     """The probe is about to run a test."""
 
     test: str
@@ -85,4 +85,4 @@ class TargetEnded(_ProbeEvent):
     """The exception's class and place. The message may change with each test that ran before."""
 
 
-Event = ProbePaths | ProbeImporting | ListedTests | Starting | TargetEnded
+ProbeEvent = ProbePaths | ProbeImporting | ListedTests | ProbeStartingTest | TargetEnded

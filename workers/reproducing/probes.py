@@ -23,12 +23,12 @@ from ..clock import now
 from ..compile_caches import cache_variables
 from ..pool.os_process import OsProcess, start_python
 from .probe_protocol import (
-    Event,
     ListedTests,
+    ProbeEvent,
     ProbeImporting,
     ProbePaths,
     ProbeRequest,
-    Starting,
+    ProbeStartingTest,
     TargetEnded,
 )
 
@@ -43,7 +43,7 @@ _TEARDOWN_SECONDS = 5.0
 _SPARE_SESSIONS = 2
 """Sessions that start while others run: importing pytest takes twice as long as a quick probe."""
 
-_decode = msgspec.json.Decoder(Event).decode
+_decode = msgspec.json.Decoder(ProbeEvent).decode
 
 
 @dataclass(frozen=True)
@@ -212,12 +212,12 @@ class _ProbeSession:
             with contextlib.suppress(ValueError):  # A test has written to a stray descriptor.
                 self._handle(_decode(line))
 
-    def _handle(self, event: Event) -> None:
+    def _handle(self, event: ProbeEvent) -> None:
         self._busy_with = None
         seconds = _IMPORT_SECONDS
         if isinstance(event, ProbeImporting):
             self._busy_with = event.file
-        elif isinstance(event, Starting):
+        elif isinstance(event, ProbeStartingTest):
             self._busy_with = event.test
             seconds = self._timeout_of(event.test)
         elif isinstance(event, ProbePaths):

@@ -90,7 +90,7 @@ class Checkout:
 
 
 @dataclass
-class Vetted:
+class VettedArguments:
     """A log's arguments, sorted by what a repeat of the run does with them."""
 
     kept: list[Argument] = field(default_factory=list)
@@ -99,11 +99,11 @@ class Vetted:
     left_out: list[Argument] = field(default_factory=list)
 
 
-def vet(
+def vet_arguments(
     arguments: Sequence[str], checkout: Checkout, folder: Path, *, keeps_coverage: bool = False
-) -> Vetted:
+) -> VettedArguments:
     """Sort a log's arguments for a pytest that starts in `folder`."""
-    vetted = Vetted()
+    vetted = VettedArguments()
     unwanted = _LEFT_OUT_SWITCHES | _LEFT_OUT_WITH_VALUE
     if not keeps_coverage:
         unwanted |= _COVERAGE_SWITCHES | _COVERAGE_WITH_VALUE
@@ -127,7 +127,7 @@ def words_of(arguments: Sequence[Argument]) -> list[str]:
     return [word for argument in arguments for word in argument.words]
 
 
-def _take_short_switches(vetted: Vetted, word: str) -> None:
+def _take_short_switches(vetted: VettedArguments, word: str) -> None:
     """Keep the switches of a word such as ``-xvs``, but for ``-x``, which would stop early."""
     if "x" in word:
         vetted.left_out.append(Argument("-x", "", ("-x",)))

@@ -14,7 +14,7 @@ from ...scheduler.results.merging import check_expected, judge_logs
 from ...scheduler.results.runlog import runs_folder
 from ...scheduler.results.verdict import Verdict
 from .ci import find_pipeline
-from .workspace import Code, Workspace
+from .workspace import CodeState, Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +116,7 @@ def _suites_in_logs(verdicts: list[Verdict], store: StoreLocation) -> dict[str, 
 
 
 def _check_checkout(
-    verdict: Verdict, here: Code, query: RunQuery, warn: Warn, *, is_named: bool
+    verdict: Verdict, here: CodeState, query: RunQuery, warn: Warn, *, is_named: bool
 ) -> None:
     """Without a run id, the latest run is taken to be this checkout's, so its code must match."""
     started = verdict.run.started
@@ -140,7 +140,7 @@ def _check_checkout(
         warn(f"this checkout {change}")
 
 
-def _versions_run_here(verdict: Verdict, here: Code) -> list[str]:
+def _versions_run_here(verdict: Verdict, here: CodeState) -> list[str]:
     """The digest of the code of each shard that ran in this very checkout."""
     digests = []
     for chain in verdict.run.standing():

@@ -16,13 +16,13 @@ from ...scheduler.planning.share import Sharding
 from ...scheduler.results.events import Began, Collected, Started, Walk, is_same_version
 from ...scheduler.results.runlog import read_log, run_folder
 from ...scheduler.results.runs import Attempt, SuiteRun, find_logs, read_runs
+from .attempt_logs import RunIdentity, python_environment
 from .ci import find_pipeline
-from .journal import Identity, environment
 from .logged_plan import plan_path
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierAttempts:
     """The attempts that a resumed one goes on from."""
 
     started: Started
@@ -34,7 +34,7 @@ class Earlier:
     """The tests that need not run again."""
 
 
-def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
+def find_earlier(identity: RunIdentity, sharding: Sharding) -> EarlierAttempts:
     """The attempts of this shard that ``--resume`` goes on from."""
     from ...scheduler.results.verdict import judge  # Other runs start pytest without it.
 
@@ -60,20 +60,20 @@ def find_earlier(identity: Identity, sharding: Sharding) -> Earlier:
     started = chain[-1].started
     # The test files are compared later, once pytest has found them.
     if not is_same_version(started.version_of_code, identity.code.version):
-        return Earlier(started, [], None, set())
+        return EarlierAttempts(started, [], None, set())
     saved = plan_path(chain[-1].logs[0])
-    plan = load_plan(saved) if saved.exists() else None
+    plan = load_plan(saved) if exists(saved) else None
     verdict = judge(SuiteRun(chain), whole_run=False)
-    return Earlier(started, chain, plan, verdict.settled_tests)
+    return EarlierAttempts(started, chain, plan, verdict.settled_tests)
 
 
-def _is_same_shard(started: Started, identity: Identity, sharding: Sharding) -> bool:
+def _is_same_shard(started: Started, identity: RunIdentity, sharding: Sharding) -> bool:
     return (
         started.shard == sharding.index
         and started.shards == sharding.count
         and started.suite == identity.suite
         and started.lane == sharding.own_lane
-        and started.environment == environment()
+        and started.environment == python_environment()
     )
 
 
@@ -101,7 +101,7 @@ def check_selection(earlier: Started, walk: Walk) -> None:
         raise ShardctlError(f"the run to resume had other options: {arguments}", hint=hint)
 
 
-def with_earlier(earlier: Earlier | None, attempt: Attempt) -> SuiteRun:
+def with_earlier(earlier: EarlierAttempts | None, attempt: Attempt) -> SuiteRun:
     """The run that an attempt forms with those that it resumes."""
     attempts = earlier.attempts if earlier else []
     return SuiteRun([*attempts, attempt])

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Fetched:
+class FetchedTimings:
     """What a run plans from."""
 
     store: Readable
@@ -44,7 +44,7 @@ def fetch_timings(
     has_durations: bool,
     no_update: bool = False,
     names_suite: bool = False,
-) -> Fetched:
+) -> FetchedTimings:
     """Get the store before pytest starts: the same snapshot as the run's other jobs, if need be."""
     backend = open_store(location)
     warnings: list[str] = []
@@ -71,7 +71,7 @@ def fetch_timings(
         known = read_known_suites(location, root)
     if known is None and sharding.plan is not None:
         known = sharding.plan.known_suites or None
-    return Fetched(store, replace(sharding, known_suites=known), warnings)
+    return FetchedTimings(store, replace(sharding, known_suites=known), warnings)
 
 
 def read_known_suites(location: StoreLocation, root: Path) -> KnownSuites | None:
@@ -109,7 +109,7 @@ def _head(root: Path) -> tuple[str | None, float | None]:
     return commit or None, committed
 
 
-def history_or_none(
+def load_history_or_warn(
     store: Readable,
     durations: Path | None,
     profile: str | None,
@@ -148,7 +148,7 @@ def add_runs(edit: Edit, runs: list[MeasuredRun]) -> int:
     return sum(add_run(edit, run, renames) for run in runs)
 
 
-def record(location: StoreLocation, run: MeasuredRun) -> list[str]:
+def save_run_timings(location: StoreLocation, run: MeasuredRun) -> list[str]:
     """Save a run's timings, and return what the user should be warned of."""
     backend = open_store(location)
     warnings: list[str] = []

@@ -100,7 +100,7 @@ def _changes(before: dict[str, str], now: dict[str, str]) -> Iterator[tuple[str,
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeState:
     """The state of the code that a run tests."""
 
     commit: str | None = None
@@ -111,10 +111,10 @@ class Code:
 
 def running_tests(
     root: Path, logs: Path | None, store: StoreLocation, *, is_bundled: bool
-) -> contextlib.AbstractContextManager[Code]:
+) -> contextlib.AbstractContextManager[CodeState]:
     """`Workspace.running_tests`, except for the bundled suite, which tests no project's code."""
     if is_bundled:
-        return contextlib.nullcontext(Code())
+        return contextlib.nullcontext(CodeState())
     return Workspace(root, logs, [store]).running_tests()
 
 
@@ -136,12 +136,12 @@ class Workspace:
         self._running_lock = folder / f"{name}.running"
         """Every run holds it, shared, for as long as its tests may write."""
 
-    def look(self) -> Code:
+    def look(self) -> CodeState:
         """The code as it is now. Nothing is written."""
         return self._refresh(self._load(), tests_ran=system.is_locked(self._running_lock))
 
     @contextlib.contextmanager
-    def running_tests(self) -> Iterator[Code]:
+    def running_tests(self) -> Iterator[CodeState]:
         """The code as it is before the tests. What they write will not count as an edit."""
         with contextlib.suppress(ShardctlError):  # Writing the logs will fail too, and say why.
             make_folder(self._path.parent)
@@ -156,12 +156,12 @@ class Workspace:
                 with self._editing() as record:
                     self._refresh(record, tests_ran=True)
 
-    def _refresh(self, record: _CheckoutRecord, *, tests_ran: bool) -> Code:
+    def _refresh(self, record: _CheckoutRecord, *, tests_ran: bool) -> CodeState:
         snapshot = take_snapshot(self._root, self._own_files)
         record.update(snapshot, tests_ran=tests_ran)
         is_settled = snapshot.commit is not None and not tests_ran
         contents = digest(snapshot.compared) if is_settled else ""
-        return Code(snapshot.commit, record.version(), contents)
+        return CodeState(snapshot.commit, record.version(), contents)
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[_CheckoutRecord]:

@@ -6,7 +6,7 @@ import pytest
 
 from shardctl.cli.reproducing.bisect_text import BisectReport
 from shardctl.workers.reproducing.bisecting import Explanation, Finding
-from shardctl.workers.reproducing.commands import Command
+from shardctl.workers.reproducing.commands import PytestCommand
 from shardctl.workers.reproducing.probe_protocol import TargetEnded
 from shardctl.workers.reproducing.probes import ProbeConditions
 from shardctl.workers.reproducing.suspects import Suspect
@@ -191,7 +191,9 @@ def test_culprits_without_a_command_are_no_full_answer():
 
 def test_the_command_for_a_timeout_has_the_limit(project):
     project.write("test_z.py", "import time\ndef test_victim(): time.sleep(600)")
-    explanation = Explanation(Finding.FAILS_ALONE, (), TargetEnded("timeout"), Command([VICTIM]))
+    explanation = Explanation(
+        Finding.FAILS_ALONE, (), TargetEnded("timeout"), PytestCommand([VICTIM])
+    )
     conditions = ProbeConditions(folder=Path.cwd(), variables={}, timeout_of=lambda test: 0.1)
     report = BisectReport(VICTIM, explanation, conditions, probes=9, leftovers=[])
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from shardctl.cli.running.cache import command
 from shardctl.workers.ci_cache import conditions
-from shardctl.workers.ci_cache.archive import Archive
+from shardctl.workers.ci_cache.archive import CacheArchive
 from shardctl.workers.runs.checkout import take_snapshot
 
 ARCHIVE = ".shardctl/cache/compiled.zip"
@@ -314,7 +314,7 @@ def test_the_least_recently_used_entry_goes_whole(jobs):
 def test_a_damaged_archive_gives_whole_entries_or_none(jobs):
     jobs.compile_and_save(*KERNEL)
     good = Path(ARCHIVE).read_bytes()
-    archive = Archive(jobs.project.root)
+    archive = CacheArchive(jobs.project.root)
     current = conditions.read_conditions(jobs.project.root, [], bytecode_only=False)
     flipped = [good[:at] + bytes([good[at] ^ 0x55]) + good[at + 1 :] for at in range(len(good))]
     for damaged in (b"", good[: len(good) // 2], *flipped[::5]):

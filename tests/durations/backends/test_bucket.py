@@ -12,7 +12,7 @@ import pytest
 from shardctl.durations.backends import compaction, open_store
 from shardctl.durations.backends.base import SharedRun
 from shardctl.durations.backends.bucket import SETTLING_SECONDS, BucketStore
-from shardctl.durations.backends.objects import Objects
+from shardctl.durations.backends.objects import ObjectClient
 from shardctl.durations.errors import ShardctlError
 from shardctl.durations.store.location import StoreUnavailable, StoreUrl, parse_location
 from shardctl.durations.updates.changes import (
@@ -163,8 +163,8 @@ def test_a_writer_that_stalls_at_any_request_while_others_go_on_loses_nothing(
 
 
 def test_a_head_whose_creation_is_sent_twice_keeps_its_base(url, monkeypatch):
-    create = Objects.create
-    monkeypatch.setattr(Objects, "create", lambda *given: create(*given) or create(*given))
+    create = ObjectClient.create
+    monkeypatch.setattr(ObjectClient, "create", lambda *given: create(*given) or create(*given))
     add(url, run(1))
     assert samples(BucketStore(url).read()) == {"a.py::t": [1]}
 
@@ -204,7 +204,7 @@ class TestSnapshots:
                 return self.fetched(url, committed=committed, may_write=False)
 
         add(url, run(1))
-        listed = [Objects(url).list(folder) for folder in ("heads", "changes")]
+        listed = [ObjectClient(url).list(folder) for folder in ("heads", "changes")]
         committed = max(each.modified for (each,) in listed) + SETTLING_SECONDS
         for number in (2, 3):
             assert as_pull_request() == {"a.py::t": [1]}

@@ -17,7 +17,12 @@ from shardctl.durations.store.contents import (
 from shardctl.durations.store.dumping import dump_store
 from shardctl.durations.store.store_file import editing, load_store
 from shardctl.durations.units import parse_bytes, parse_seconds
-from shardctl.durations.updates.upkeep import MAX_MISSED, Seen, age, remember_selection
+from shardctl.durations.updates.upkeep import (
+    MAX_MISSED,
+    FoundTests,
+    count_misses,
+    remember_selection,
+)
 
 
 def timing_of(*seconds):
@@ -62,11 +67,11 @@ def test_only_tests_that_a_run_would_have_found_age_out():
     profile = store.profile("cpu")
     names = ["t/a.py::kept", "t/a.py::deselected", "t/a.py::gone", "t/gone.py::x", "other/b.py::x"]
     profile.tests = {name: timing_of(1) for name in [*names, "t/nightly.py::x"]}
-    nightly = {"t/nightly.py": Seen({"t/nightly.py::x"})}
+    nightly = {"t/nightly.py": FoundTests({"t/nightly.py::x"})}
     remember_selection(store, "cpu", "nightly", [], nightly, (), store.add_run("", 0, {}).serial)
     for _ in range(MAX_MISSED):
         assert len(profile.tests) == 6
-        age(profile, {"t/a.py": Seen({names[0]}, {names[1]})}, ["t"])
+        count_misses(profile, {"t/a.py": FoundTests({names[0]}, {names[1]})}, ["t"])
     assert list(profile.tests) == [names[0], names[1], names[4], "t/nightly.py::x"]
 
 

@@ -39,7 +39,7 @@ class TestJoin:
         ours, theirs = ran(base, 3, {"a": 3}), ran(base, 2, {"a": 1, "b": 2})
         joined = join(ours, theirs)
         assert samples(joined) == {"a": [(1, 1), (2, 1), (3, 3)], "b": [(2, 2)]}
-        assert joined.folded().keys() == {"writer-1", "writer-2", "writer-3"}
+        assert joined.events_by_writer().keys() == {"writer-1", "writer-2", "writer-3"}
         assert joined == join(theirs, ours) == join(joined, theirs) == join(joined, joined)
 
     def test_a_run_that_both_merged_counts_once_under_any_serial(self):

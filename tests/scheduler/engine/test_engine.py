@@ -44,7 +44,7 @@ def test_a_retry_has_a_fresh_process_that_imports_only_its_file():
         "quarantined",
     ]
     assert run.processes[1:] == [["t.py::test_1"]] * 2
-    assert [order.files for order in run.given(messages.Start)] == [None, ["t.py"], ["t.py"]]
+    assert [order.files for order in run.given(messages.StartProcess)] == [None, ["t.py"], ["t.py"]]
     assert run.engine.failures == 0
 
 
@@ -197,7 +197,7 @@ def test_every_test_is_recorded_once_and_each_process_keeps_its_promises(
     run.finish()
     assert sorted(test for test, _ in run.recorded()) == sorted(tests)
     for worker in map(str, range(1, workers + 1)):
-        orders = run.given(messages.RunTasks | messages.Start)
+        orders = run.given(messages.RunTasks | messages.StartProcess)
         own = [order for order in orders if order.worker == worker]
         for order, then in pairwise(own):
             if isinstance(order, messages.RunTasks) and isinstance(then, messages.RunTasks):

@@ -3,7 +3,7 @@
 import pytest
 
 from shardctl.durations.estimates.suite import EstimatedSuite
-from shardctl.scheduler.engine.batches import Batch, form
+from shardctl.scheduler.engine.batches import Batch, form_batches
 from shardctl.scheduler.engine.queues import TaskRequest, long_first
 from shardctl.scheduler.engine.shared_queue import BatchRequest, SharedQueue
 from shardctl.scheduler.engine.simulation import pool_seconds
@@ -64,7 +64,7 @@ def test_a_preference_that_no_worker_meets_is_dropped():
 
 def test_batches_hold_every_test_once_long_ones_first_and_each_before_a_short_one():
     tasks = tasks_of(*[0.01] * 500, 50, 60)
-    batches = form(tasks, workers=4, ordered=False)
+    batches = form_batches(tasks, workers=4, ordered=False)
     tests = [task.tests[0] for batch in batches for task in batch.tasks]
     assert sorted(tests) == sorted(task.tests[0] for task in tasks)
     assert [[t.seconds for t in batch.tasks] for batch in batches[:2]] == [[60, 0.01], [50, 0.01]]
@@ -72,7 +72,7 @@ def test_batches_hold_every_test_once_long_ones_first_and_each_before_a_short_on
 
 def test_batches_keep_an_order_that_a_plugin_has_made():
     tasks = tasks_of(*[0.01] * 50, 60)
-    batches = form(tasks, workers=4, ordered=True)
+    batches = form_batches(tasks, workers=4, ordered=True)
     assert [task.tests for batch in batches for task in batch.tasks] == [t.tests for t in tasks]
 
 

@@ -32,7 +32,7 @@ def test_a_kind_is_asked_once_even_if_it_gives_no_result():
 
 
 def test_a_kind_without_the_hardware_is_not_asked():
-    needs_gpu = Task([TEST], [1.0], terms=Requirements(gpus=1))
+    needs_gpu = Task([TEST], [1.0], requirements=Requirements(gpus=1))
     assert next_round([("a", TEST, "skipped"), ("b", TEST, "skipped")], [needs_gpu]) == {}
 
 

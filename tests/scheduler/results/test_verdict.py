@@ -18,7 +18,7 @@ from shardctl.scheduler.results.events import (
 )
 from shardctl.scheduler.results.runlog import Log, LogWriter, read_log, read_started
 from shardctl.scheduler.results.runs import assemble
-from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.save_timings import add_verdict
 from shardctl.scheduler.results.verdict import judge
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
@@ -119,7 +119,7 @@ def test_a_voided_result_is_no_result_and_no_sample():
     first, second = green_logs()
     second.events.insert(3, Voided(tests=["a::t3"], reason=""))
     verdict, store = verdict_on(first, second), StoreContents()
-    assert (verdict.not_run, fold(store, verdict)) == (["a::t3"], 2)
+    assert (verdict.not_run, add_verdict(store, verdict)) == (["a::t3"], 2)
 
 
 def test_tests_that_only_another_shard_can_see_are_missed():
@@ -134,8 +134,8 @@ def test_however_a_run_is_merged_in_parts_each_sample_counts_once(parts):
     logs, store = green_logs(), StoreContents()
     for shard, length in parts:
         log = logs[shard]
-        fold(store, verdict_on(Log(log.path, log.started, log.events[:length])))
-    fold(store, verdict_on(*logs))
+        add_verdict(store, verdict_on(Log(log.path, log.started, log.events[:length])))
+    add_verdict(store, verdict_on(*logs))
     assert [timing.seconds for timing in store.profiles["cpu"].tests.values()] == [[1.0]] * 3
     stored = dump_store(store)
-    assert (fold(store, verdict_on(*logs, *logs)), dump_store(store)) == (0, stored)
+    assert (add_verdict(store, verdict_on(*logs, *logs)), dump_store(store)) == (0, stored)

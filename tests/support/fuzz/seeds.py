@@ -11,7 +11,7 @@ from shardctl.scheduler.planning.planner import make_plan
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import Log, encode_event
 from shardctl.scheduler.results.runs import assemble
-from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.save_timings import add_verdict
 from shardctl.scheduler.results.verdict import judge
 
 FILE = "tests/test_io.py"
@@ -105,7 +105,7 @@ def store():
     content = StoreContents()
     for number, profile in enumerate(["cpu", "cpu", "cuda:A"]):
         (run,) = assemble([log(f"old-{number}", 1.6e9 + number, profile)])
-        fold(content, judge(run))
+        add_verdict(content, judge(run))
     return content
 
 

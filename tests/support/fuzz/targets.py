@@ -15,7 +15,7 @@ from shardctl.durations.estimates.history import History
 from shardctl.durations.quarantine import Quarantine
 from shardctl.durations.store.store_file import load_store
 from shardctl.scheduler.digest import digest
-from shardctl.scheduler.planning.plan import Rules, load_plan
+from shardctl.scheduler.planning.plan import PlanRules, load_plan
 from shardctl.scheduler.planning.share import Sharding, Share
 from shardctl.scheduler.results.events import Collected, Needs, Walk
 
@@ -152,7 +152,7 @@ def _resealed(data):
     """A plan with the digest of its changed rules, or few changes would get past that check."""
     try:
         content = json.loads(data)
-        content["digest"] = digest(msgspec.convert(content["rules"], Rules))
+        content["digest"] = digest(msgspec.convert(content["rules"], PlanRules))
     except (ValueError, RecursionError, TypeError, KeyError):
         return data
     return json.dumps(content).encode()

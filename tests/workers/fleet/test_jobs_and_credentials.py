@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.workers.fleet.link import Link
+from shardctl.workers.fleet.link import RedisLink
 from support.redis_fleet import GATE
 from support.redis_server import RedisServer, free_port
 
@@ -68,13 +68,13 @@ def test_an_acl_user_with_only_our_keys_suffices_and_its_password_shows_nowhere(
 def test_a_server_that_knows_no_auth_command_does_not_get_the_password_printed():
     renamed = "--rename-command", "AUTH", "", "--rename-command", "HELLO", ""
     with RedisServer(*renamed) as server, pytest.raises(ShardctlError, match="AUTH") as caught:
-        Link(f"redis://:{SECRET}@127.0.0.1:{server.port}")
+        RedisLink(f"redis://:{SECRET}@127.0.0.1:{server.port}")
     assert SECRET not in str(caught.value)
 
 
 def test_a_short_password_is_hidden_in_urls_but_not_as_a_word():
     with RedisServer(password="test") as server:
-        link = Link(f"redis://:test@127.0.0.1:{server.port}")
+        link = RedisLink(f"redis://:test@127.0.0.1:{server.port}")
     assert link.hide("test of redis://:test@host") == "test of redis://:***@host"
 
 
@@ -116,5 +116,5 @@ def test_a_bad_url_is_explained_without_its_password(url, message):
     with RedisServer() as server:
         port = server.port
     with pytest.raises(ShardctlError, match=message) as caught:
-        Link(url.format(secret=SECRET, port=port))
+        RedisLink(url.format(secret=SECRET, port=port))
     assert SECRET not in str(caught.value)

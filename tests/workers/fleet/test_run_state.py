@@ -11,20 +11,26 @@ from shardctl.scheduler.engine.workers import WorkerInfo
 from shardctl.scheduler.results.events import TryResult, Walk, Walked
 from shardctl.scheduler.results.verdict import judge
 from shardctl.workers.fleet.closing import advance
-from shardctl.workers.fleet.link import Link, Outage
+from shardctl.workers.fleet.link import Outage, RedisLink
 from shardctl.workers.fleet.log_reader import LogReader, read_attempts
 from shardctl.workers.fleet.maintenance import RunMaintainer
 from shardctl.workers.fleet.membership import LostClaim, Membership, MemberUpdate
-from shardctl.workers.fleet.records import AttemptSpec, Estimates, Order, StreamEntry, View
+from shardctl.workers.fleet.records import (
+    AttemptSpec,
+    Estimates,
+    StoredView,
+    StreamEntry,
+    SubmittedOptions,
+)
 from shardctl.workers.fleet.run_index import open_attempts
 from shardctl.workers.fleet.run_state import RunState
-from shardctl.workers.runs.journal import Identity, first_line
+from shardctl.workers.runs.attempt_logs import RunIdentity, first_line
 from support.redis_server import RedisServer
 from support.waiting import wait_until
 
 BATCH = Batch(view="any")
 ENTRY = StreamEntry("log", [TryResult(test="test_a.py::test_a", outcome="passed")])
-VIEWS = {"digest": StreamEntry("log", view=View("w/1", [], ordered=False))}
+VIEWS = {"digest": StreamEntry("log", view=StoredView("w/1", [], ordered=False))}
 
 
 @pytest.fixture
@@ -37,9 +43,9 @@ def server():
 def create(server, tmp_path):
     def create(attempt="one"):
         walk = Walk([], [], [], "", "")
-        lead = first_line(Identity(tmp_path, "run"))
-        spec = AttemptSpec(order=Order(), lead=lead, walk=walk, walked=Walked(files={}))
-        state = RunState(Link(server.url, patience=0), attempt)
+        lead = first_line(RunIdentity(tmp_path, "run"))
+        spec = AttemptSpec(order=SubmittedOptions(), lead=lead, walk=walk, walked=Walked(files={}))
+        state = RunState(RedisLink(server.url, patience=0), attempt)
         return state if state.create(spec, Estimates(EstimatedSuite({}), set()), []) else None
 
     return create
@@ -53,14 +59,14 @@ def joined(state, machine="w", kind="cpu"):
 
 
 def dequeue(state):
-    state.standing()
+    state.status()
     return state.queues()[0].dequeue().id
 
 
 def advance_once(state, *kinds):
     """Take the next step while workers of these kinds are alive, and return the new status."""
-    advance(state, state.standing(), lambda: [WorkerInfo("w", kind=kind) for kind in kinds])
-    return state.standing()
+    advance(state, state.status(), lambda: [WorkerInfo("w", kind=kind) for kind in kinds])
+    return state.status()
 
 
 def maintain_until(state, condition):
@@ -78,7 +84,7 @@ def test_a_view_that_the_run_has_is_neither_stored_nor_planned_again(create):
     state = create()
     joined(state)
     joined(state, "v")
-    status = state.standing()
+    status = state.status()
     assert (status.entries, status.queued, status.views) == (1, 1, 2)
 
 
@@ -88,7 +94,7 @@ def test_a_change_whose_answer_was_lost_counts_once(create):
     change = MemberUpdate([ENTRY], last=[BATCH], finished=[dequeue(state)])
     copy.copy(member).apply(change)
     member.apply(change)
-    status = state.standing()
+    status = state.status()
     assert (status.entries, status.queued, status.open_jobs) == (2, 1, 1)
 
 
@@ -98,7 +104,7 @@ def test_a_log_is_never_stored_with_a_gap(create):
     member._changes += 1  # As after a restart of Redis from an older copy.
     with pytest.raises(LostClaim):
         member.apply(MemberUpdate([ENTRY]))
-    assert state.standing().entries == 1
+    assert state.status().entries == 1
 
 
 def test_whoever_takes_a_job_over_silences_the_machine_that_had_it(create):
@@ -132,17 +138,17 @@ def test_a_run_does_not_close_over_work_that_came_after_it_was_seen_empty(create
     state = create()
     member = joined(state)
     member.apply(MemberUpdate(finished=[dequeue(state)]))
-    empty = state.standing()
+    empty = state.status()
     member.apply(MemberUpdate(last=[BATCH]))
     advance(state, empty, list)
-    assert state.standing().phase == "running"
+    assert state.status().phase == "running"
 
 
 def test_a_run_waits_for_each_kind_of_worker_and_then_reviews_its_skips(create):
     state = create()
     member = joined(state)
     member.apply(MemberUpdate(finished=[dequeue(state)]))
-    assert (advance_once(state, "cpu", "gpu").phase, state.standing().queued) == ("running", 0)
+    assert (advance_once(state, "cpu", "gpu").phase, state.status().queued) == ("running", 0)
     joined(state, "v", kind="gpu")
     status = advance_once(state, "cpu", "gpu")
     assert (status.phase, status.queued) == ("running", 1)
@@ -154,22 +160,22 @@ def test_a_job_whose_worker_died_as_it_dequeued_it_is_queued_again(create):
     state = create()
     joined(state)
     job = dequeue(state)
-    maintain_until(state, lambda: state.standing().queued)
-    assert [(queue.head, queue.is_orphaned) for queue in state.standing().waiting] == [(job, True)]
+    maintain_until(state, lambda: state.status().queued)
+    assert [(queue.head, queue.is_orphaned) for queue in state.status().waiting] == [(job, True)]
 
 
 def test_a_job_that_was_evicted_ends_the_run_with_the_cause(create, server):
     state = create()
     joined(state)
     server.client.delete(f"shardctl:rq:job:{dequeue(state)}")
-    maintain_until(state, lambda: state.standing().phase == "done")
-    assert "evicted" in state.standing().ending
+    maintain_until(state, lambda: state.status().phase == "done")
+    assert "evicted" in state.status().ending
 
 
 def test_a_lease_goes_by_the_server_s_clock_and_a_stale_lock_is_broken(create, server, monkeypatch):
     state = create()
     joined(state)
-    state.standing()
+    state.status()
     queue = state.queues()[0]
     job = queue.dequeue()
     from rq.executions import Execution  # Only now, since shardctl gives RQ its key prefix.
@@ -193,7 +199,7 @@ def test_a_run_that_lost_a_key_is_gone_even_if_a_write_makes_the_key_anew(create
     server.client.delete(f"shardctl:attempt:one{key}")
     if key != ":phase":
         member.apply(MemberUpdate([ENTRY], last=[BATCH]))
-    assert state.standing().phase == "gone"
+    assert state.status().phase == "gone"
 
 
 def test_a_failure_that_a_failover_has_lost_keeps_the_run_from_passing(create, server, tmp_path):
@@ -210,7 +216,7 @@ def test_a_failure_that_a_failover_has_lost_keeps_the_run_from_passing(create, s
         server.client.restore(key, 0, value, replace=True)
     joined(state, "u").apply(MemberUpdate([ENTRY]))
     state.end()
-    run, _ = read_attempts([], reader, state.standing())
+    run, _ = read_attempts([], reader, state.status())
     verdict = judge(run)
     assert verdict.code == 3
     assert "has lost the failures" in verdict.problems[0].message
@@ -220,7 +226,7 @@ def test_a_server_that_stays_away_makes_the_run_incomplete(create, server):
     state = create()
     server.kill()
     with pytest.raises(Outage, match="out of service") as caught:
-        state.standing()
+        state.status()
     assert caught.value.exit_code == 3
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardctl.workers.fleet.link import Link, Outage
+from shardctl.workers.fleet.link import Outage, RedisLink
 from support.redis_fleet import GATE
 from support.redis_server import RedisServer, free_port
 from support.waiting import wait_until
@@ -46,7 +46,7 @@ def test_a_server_that_refuses_writes_for_now_is_waited_for(refusal, in_transact
     begin, end = REFUSALS[refusal]
     warnings = []
     with RedisServer() as server:
-        link = Link(server.url, warn=end_refusal_on_warning)
+        link = RedisLink(server.url, warn=end_refusal_on_warning)
         tell(begin)
         if in_transaction:
             link.transact(["shardctl:key"], write)
@@ -59,7 +59,7 @@ def test_a_server_that_refuses_writes_for_now_is_waited_for(refusal, in_transact
 
 def test_a_server_that_stays_full_makes_the_run_incomplete_and_says_why():
     with RedisServer() as server:
-        link = Link(server.url, patience=0)
+        link = RedisLink(server.url, patience=0)
         server.client.config_set("maxmemory", 1)
         with pytest.raises(Outage, match="maxmemory"):
             link.call(lambda: link.redis.set("shardctl:key", 1))

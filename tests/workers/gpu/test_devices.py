@@ -6,7 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from shardctl.durations.errors import ShardctlError
-from shardctl.workers.gpu.devices import any_devices, choose_devices, doubts_about, pinned_to
+from shardctl.workers.gpu.devices import (
+    any_devices,
+    choose_devices,
+    pinning_variables,
+    warnings_about,
+)
 from shardctl.workers.pool.machines import machine_for
 from support.gpus import FAKES, card, sliced
 
@@ -88,10 +93,10 @@ def test_numbers_identify_unlike_cards_only_in_bus_order(machine):
     machine(MIXED, CUDA_VISIBLE_DEVICES="1")
     (device,) = choose_devices("auto")
     assert (device.entry, device.memory) == ("1", 0)
-    assert "PCI_BUS_ID" in doubts_about([device])[0]
+    assert "PCI_BUS_ID" in warnings_about([device])[0]
     machine(MIXED, CUDA_VISIBLE_DEVICES="1", CUDA_DEVICE_ORDER="PCI_BUS_ID")
     (device,) = choose_devices("auto")
-    assert (device.profile, doubts_about([device])) == ("cuda:Fake B", [])
+    assert (device.profile, warnings_about([device])) == ("cuda:Fake B", [])
 
 
 @pytest.mark.parametrize(
@@ -104,7 +109,9 @@ def test_numbers_identify_unlike_cards_only_in_bus_order(machine):
 )
 def test_rocm_workers_are_pinned_by_the_variable_that_wins(machine, env, expected):
     machine(FOUR, hip="7.0", **env)
-    assert [pinned_to([d])["HIP_VISIBLE_DEVICES"] for d in choose_devices("auto")] == expected
+    assert [
+        pinning_variables([d])["HIP_VISIBLE_DEVICES"] for d in choose_devices("auto")
+    ] == expected
 
 
 def test_rocm_without_a_list_is_refused_whatever_nvml_sees(machine):
@@ -115,7 +122,7 @@ def test_rocm_without_a_list_is_refused_whatever_nvml_sees(machine):
 
 def test_rocm_variables_mean_nothing_to_a_cuda_build(machine):
     machine(FOUR, CUDA_VISIBLE_DEVICES="2", ROCR_VISIBLE_DEVICES="0,1")
-    assert pinned_to(choose_devices("auto")) == {"CUDA_VISIBLE_DEVICES": "2"}
+    assert pinning_variables(choose_devices("auto")) == {"CUDA_VISIBLE_DEVICES": "2"}
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from shardctl.scheduler.results.runlog import Log
 from shardctl.scheduler.results.runs import Attempt
 from shardctl.workers.bundled import arguments_for
 from shardctl.workers.reproducing.masked import with_secrets, without_given_again
-from shardctl.workers.reproducing.origin import origin_of
-from shardctl.workers.reproducing.vetting import Checkout, vet, words_of
+from shardctl.workers.reproducing.origin import original_command
+from shardctl.workers.reproducing.vetting import Checkout, vet_arguments, words_of
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def checkout(tmp_path):
 
 
 def vetted(checkout, text, **options):
-    return vet(shlex.split(text), checkout, checkout.root, **options)
+    return vet_arguments(shlex.split(text), checkout, checkout.root, **options)
 
 
 @pytest.mark.parametrize(
@@ -75,10 +75,10 @@ def test_another_machines_bundled_suite_is_replaced_by_the_local_one(checkout):
     unused = dict.fromkeys(("format", "run", "writer", "attempt", "plan", "checkout"), "")
     started = Started(**unused, version=2, time=0, arguments=logged)
 
-    origin = origin_of(Attempt([Log(Path("log"), started)]), checkout)
+    origin = original_command(Attempt([Log(Path("log"), started)]), checkout)
 
     assert list(origin.arguments) == arguments_for(["test_rnn.py"], kernels=True)
-    assert not vet(origin.arguments, checkout, checkout.root).doubtful
+    assert not vet_arguments(origin.arguments, checkout, checkout.root).doubtful
 
 
 def test_a_masked_argument_is_dropped_when_the_user_gives_it_again():

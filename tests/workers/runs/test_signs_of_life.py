@@ -8,7 +8,7 @@ from shardctl.durations.store.contents import StoreContents
 from shardctl.scheduler.results import events
 from shardctl.scheduler.results.runlog import Log
 from shardctl.scheduler.results.runs import assemble, read_runs
-from shardctl.scheduler.results.save_timings import fold
+from shardctl.scheduler.results.save_timings import add_verdict
 from shardctl.scheduler.results.verdict import ExitCode, judge
 from shardctl.workers.runs.signs_of_life import Silence
 from support.waiting import wait_until
@@ -85,5 +85,5 @@ def test_a_pass_replaces_a_hung_attempt_only_if_it_began_after_its_last_sign(tim
 def test_a_log_that_has_gained_only_signs_of_life_is_not_merged_again():
     store, began = StoreContents(), events.Began(test="a.py::t", time=101)
     for logged in ([began], [began, events.Alive(time=105), events.Alive(time=110)]):
-        fold(store, judge(*assemble([log_of("hung", 100, *logged)])))
+        add_verdict(store, judge(*assemble([log_of("hung", 100, *logged)])))
     assert len(store.runs) == 1

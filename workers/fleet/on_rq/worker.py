@@ -23,7 +23,7 @@ from rq.serializers import JSONSerializer
 from rq.utils import now
 from rq.worker import WorkerStatus
 
-from ..link import KEEP_SECONDS, SOCKET_SECONDS, Link
+from ..link import KEEP_SECONDS, SOCKET_SECONDS, RedisLink
 from ..records import encode
 from .jobs import BatchJob, BatchQueue, LeaseRegistry
 from .worker_records import FIELD, WorkerRecord
@@ -62,7 +62,9 @@ class RqWorker(SimpleWorker):
         self._mailbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._request: JobRequest | None = None
 
-    def attach(self, link: Link, lease: float, make_record: Callable[[], WorkerRecord]) -> None:
+    def attach(
+        self, link: RedisLink, lease: float, make_record: Callable[[], WorkerRecord]
+    ) -> None:
         """Register with RQ. `make_record` is called for each heartbeat."""
         self._link = link
         self._make_record = make_record
@@ -261,7 +263,7 @@ class RqWorker(SimpleWorker):
             self.error = self.error or error
 
 
-def renew_all(link: Link, workers: Sequence[RqWorker]) -> None:
+def renew_all(link: RedisLink, workers: Sequence[RqWorker]) -> None:
     """Send the heartbeats of a machine's workers in one transaction."""
 
     def write() -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rq.worker_registration import REDIS_WORKER_KEYS
 
 from ....scheduler.engine.workers import WorkerInfo
-from ..link import Link
+from ..link import RedisLink
 from ..records import Unreadable, decode
 
 FIELD: Final = "shardctl"
@@ -31,7 +31,7 @@ class WorkerRecord(Struct, omit_defaults=True):
     """The memberships that its machine holds."""
 
 
-def read_worker_records(link: Link) -> list[WorkerRecord]:
+def read_worker_records(link: RedisLink) -> list[WorkerRecord]:
     """The records of all living workers."""
 
     def read() -> Any:

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from ...scheduler.results.events import Started
-from ..protocol import Done, ProcessSettings
-from ..runs.journal import AttemptLogs
+from ..protocol import ProcessSettings, SessionDone
+from ..runs.attempt_logs import AttemptLogs
 from .child import Console, Launch
 from .job import Job
 
@@ -53,4 +53,4 @@ class NewLog(Struct, tag_field="event"):
     path: bytes
 
 
-decode_controller_message = msgspec.json.Decoder(NewLog | Done).decode
+decode_controller_message = msgspec.json.Decoder(NewLog | SessionDone).decode

@@ -20,7 +20,7 @@ from ...durations.store.location import StoreUnavailable
 T = TypeVar("T")
 
 
-def call_apart(call: Callable[[], T], variables: Mapping[str, str], folder: Path) -> T:
+def call_in_fresh_python(call: Callable[[], T], variables: Mapping[str, str], folder: Path) -> T:
     """Return what `call` returns in a new process. It must be picklable, and limit its own wait."""
     command = [sys.executable, "-P", "-m", __name__]
     try:

@@ -11,16 +11,16 @@ from ...durations.errors import ShardctlError
 from ...scheduler.results.events import Collected, Uncollected, Walk
 from ..protocol import (
     Answer,
-    Applied,
-    Collect,
+    AppliedSetting,
+    CollectionDone,
     Finishing,
-    Hello,
-    Keep,
+    ImportFiles,
+    OwnTests,
     ProcessSettings,
-    Ready,
     Stop,
+    WalkDone,
 )
-from .child import Child, Launch, messages, refusal
+from .child import ChildConnection, Launch, start_error, wait_for_messages
 from .process import Killed, PytestProcess
 
 
@@ -28,11 +28,11 @@ from .process import Killed, PytestProcess
 class CollectedSuite:
     """What pytest has found with some arguments."""
 
-    hello: Hello
+    hello: WalkDone
     collections: list[Collected]
     errors: list[Uncollected]
     warnings: list[str]
-    applied: dict[str, list[Applied]]
+    applied: dict[str, list[AppliedSetting]]
     """With `explains`, the rules and markers that apply to each test."""
 
     @property
@@ -48,7 +48,7 @@ class CollectedSuite:
         return self.walk.files
 
 
-def survey(
+def collect_suite(
     pytest_args: Sequence[str],
     *,
     imports: bool = True,
@@ -74,27 +74,27 @@ def _collect_once(
     launch: Launch, errors: dict[str, Uncollected], *, imports: bool
 ) -> CollectedSuite | None:
     """Adds to `errors`. Returns None if a file has killed the process."""
-    child = Child(launch)
+    child = ChildConnection(launch)
     process = PytestProcess(child)
     left_out = set(errors)
     hello = None
     suite = None
     collections = []
-    for message in messages(process):
-        if isinstance(message, Hello):
+    for message in wait_for_messages(process):
+        if isinstance(message, WalkDone):
             hello = message
             files = hello.walk.files if imports else []
-            process.send(Collect([file for file in files if file not in errors]))
+            process.send(ImportFiles([file for file in files if file not in errors]))
         elif isinstance(message, Collected):
             collections.append(message)
         elif isinstance(message, Uncollected) and message.outcome == "error":
             errors[message.name] = message
-        elif isinstance(message, Ready):
+        elif isinstance(message, CollectionDone):
             assert hello is not None
             suite = CollectedSuite(
                 hello, collections, list(errors.values()), message.warnings, message.applied
             )
-            process.send(Keep(message.order, part="tests"))
+            process.send(OwnTests(message.order, part="tests"))
             process.send(Stop())
         elif isinstance(message, Finishing):
             process.send(Answer(more_follows=True))
@@ -104,7 +104,7 @@ def _collect_once(
             errors[message.victim.name] = message.victim
             return None
     if suite is None or (process.done is not None and process.done.refusal):
-        raise refusal(process.done, child.output)
+        raise start_error(process.done, child.output)
     return suite
 
 

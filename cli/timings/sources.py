@@ -69,7 +69,7 @@ def store_to_plan_from(
         return NoTimings()
 
 
-def hand_on_suites(plan: ShardPlan, store: StoreLocation) -> None:
+def copy_known_suites(plan: ShardPlan, store: StoreLocation) -> None:
     """Copy the store's list of suites into the plan.
 
     The shards log it, so ``merge`` knows which suites to expect even if it cannot read the bucket.

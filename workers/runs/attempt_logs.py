@@ -44,11 +44,11 @@ from .job_signature import job_signature
 from .logged_plan import plan_fields, plan_path
 from .machine_speed import reference_seconds
 from .signs_of_life import Silence
-from .workspace import Code
+from .workspace import CodeState
 
 
 @dataclass(frozen=True)
-class Identity:
+class RunIdentity:
     """Which run an attempt belongs to, and where its logs go."""
 
     root: Path
@@ -61,7 +61,7 @@ class Identity:
     since: float = field(default_factory=now)
     logs: Path | None = None
     """The folder for the runs, if not the usual one under the root, which may be read-only."""
-    code: Code = field(default_factory=Code)
+    code: CodeState = field(default_factory=CodeState)
     store_is_local: bool = True
     started_in: Path | None = None
     """The folder that pytest started in. A conftest.py may have changed the current one since."""
@@ -81,12 +81,12 @@ def new_writer_id() -> str:
     return uuid.uuid4().hex[:12]
 
 
-def environment() -> str:
+def python_environment() -> str:
     """The system and the Python version, such as ``linux cpython-312``."""
     return f"{sys.platform} {sys.implementation.cache_tag}"
 
 
-def first_line(identity: Identity, **fields: Any) -> Started:
+def first_line(identity: RunIdentity, **fields: Any) -> Started:
     """The start of a lead log, as far as this process knows it without a plan."""
     writer = new_writer_id()
     pipeline = find_pipeline()
@@ -114,14 +114,14 @@ def first_line(identity: Identity, **fields: Any) -> Started:
         resumed=identity.resumed,
         profile=clean(identity.profile),
         host=platform.node(),
-        environment=environment(),
+        environment=python_environment(),
         hash_seed=os.environ.get("PYTHONHASHSEED"),
         flags=identity.flags,
     )
     return replace(started, **fields)
 
 
-def _starting_folder(identity: Identity) -> str:
+def _starting_folder(identity: RunIdentity) -> str:
     """The folder from the root, or "" if it is outside, which means nothing on other machines."""
     with contextlib.suppress(OSError, ValueError):
         folder = identity.started_in or Path.cwd()
@@ -132,7 +132,7 @@ def _starting_folder(identity: Identity) -> str:
 class AttemptLogs:
     """The writers of an attempt's lead log, and of one further log for each process."""
 
-    def __init__(self, identity: Identity, sharding: Sharding) -> None:
+    def __init__(self, identity: RunIdentity, sharding: Sharding) -> None:
         self.identity = identity
         index, count = sharding.place
         self.started = first_line(

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from ...scheduler.engine.batches import Batch
 from ...scheduler.engine.shared_queue import Outbox
-from ..protocol import Done
-from .coverage_data import Measured
+from ..protocol import SessionDone
+from .coverage_data import FileMeasurement
 from .records import StreamEntry
 
 
@@ -31,7 +31,7 @@ class Recall(_ExchangeMessage):
     worker: str
 
 
-class Work(_ExchangeMessage):
+class AssignedBatch(_ExchangeMessage):
     """The answer to a `BatchRequest`. It has no batch if the queues had none for the worker."""
 
     worker: str
@@ -43,14 +43,14 @@ class MakeWay(_ExchangeMessage):
     """A dead worker's tests are waiting, and should not wait for the end of a long batch."""
 
 
-class End(_ExchangeMessage):
+class EndSession(_ExchangeMessage):
     """Start no further test."""
 
 
 # From the controller.
 
 
-class Update(_ExchangeMessage):
+class ControllerUpdate(_ExchangeMessage):
     """All that has happened on a machine since its last update. It is stored in one step."""
 
     entries: list[StreamEntry] = []
@@ -65,10 +65,10 @@ class Update(_ExchangeMessage):
     retired: dict[str, str | None] = {}
     """Workers that have left, each with its fault if it had one."""
     notes: list[str] = []
-    coverage: list[Measured] | None = None
+    coverage: list[FileMeasurement] | None = None
 
 
-Instruction = WorkerOffer | Recall | Work | MakeWay | End
+Instruction = WorkerOffer | Recall | AssignedBatch | MakeWay | EndSession
 
 decode_instruction = msgspec.json.Decoder(Instruction).decode
-decode_update = msgspec.json.Decoder(Update | Done).decode
+decode_update = msgspec.json.Decoder(ControllerUpdate | SessionDone).decode

@@ -59,7 +59,7 @@ current: SupervisorLink | None = None
 """None in a process that shardctl has not started, as on another machine through xdist."""
 
 
-def hold(arguments: list[str]) -> list[str]:
+def connect(arguments: list[str]) -> list[str]:
     """Set `current` from the first three command-line arguments, and return the others."""
     global current
     # With ``-p shardctl``, pytest would warn that it is too late to rewrite the package's asserts.

@@ -10,18 +10,19 @@ from ...durations.estimates.history import History
 from ...durations.ids import class_of, file_of
 from ...scheduler.engine.catalog import Catalog, GroupingRules, Together
 from ...scheduler.engine.process_view import ProcessView
-from ...scheduler.planning.share import Share, groups_of
+from ...scheduler.planning.share import Share
 from ...scheduler.results.events import PLAIN, Collected, Environment
+from ...scheduler.results.views import groups_of
 from ...scheduler.risks import Risks
 from ...scheduler.ties import Ties
-from ..protocol import Hello, Part, Ready
+from ..protocol import CollectionDone, Part, WalkDone
 from .job import Job
 
 
 class ShardSelection:
     """What one shard runs of the suite: its share of the plan, narrowed by the job."""
 
-    def __init__(self, job: Job, hello: Hello, history: History) -> None:
+    def __init__(self, job: Job, hello: WalkDone, history: History) -> None:
         self.share = Share(job.sharding, history, hello.walk)
         self.special_files: dict[str, Environment] | None = None
         """The files that no ordinary process imports. None until a process has collected."""
@@ -82,7 +83,7 @@ class ShardSelection:
         return files_by_environment
 
     def view(
-        self, worker: str, log: str, collections: Sequence[Collected], ready: Ready
+        self, worker: str, log: str, collections: Sequence[Collected], ready: CollectionDone
     ) -> ProcessView:
         """The tests of a process that belong to this shard, in the order for running them."""
         divided = self._divide(collections)

@@ -18,6 +18,25 @@ jobs:
       - run: scripts/lint
       - run: scripts/check-workflows
 
+  core:
+    name: core on ${{ matrix.python }} ${{ matrix.flag }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", flag: --oldest }
+          - { python: "3.12", flag: "" }
+          - { python: "3.13", flag: "" }
+          - { python: "3.14", flag: "" }
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: ${{ matrix.python }}
+      - run: scripts/test-core ${{ matrix.flag }}
+
   plan:
     runs-on: ubuntu-latest
     outputs:

@@ -215,6 +215,7 @@ def test_the_projects_own_workflow_runs_every_test_once(project):
     project.write("scripts/lib.sh", "use_venv() { :; }\nuse_programs() { :; }\n")
     player = GitHub(project, ROOT / ".github" / "workflows" / "ci.yml")
     del player.pipeline["jobs"]["lint"]
+    del player.pipeline["jobs"]["core"]
     build = player.play(Build("108", "main"))
     assert build.green, build.log
     assert project.ran() == TESTS

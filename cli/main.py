@@ -13,7 +13,7 @@ from ..durations.writing import is_disk_full
 from .options.defaults import apply_settings
 from .output.terminal import fail
 
-_MODULES = {
+_COMMAND_MODULES = {
     "try": "adopting.try_",
     "init": "adopting.init",
     "plan": "planning.plan",
@@ -34,21 +34,24 @@ _MODULES = {
     "ops": "operators.ops",
     "profile": "operators.profile",
 }
+"""The module that defines each subcommand, in the order of the help page."""
 
 
-class _Commands(click.Group):
+class _LazyCommands(click.Group):
+    """A group that imports a subcommand only when it is needed, to keep the start short."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_COMMAND_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _COMMAND_MODULES:
             return None
-        module = importlib.import_module(f".{_MODULES[cmd_name]}", __package__)
+        module = importlib.import_module(f".{_COMMAND_MODULES[cmd_name]}", __package__)
         command: click.Command = module.command
         return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="shardctl")
 @click.pass_context
 def cli(context: click.Context) -> None:
@@ -65,15 +68,20 @@ def cli(context: click.Context) -> None:
 
 
 def main(head_start: object = None, command: click.Command = cli) -> None:
-    """Run a command, and turn its errors into messages and exit codes."""
+    """Run a command, and turn its errors into messages and exit codes.
+
+    `head_start` is the pytest process that `start` has launched early for ``shardctl run``, if any.
+    """
     try:
-        sys.exit(command.main(prog_name="shardctl", standalone_mode=False, obj=head_start))
+        exit_code = command.main(prog_name="shardctl", standalone_mode=False, obj=head_start)
+        sys.exit(exit_code)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)
     except click.ClickException as error:
-        context = getattr(error, "ctx", None)
-        fail(error.format_message(), context and f"see `{context.command_path} --help`")
+        context = getattr(error, "ctx", None)  # Only a usage error has a context.
+        hint = f"see `{context.command_path} --help`" if context else None
+        fail(error.format_message(), hint)
     except ShardctlError as error:
         fail(error.message, error.hint, error.exit_code)
     except OSError as error:
@@ -81,6 +89,7 @@ def main(head_start: object = None, command: click.Command = cli) -> None:
             raise
         fail(f"the disk is full: {error}", "free some space, also in the temporary folder")
     except (click.Abort, KeyboardInterrupt):
-        sys.exit(130)
+        sys.exit(130)  # What a shell reports for a command that Ctrl-C has ended.
     finally:
-        gc.freeze()  # Or Python would search them all on its way out.
+        # Python would otherwise search all objects for garbage as it exits, which takes time.
+        gc.freeze()

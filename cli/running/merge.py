@@ -86,7 +86,7 @@ def command(
         run_id = connection.named_run(run_id)
         paths = tuple(fetch_logs(redis, run_id, suite, runs_folder(root, logs)))
     gc.disable()  # Reading logs makes many objects and no cycles.
-    question = RunQuery(
+    query = RunQuery(
         root=root,
         store=store,
         logs=logs,
@@ -96,27 +96,34 @@ def command(
         expected_suites=expect_suite,
         both_lanes=both_lanes,
     )
-    verdicts = judge_run(question, warn)
+    verdicts = judge_run(query, warn)
     try:
         if not no_update:
             save_measurements(store, verdicts)
-            _save_timings(verdicts, question)
-            save_traces([log for each in verdicts for log in each.run.logs], root, logs, warn)
+            _save_timings(verdicts, query)
+            run_logs = []
+            for verdict in verdicts:
+                run_logs += verdict.run.logs
+            save_traces(run_logs, root, logs, warn)
     finally:
+        # The user gets the verdict even if saving has failed.
         report(verdicts, output=output, junit=junit, shards=True, store=store, publish=True)
-    if worst_exit_code(verdicts) == ExitCode.PASSED:
+    exit_code = worst_exit_code(verdicts)
+    if exit_code == ExitCode.PASSED:
         for verdict in verdicts:
             close_build(verdict.run, now())
-    return worst_exit_code(verdicts)
+    return exit_code
 
 
-def _save_timings(verdicts: list[Verdict], question: RunQuery) -> None:
-    backend = open_store(question.store)
+def _save_timings(verdicts: list[Verdict], query: RunQuery) -> None:
+    """Add the runs' samples to the store, and the suites that the next merge is to expect."""
+    backend = open_store(query.store)
     try:
         with backend.editing(warn) as edit:
-            samples = add_runs(edit, list(map(measure, verdicts)))
-            remember_suites(edit, verdicts, question)
-    except StoreUnavailable as error:  # A bucket's trouble must not fail a build.
+            measured_runs = [measure(verdict) for verdict in verdicts]
+            new_samples = add_runs(edit, measured_runs)
+            remember_suites(edit, verdicts, query)
+    except StoreUnavailable as error:  # An unreachable bucket must not fail a build.
         backend.warn_of(error, "the timings were not saved", warn)
     else:
-        note(f"{show_count(samples, 'new sample')} in the store")
+        note(f"{show_count(new_samples, 'new sample')} in the store")

@@ -1,10 +1,9 @@
-"""``shardctl store``: looking at the store and looking after it."""
+"""``shardctl store``: the subcommands that show and maintain the store."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,17 +18,18 @@ from ...durations.project import project_root
 from ...durations.store.contents import StoreContents
 from ...durations.store.dumping import dump_store
 from ...durations.store.location import StoreLocation
-from ...durations.store.overview import ProfileOverview, overview
+from ...durations.store.overview import overview
 from ...durations.store.store_file import as_store
 from ...durations.trend.records import Trend
-from ...durations.units import show_bytes, show_count, show_seconds
+from ...durations.units import show_bytes, show_count
 from ...durations.updates import joining, maintenance
 from ...durations.updates.changes import DropProfile, DropTests, Edit, Join, Rename
 from ...durations.writing import write_atomic
 from ...workers.bundled import is_bundled
 from ..options import EXISTING_FILE, FILE, StoreLocationType, format_option, store_option
-from ..output.terminal import console, note, print_json, printable, warn
+from ..output.terminal import note, print_json, printable, warn
 from .sources import read_source, require_store
+from .store_table import print_profiles
 
 if TYPE_CHECKING:
     from ...workers.pool.collect_only import CollectedSuite
@@ -58,11 +58,14 @@ def command(context: click.Context, /, **options: object) -> None:
       shardctl store join                        after a git conflict
       shardctl store copy s3://bucket/timings    to share it
     """
-    name = context.invoked_subcommand
-    if name is None:
+    subcommand = context.invoked_subcommand
+    if subcommand is None:
         context.invoke(show, **options)
-    else:
-        context.default_map = {name: {**(context.default_map or {}).get(name, {}), **options}}
+        return
+    # The group's options become the subcommand's defaults, so they may stand before its name.
+    defaults = context.default_map or {}
+    subcommand_defaults = defaults.get(subcommand, {})
+    context.default_map = {subcommand: {**subcommand_defaults, **options}}
 
 
 @command.command()
@@ -84,17 +87,18 @@ def show(
     tests = None
     if collect:
         try:
-            tests = _survey(*pytest_args).tests or None
+            tests = _collect_tests(*pytest_args).tests or None
         except ShardctlError as error:
             warn(f"the coverage is unknown: {error.message}")
     profiles = overview(content, tests)
-    size, runs = open_store(store).size(), len(content.runs)
+    size = open_store(store).size()
+    runs = len(content.runs)
     if output == "json":
         name = as_unicode(str(store))
         print_json({"store": name, "bytes": size, "runs": runs, "profiles": profiles})
     else:
         click.echo(printable(f"{store}: {show_bytes(size)}, {show_count(runs, 'run')}"))
-        _print_profiles(profiles)
+        print_profiles(profiles)
 
 
 @command.command()
@@ -123,19 +127,24 @@ def prune(
     if any("::" in argument or argument.startswith("--deselect") for argument in pytest_args):
         raise ShardctlError("prune must see all tests of a file", hint="give folders or files")
     # A test that -k or -m leaves out, here or in addopts, still exists.
-    found = _survey(*pytest_args, "-k", "", "-m", "")
-    broken = {file_of(error.name) for error in found.errors}  # These may hold more than was found.
-    today = [test for test in found.tests if file_of(test) not in broken]
-    with contextlib.nullcontext(Edit(content)) if dry_run else backend.editing(warn) as edit:
-        name = profile or edit.store.default_profile
+    found = _collect_tests(*pytest_args, "-k", "", "-m", "")
+    # A file with a collection error may hold more tests than pytest has found in it.
+    broken_files = {file_of(error.name) for error in found.errors}
+    existing = [test for test in found.tests if file_of(test) not in broken_files]
+    # A dry run edits a copy in memory, which nothing writes back.
+    editing = contextlib.nullcontext(Edit(content)) if dry_run else backend.editing(warn)
+    with editing as edit:
+        compared_profile = profile or edit.store.default_profile
         dropped = maintenance.find_gone(
-            edit.store, name, today, found.files, project_root(), spare=is_bundled
+            edit.store, compared_profile, existing, found.files, project_root(), spare=is_bundled
         )
         edit.apply(DropTests(dropped))
     for name, tests in dropped.items():
-        verb = "would drop" if dry_run else "dropped"
-        lines = [f"{verb} {show_count(len(tests), 'test')} from profile {name}"]
-        click.echo(printable("\n  ".join(lines + tests if dry_run else lines)))
+        summary = f"{show_count(len(tests), 'test')} from profile {name}"
+        if dry_run:
+            click.echo(printable("\n  ".join([f"would drop {summary}", *tests])))
+        else:
+            click.echo(printable(f"dropped {summary}"))
     if not dropped:
         click.echo("nothing to prune")
 
@@ -170,7 +179,8 @@ def rename(old: str, new: str, store: StoreLocation) -> None:
       shardctl store rename tests/unit tests/core
     """
     require_store(store)
-    old, new = as_unicode(old), as_unicode(new)
+    old = as_unicode(old)
+    new = as_unicode(new)
     with open_store(store).editing(warn) as edit:
         count = maintenance.count_renamed(edit.store, old, new)
         edit.apply(Rename(old, new))
@@ -193,23 +203,25 @@ def join(files: tuple[Path, ...], out: Path | None, store: StoreLocation) -> Non
     """
     if not files:
         require_store(store)
-    sides = [joining.read_joined(path) for path in files]
+    others = [joining.read_joined(path) for path in files]
     if out is not None:
-        joined = functools.reduce(joining.join, sides or [_read_resolved(store)])
+        joined = functools.reduce(joining.join, others) if others else _read_resolved(store)
         write_atomic(out, dump_store(joined))
     elif conflicted := _conflicted_file(store):
         # No lock is needed: every other writer stops at the conflict markers.
-        joined = functools.reduce(joining.join, sides, joining.read_joined(conflicted))
+        resolved = joining.read_joined(conflicted)
+        joined = functools.reduce(joining.join, others, resolved)
         write_atomic(conflicted, dump_store(joined))
         note("the conflict is resolved; `git add` the store")
-    elif sides:
+    elif others:
         with open_store(store).editing(warn) as edit:
-            edit.apply(Join(functools.reduce(joining.join, sides), Trend()))
+            all_others = functools.reduce(joining.join, others)
+            edit.apply(Join(all_others, Trend()))
         joined = edit.store
     else:
         click.echo(printable(f"{store}: holds no conflict; name the stores to join into it"))
         return
-    click.echo(printable(f"{out or store}: {_counts(joined)}"))
+    click.echo(printable(f"{out or store}: {_describe_size(joined)}"))
 
 
 @command.command()
@@ -226,68 +238,45 @@ def copy(target: StoreLocation, store: StoreLocation) -> None:
       shardctl store copy --store s3://bucket/timings .shardctl/durations.json
     """
     require_store(store)
-    source, destination = open_store(store), open_store(target)
+    source = open_store(store)
+    destination = open_store(target)
     content, trend = source.read_with_trend()
     with destination.editing(_refuse_partial_copy) as edit:
         edit.apply(Join(content, trend))
     copy_measurements(source, destination)
-    click.echo(printable(f"{target}: {_counts(edit.store)}"))
+    click.echo(printable(f"{target}: {_describe_size(edit.store)}"))
 
 
 def _refuse_partial_copy(warning: str) -> None:
+    """Turn a warning of the destination into an error, so that no incomplete copy passes."""
     message, _, hint = warning.partition("\nhint: ")
     raise ShardctlError(message, hint=f"{hint}; then copy again")
 
 
-def _counts(store: StoreContents) -> str:
+def _describe_size(store: StoreContents) -> str:
     return f"{show_count(len(store.tests()), 'test')} from {show_count(len(store.runs), 'run')}"
 
 
 def _conflicted_file(store: StoreLocation) -> Path | None:
+    """Return the store's path if it is a file with git's conflict markers in it."""
     if isinstance(store, Path) and exists(store) and joining.has_conflict(read_utf8(store)):
         return store
     return None
 
 
 def _read_resolved(store: StoreLocation) -> StoreContents:
-    if conflicted := _conflicted_file(store):
+    """Read the store. If it holds a git conflict, join the two sides."""
+    conflicted = _conflicted_file(store)
+    if conflicted is not None:
         return joining.read_joined(conflicted)
     return as_store(open_store(store).read(), store)
 
 
-def _survey(*pytest_args: str) -> CollectedSuite:
+def _collect_tests(*pytest_args: str) -> CollectedSuite:
+    """Ask pytest for today's tests, and warn of each file that it cannot collect."""
     from ...workers.pool.collect_only import collect_suite
 
     found = collect_suite(pytest_args)
     for error in found.errors:
         warn(f"{error.name} could not be collected, so its tests are unknown")
     return found
-
-
-def _print_profiles(profiles: list[ProfileOverview]) -> None:
-    from rich.table import Column, Table
-
-    headings = ["tests", "samples", "time", "updated"]
-    if any(profile.coverage for profile in profiles):
-        headings += ["covers today's suite", "unmatched"]
-    columns = (Column(heading, justify="right") for heading in headings)
-    table = Table("profile", *columns, box=None, pad_edge=False)
-    for profile in profiles:
-        name = printable(profile.name) + (" (default)" if profile.default else "")
-        cells = [f"{profile.tests:,}", f"{profile.samples:,}", show_seconds(profile.seconds)]
-        cells.append(_age(time.time() - profile.updated) if profile.updated else "unknown")
-        if covered := profile.coverage:
-            share = covered.known * 100 // covered.tests
-            cells += [
-                f"{covered.known:,} of {covered.tests:,} ({share}%)",
-                f"{covered.unmatched:,}",
-            ]
-        table.add_row(name, *cells)
-    console().print(table)
-
-
-def _age(seconds: float) -> str:
-    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        if seconds >= length:
-            return f"{show_count(int(seconds // length), unit)} ago"
-    return "just now"

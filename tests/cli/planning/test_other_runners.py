@@ -60,3 +60,14 @@ def test_the_shard_can_come_from_the_ci_system_and_may_be_empty(project):
 @pytest.mark.parametrize(("names", "shard"), [("", 1), ("a\n", 0), ("a\n", 3)])
 def test_no_names_or_no_such_shard_is_an_error(project, names, shard):
     assert listed_shard(project, names, shard, code=2) == []
+
+
+def test_a_plan_for_runners_names_the_ci_systems_shard_once_and_checks_its_count(project):
+    project.write("pyproject.toml", "[tool.shardctl.runners.cpu]\ngpus = 0\n")
+    arguments = (*LIST, "--runners", "cpu=2", "--shard", "auto")
+    env = {"CI_NODE_INDEX": "1", "CI_NODE_TOTAL": "2"}
+    done = project.shardctl(*arguments, stdin="a\nb\n", env=env)
+    assert len(done.out.splitlines()) == 1
+    assert done.err.count("GitLab: shard 1/2") == 1
+    done = project.shardctl(*arguments, stdin="a\nb\n", env=env | {"CI_NODE_TOTAL": "3"}, code=2)
+    assert "--shard names one of 3 shards" in done.err

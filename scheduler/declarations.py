@@ -13,6 +13,7 @@ NEED_SUPERVISOR = (*NEED_ENGINE, "timeout")
 """These keys work only where another process watches the one that runs the tests."""
 
 _MOST_RANKS = 256
+"""Each rank is a process on this machine, so a mistyped number must not start thousands."""
 
 
 def _count(least: int, most: int) -> Callable[[object], int | None]:

@@ -17,11 +17,14 @@ NEW_TESTS = 1.0
 """The weight of having no history. `workers.risk.evidence` has the other weights."""
 
 _LIKE_ITS_NEIGHBOURS = 0.7
-"""The part of its neighbours' risk that a test takes on if it has never been traced."""
+"""The part of its neighbours' risk that a test takes on if it has never been traced. It is below
+1, so that a test which is known to reach the change comes before one that is only assumed to."""
 _TRACED_LIKE_ITS_NEIGHBOURS = 0.05
 """The same part for a traced test. Its trace may have ended early, or a cache hidden a call."""
 
 # Tracing a test is skipped while tracing has taken more than such a share of its process's time.
+# A larger share learns in fewer runs, and slows each of them. The first case of a function tells
+# the most, so it gets the most. Upkeep goes on in every run, so it must cost next to nothing.
 _SHARE_FOR_NEW_FUNCTIONS = 0.09
 _SHARE_FOR_FURTHER_CASES = 0.04
 _SHARE_FOR_UPKEEP = 0.005

@@ -29,6 +29,7 @@ T = TypeVar("T")
 TIMEOUT_VARIABLE = "SHARDCTL_STORE_TIMEOUT"
 _USUAL_TIMEOUT = 20.0
 """Enough for the largest object of 100,000 tests, about 15 MB, at 10 Mbit/s."""
+# More retries outlast a longer fault of the server, and delay every job while the bucket is down.
 _RETRIES = 3
 _RETRY_SECONDS = 3.0
 
@@ -91,7 +92,7 @@ class ObjectClient:
         return self._ask("read", lambda: bytes(self._client.get(self._path(name)).bytes()), name)
 
     def put(self, name: str, data: bytes) -> None:
-        # In one request, since the parts of a killed upload would stay and be paid for.
+        # In one request, since the parts of a killed upload would stay and cost money.
         self._ask("written", lambda: self._client.put(self._path(name), data, use_multipart=False))
 
     def create(self, name: str, data: bytes) -> None:

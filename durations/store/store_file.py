@@ -20,6 +20,7 @@ from .dumping import dump_store
 from .plain import read_plain
 
 LOCK_SECONDS = 300
+"""A writer that gives up loses its timings, so it waits long. A stuck holder must still show."""
 
 
 def load_store(path: Path) -> StoreContents:

@@ -23,6 +23,7 @@ MAX_DAYS = 366
 MAX_SUMMARIES = 4000
 """Ten runs a day for a year, in about 1 MB."""
 MAX_RISES = 2000
+"""This bounds the size of the trend. The smallest rises are dropped first."""
 
 
 def begin_week(trend: Trend, store: StoreContents, profile: str, time: float) -> None:

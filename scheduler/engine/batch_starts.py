@@ -17,7 +17,8 @@ from .tasks import BATCH_SECONDS, NO_NEEDS, Task
 from .workers import Phase, Process, TrackedWorker
 
 _OVERRUN = 2.0
-"""A batch that has taken this many times its estimate gives its unstarted tests back."""
+"""A batch that has taken this many times its estimate gives its unstarted tests back. A lower
+factor frees them sooner for idle workers, and breaks up more batches over mere jitter."""
 
 
 class BatchStarter:

@@ -17,7 +17,8 @@ from .tasks import BATCH_SECONDS, NO_REQUIREMENTS, IdSource, Requirements, Task
 _FEWEST_WORKERS = 4
 """Others may join later, so even a lone worker's batches leave room for this many."""
 _ROUNDS = 6
-"""A batch holds this fraction of one worker's share of the work that is left."""
+"""A batch holds this fraction of one worker's share of the work that is left. Smaller batches
+correct wrong estimates better, and cost more round trips."""
 _GRAINS = 100
 """Balancing a worker's share more finely than this costs more in round trips than it gains."""
 _COARSEST_GRAIN = 1.0
@@ -30,7 +31,8 @@ _MOST_TASKS = 250
 _MOST_PIECES = 8
 """The rest of a batch that ran over is cut no finer, since each piece costs round trips."""
 _OVERRUN = 1.25
-"""A batch may take this many times its estimate, and its `slack`, before it is cut up."""
+"""A batch may take this many times its estimate, and its `slack`, before it is cut up. A lower
+factor lets idle workers help sooner, and cuts up more batches over mere jitter."""
 
 
 class Batch(Struct, omit_defaults=True):
@@ -160,7 +162,7 @@ def _chunks(
     target_seconds = 0.0
     for task in tasks:
         if chunk:
-            # Whoever takes the rest of a class pays for its fixtures again.
+            # Whoever takes the rest of a class sets its fixtures up again.
             setup = task.setup_seconds if task.fixture == chunk[-1].fixture else 0.0
             room = max(target_seconds, min(setup, share_left / 2))
             is_full = chunk_seconds + task.seconds > room or len(chunk) >= _MOST_TASKS

@@ -17,17 +17,20 @@ from .tasks import CrossCheck, CrossCheckOutcome, Place, Requirements, Task, Wit
 from .workers import WorkerInfo
 
 _STREAK = 8
-"""This many failures in a row make a worker a suspect."""
+"""This many failures in a row make a worker a suspect. The streaks are set by judgement: a shorter
+one finds a broken worker sooner, and pauses sound workers more often for tests that truly fail."""
 _STREAK_WITHOUT_A_PASS = 3
 """Fewer are enough if nothing shows that the worker can pass a test at all."""
 _PATIENCE = 4
-"""After a false alarm, this many times more failures are needed for the next."""
+"""After a false alarm, this many times more failures are needed for the next. A change that
+breaks many tests then causes only a few pauses."""
 
 _PAUSE_SECONDS = 60.0
 """The longest wait for an answer. The others may be in long tests, and most suspects are sound."""
 
 # How many deaths in a row end a worker. The more a test could be to blame, the more are allowed:
-# one function's cases may all crash on a sound worker.
+# one function's cases may all crash on a sound worker. Higher limits waste more process starts on
+# a broken worker, and lower ones give up on more sound workers.
 _DEATHS_OUTSIDE_TESTS = 3
 _FUNCTIONS_CRASHED = 10
 _TESTS_CRASHED = 50

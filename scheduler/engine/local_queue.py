@@ -20,7 +20,7 @@ _LOOKAHEAD = 200
 """With more tasks ahead than this, every worker will be needed, and a choice matters little."""
 
 _BATCH_TASKS = 128
-"""The most short tasks in one batch."""
+"""The most short tasks in one batch. More save round trips, but only one worker can run them."""
 _ROUNDS = 4
 """A batch holds at most this fraction of a worker's share of what is left."""
 

@@ -14,8 +14,11 @@ from numpy.typing import NDArray
 MOST_PIECES = 30
 """The subsets of half of the pieces are tabled, so each two further pieces double the tables."""
 _STEPS = 2500.0
-"""The effort of a search, where filling one shard is a step. Steps keep the plan reproducible."""
+"""The effort of a search, where filling one shard is a step. Steps keep the plan reproducible.
+More steps solve more of the hard cases, and delay every plan whose search does not finish."""
 _STEPS_A_SUBSET = 0.02
+"""Looking at a subset is far cheaper than filling a shard. It must still count, or one shard with
+very many subsets could take any time."""
 
 
 def best_packing(sizes: list[int], count: int, to_beat: int, good_enough: int) -> list[int] | None:

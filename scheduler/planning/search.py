@@ -15,13 +15,21 @@ from .packing import Bin, longest
 from .pieces import Layout
 
 _MOST_SWAPS = 8
-"""How many random swaps one shake may make."""
+"""How many random swaps one shake may make. With fewer, the search tends to return to the packing
+at which it was stuck. With more, it loses what was good in that packing."""
+
+# The search's effort, set by judgement: more steps may even out the shards a little further, and
+# every shard that plans for itself waits for them. Steps, unlike seconds, give each the same plan.
+# Few, long pieces are the hard case. With many, the greedy packing is nearly even already.
 _FEW_PIECES = 64
 _STEPS_FOR_FEW = 2000
 _STEPS_FOR_MANY = 400
-"""Few, long pieces are the hard case. With many, the greedy packing is nearly even already."""
+_FURTHER_STEPS_A_SHARD = 4
+"""With more shards, more of them take a turn at being the slowest."""
+
 _FINEST = 400
-"""The slowest shard's pieces are not cut below its load divided by this."""
+"""The slowest shard's pieces are not cut below its load divided by this. A finer cut could gain
+only a quarter of a percent, and each further piece slows the search."""
 
 
 def improve(
@@ -29,7 +37,10 @@ def improve(
 ) -> list[Bin]:
     """Search until the slowest shard is `good_enough`, or the steps are spent."""
     has_few_pieces = sum(len(shard.pieces) for shard in bins) <= _FEW_PIECES
-    steps = _STEPS_FOR_FEW if has_few_pieces else _STEPS_FOR_MANY + 4 * len(bins)
+    if has_few_pieces:
+        steps = _STEPS_FOR_FEW
+    else:
+        steps = _STEPS_FOR_MANY + _FURTHER_STEPS_A_SHARD * len(bins)
     if most_steps is not None:
         steps = min(steps, most_steps)
     search = _LocalSearch(layout, bins, steps)

@@ -18,6 +18,7 @@ from ...durations.store.contents import Count, KnownSuites, Seconds, Time
 FORMAT: Final = "shardctl-run"
 VERSION: Final = 2
 MAX_SHARDS = 100_000
+"""Far above any real run. It bounds the work that a mistyped number or a damaged log can cause."""
 
 Outcome = Literal[
     "passed", "xpassed", "skipped", "xfailed", "failed", "error", "crashed", "timeout"

@@ -31,6 +31,7 @@ LOCAL_PREFIX = "local-"
 """Marks a run id that was derived from the plan and the checkout, not given."""
 
 KEPT_LOCAL_RUNS = 50
+"""Keeping more lets the user look further back, and takes more disk space and time to read."""
 
 _OUTCOME_RANKS = {"skipped": 0, "xfailed": 1}
 """Of two results of one try, the one that says more about the test counts."""

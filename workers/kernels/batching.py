@@ -27,6 +27,8 @@ Function = Callable[..., Tensors]
 SecondDerivative = Callable[[Function, Tensors, Tensors, Tensors], Tensors]
 
 _TOLERANCE = 2e-4
+"""Wider than for a decomposition, since rounding adds up over two passes of differentiation.
+`compare.tolerance_for` says what a tolerance trades."""
 _SCALE = 0.25
 """The `scale` for `require_close`: samples are of the order of 1."""
 _BATCH_SIZE = 2

@@ -15,6 +15,7 @@ from .calls import leaves
 HALF_DTYPES = (torch.float16, torch.bfloat16, torch.complex32)
 
 _CHUNK_ELEMENTS = 1 << 20
+"""Tensors are compared in parts of this size, so that the temporary copies stay small."""
 
 
 class Disagreement(AssertionError):
@@ -48,6 +49,10 @@ def tolerance_for(dtype: torch.dtype, *, single: float, double: float) -> float:
 
     The caller chooses it for `single` and `double` precision. Narrower floats get a few steps of
     their precision, and integers must be equal.
+
+    The suite's tolerances are set by judgement. A wider one misses smaller faults, and a narrower
+    one fails sound kernels that only round in another order. An operator that needs more gets an
+    entry in `expected.WIDER_TOLERANCES`, so that the check stays strict for all others.
     """
     if not is_inexact(dtype):
         return 0.0

@@ -36,6 +36,10 @@ _BOOKKEEPING = ("detach", "lift_fresh")
 """Autograd and tensor literals call these everywhere. If they counted, an empty test would pass."""
 _SCALE = 0.25
 """Samples are of the order of 1, so a result far below that is what cancellation left."""
+# A decomposition may use another formula than the kernel, so the two differ by more than rounding
+# in the last place. `tolerance_for` says what a tolerance trades.
+_SINGLE_TOLERANCE = 3e-5
+_DOUBLE_TOLERANCE = 1e-7
 
 
 def comprehensive_class(settings: KernelSuiteSettings, *dtypes: torch.dtype) -> type:
@@ -92,7 +96,8 @@ class _ComparingMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
             }
         for where, output, native_output in paired_outputs(what, result, native):
             require_dtype(where, output.dtype, native_output.dtype)
-            tolerance = self.inputs.slack * tolerance_for(output.dtype, single=3e-5, double=1e-7)
+            usual = tolerance_for(output.dtype, single=_SINGLE_TOLERANCE, double=_DOUBLE_TOLERANCE)
+            tolerance = self.inputs.slack * usual
             if where in doubles:
                 _compare_in_half(where, output, native_output, doubles[where], tolerance)
             else:

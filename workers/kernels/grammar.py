@@ -41,7 +41,7 @@ def parse_call(operator: str, arguments: str) -> Call:
         kwargs["device"] = DeviceArgument()
     if recorded.endswith("_backward.vec") and recorded in _RENAMED_OVERLOADS:
         args = _without_scale_list(args)
-    # The SymInt overloads were folded into the ones that they shadowed.
+    # The SymInt overloads were merged into the ones that they shadowed.
     current = _RENAMED_OVERLOADS.get(recorded) or re.sub(r"\.SymInt$", ".default", recorded)
     return Call(current, args, kwargs)
 

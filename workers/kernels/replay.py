@@ -25,6 +25,11 @@ from .indices import INDEX_ARGUMENTS
 from .inputs import converted, make_arguments, widened
 from .operators import REJECTIONS, bind, decomposition_of, invoke, resolve, why_undetermined
 
+# A recorded call has a real model's shapes, so its sums are long and their rounding adds up.
+# `tolerance_for` says what a tolerance trades.
+_SINGLE_TOLERANCE = 1e-4
+_DOUBLE_TOLERANCE = 1e-10
+
 _OTHER_OUTPUTS = ("_scaled_dot_product_flash_attention_for_cpu",)
 """The decompositions of these return other outputs than their kernels, and are no reference."""
 
@@ -57,7 +62,7 @@ def check_replay(call: Call, device: str, slack: float = 1.0) -> int:
         # device or another.
         if inferred and not compared and isinstance(next(leaves(actual)), Tensor):
             require_dtype(where, output.dtype, result_dtype(arguments, inferred[0].dtype))
-        tolerance = tolerance_for(output.dtype, single=1e-4, double=1e-10)
+        tolerance = tolerance_for(output.dtype, single=_SINGLE_TOLERANCE, double=_DOUBLE_TOLERANCE)
         require_close(where, output, reference, slack * tolerance)
         if not reference.numel() or not _all_nan(reference):
             compared += 1

@@ -22,10 +22,13 @@ from .settings import KernelSuiteSettings
 
 _FAMILY = Family("TestDecomp", "test_quick_core_backward", samples=100, seconds=0.02)
 _STEP = 1e-6
-"""The step of the finite differences."""
+"""The step of the finite differences. A larger one feels the function's curvature, and a smaller
+one magnifies rounding."""
 _TOLERANCE = 1e-4
+"""Far above float64's rounding, since a finite difference only approximates the slope."""
 _KINK = 1e-3
-"""Where the slopes to the left and to the right differ by more, there is no derivative."""
+"""Where the slopes to the left and to the right differ by more, there is no derivative. A lower
+limit skips smooth but strongly curved points, and a higher one fails sound gradients at kinks."""
 
 
 def make_class(settings: KernelSuiteSettings) -> type:

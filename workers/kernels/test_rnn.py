@@ -20,6 +20,8 @@ from .settings import KernelSuiteSettings
 
 _FAMILY = Family("TestDecomp", "test_rnn_decomp_module", samples=math.inf, seconds=0.1)
 _TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-9}
+"""Far above each dtype's precision, since rounding adds up over the time steps and the layers.
+`compare.tolerance_for` says what a tolerance trades."""
 _MODULES = ("RNN", "GRU", "LSTM")
 _FUSED = ("rnn_tanh", "rnn_relu", "gru", "lstm")
 

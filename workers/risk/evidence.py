@@ -21,18 +21,28 @@ from .base import find_commit
 from .changes import changes_since
 
 # What each piece of evidence weighs. The tests that it points at share that weight.
+# The weights are set by judgement: the more directly the evidence ties a test to a fault, the more
+# it weighs. Only their ratios matter. Raising one starts its tests sooner, and delays all others.
 _FAILED_LAST_TIME = 4.0
+"""The strongest evidence: a test that has failed goes on failing until someone mends it."""
 _EDITED_TEST = 2.0
+"""An edited test certainly runs changed code, and may never have passed in this form."""
 _REACHES_FUNCTION = 1.0
+"""The test ran a function that has changed, though perhaps not the changed lines."""
 _NAMED_AFTER_FUNCTION = 0.4
+"""A matching name only suggests what a trace would show."""
 _EDITED_TEST_FILE = 0.3
+"""An edit in a test file leaves most of its tests as they were."""
 _REACHES_FILE = 0.3
 """This applies to a change that is in no function, or in a function that no test reaches."""
 _WAS_FLAKY = 0.1
+"""A flaky test mostly passes, and its failure says little about the change."""
 _NAMED_AFTER_FILE = 0.1
+"""A file's name matches many tests that the change does not concern."""
 
 _DECAY_PER_RUN = 0.3
-"""What is left of a failure's weight after each later run of its test."""
+"""What is left of a failure's weight after each later run of its test. After one pass a failure
+weighs about as much as reaching a changed function, and after three as much as a file's name."""
 _SHORTEST_WORD = 4
 """A shorter name is found in too many others."""
 _MOST_WORDS = 50

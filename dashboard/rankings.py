@@ -47,7 +47,7 @@ class Total:
 
 @dataclass
 class SharedCost:
-    """An import or a fixture, which every worker that needs it pays for."""
+    """An import or a fixture, which takes time in every worker that needs it."""
 
     name: str
     kind: str

@@ -65,7 +65,7 @@ def slowest_table(history: History, by: str) -> Table:
 def _shared_costs_table(noun: str, costs: list[SharedCost], *, kind_title: str) -> Table:
     columns = [Column("name", noun.title()), _TIME, Column("kind", kind_title), _TESTS]
     rows = [vars(cost) for cost in costs]
-    return Table("rows", f"Dearest {noun}s", columns, rows, if_empty=_NOT_MEASURED)
+    return Table("rows", f"Slowest {noun}s", columns, rows, if_empty=_NOT_MEASURED)
 
 
 def _totals_table(noun: str, totals: Sequence[Total]) -> Table:

@@ -15,6 +15,7 @@ from ...durations.files import as_unicode, exists, read_utf8
 from ...durations.ids import file_of
 from ...durations.operators.storage import copy_measurements
 from ...durations.project import project_root
+from ...durations.store.conflicts import has_conflict
 from ...durations.store.contents import StoreContents
 from ...durations.store.dumping import dump_store
 from ...durations.store.location import StoreLocation
@@ -259,7 +260,7 @@ def _describe_size(store: StoreContents) -> str:
 
 def _conflicted_file(store: StoreLocation) -> Path | None:
     """Return the store's path if it is a file with git's conflict markers in it."""
-    if isinstance(store, Path) and exists(store) and joining.has_conflict(read_utf8(store)):
+    if isinstance(store, Path) and exists(store) and has_conflict(read_utf8(store)):
         return store
     return None
 

@@ -104,7 +104,7 @@ function samplesCard(profile, test) {
 function testCosts(name) {
   const keys = [...(testNamed(name)?.uses ?? []), `import:${fileOf(name)}`];
   const costs = [...data.fixtures, ...data.imports].filter((cost) => keys.includes(cost.key));
-  const remark = "Not part of its own time: a worker pays once for all tests that share them.";
+  const remark = "Not part of its own time: a worker loads them once for all tests that share them.";
   return costs.length > 0 && card("Its import and fixtures", remark, costTable("costs", costs));
 }
 

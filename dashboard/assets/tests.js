@@ -68,14 +68,14 @@ views.tests = {
         searchBox(query),
         menu("Show", "only", [["", "All tests"], ...filters]),
         menu("Parameters", "fold", [
-          ["", "Open"],
-          ["yes", "Folded"],
+          ["", "Listed"],
+          ["yes", "Summed"],
         ]),
         narrowingsIn(query).map(chip),
         h("output", {}, [...summary, showShare(seconds, totalSeconds())].join(" · ")),
       ),
       tests.length
-        ? testTable(query.has("fold") ? folded(tests) : tests)
+        ? testTable(query.has("fold") ? summedByFunction(tests) : tests)
         : empty("No test matches."),
     );
   },
@@ -105,7 +105,7 @@ function matching(query) {
 }
 
 /** One row for each function, with the sums of its cases. */
-function folded(tests) {
+function summedByFunction(tests) {
   const owners = memo("functions", () => testsOf().map((test) => functionOf(test.name)));
   return groupBy(tests, (test) => owners[test.at]).map((group) => {
     if (group.members.length === 1) return group.members[0];

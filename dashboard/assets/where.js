@@ -11,7 +11,7 @@ views.where = {
     return [
       treemapCard(query.getAll("in")),
       pair(
-        costs("imports", "Slowest imports", "Paid by every worker that needs the file."),
+        costs("imports", "Slowest imports", "Every worker that needs the file spends this time."),
         costs("fixtures", "Slowest fixtures", "Set-up and teardown of those that tests share."),
       ),
       perTestFixturesCard(),

@@ -43,7 +43,7 @@ _READ_TRIES = 5
 _COMPACTION_TRIES = 3
 
 _STAMP_SECONDS = 15
-"""A dashboard's server asks every other second, and each request to a cloud is paid for."""
+"""A dashboard's server asks every other second, and a cloud charges for each request."""
 
 
 class BucketStore(Backend):

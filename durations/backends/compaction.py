@@ -1,4 +1,4 @@
-"""Folding a bucket's changes into a new base, and deleting what no reader needs.
+"""Merging a bucket's changes into a new base, and deleting what no reader needs.
 
 Only one head of each number can be created, and the highest is never deleted. So the highest
 always descends from all that were the highest before it, and holds their changes. A compaction

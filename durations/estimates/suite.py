@@ -36,7 +36,7 @@ class EstimatedSuite:
     deviations: dict[str, tuple[float, ...]] = field(default_factory=dict)
     """For a test whose time varies: its last three samples less its estimate, the latest first."""
     costs: dict[str, float] = field(default_factory=dict)
-    """Imports and fixtures: what a worker pays once, however many of its tests need it."""
+    """Imports and fixtures: what a worker loads once, however many of its tests need it."""
     uses: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The keys of `costs` that a file or a test needs."""
     groups: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class EstimatedSuite:
         return self.uses.get(file_of(test), ()) + self.uses.get(test, ())
 
     def all_imports(self) -> tuple[str, ...]:
-        """The keys of `costs` that a process pays which imports every file."""
+        """The keys of `costs` that a process loads if it imports every file."""
         if not self.uses:
             return ()
         keys: set[str] = set()

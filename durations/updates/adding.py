@@ -149,7 +149,7 @@ def _renew_unserved(store: StoreContents, run: MeasuredRun) -> None:
 
 
 def _add_fixtures(profile: Profile, news: _NewSamples, serial: int) -> None:
-    """Add one sample for each fixture or library, however many processes have paid for it."""
+    """Add one sample for each fixture or library, however many processes have loaded it."""
     phases_by_key: dict[str, dict[bool, list[float]]] = defaultdict(dict)
     for sample in news.shared:
         phases_by_key[sample.key].setdefault(sample.teardown, []).append(sample.seconds)

@@ -14,8 +14,6 @@ from ..store.conflicts import conflict_sides, has_conflict
 from ..store.contents import MAX_RUNS, Profile, RunRecord, StoreContents, Timing
 from ..store.store_file import as_store, parse_durations
 
-__all__ = ["has_conflict", "join", "read_joined"]
-
 _FORGOTTEN = 0
 """The serial of samples whose run has left `StoreContents.runs`."""
 

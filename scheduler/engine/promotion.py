@@ -126,10 +126,10 @@ class _SharedFixtures:
         blocks = [_Block(together, urgency[together[0]]) for together in members.values()]
         for block in blocks:
             if block.tasks[0] in self._main_fixture:
-                self._pay_or_take_along(block)
+                self._repeat_setup_or_move_users(block)
         return blocks
 
-    def _pay_or_take_along(self, block: _Block) -> None:
+    def _repeat_setup_or_move_users(self, block: _Block) -> None:
         """Allow the block's fixture a second set-up, or else move its other users along."""
         first = block.tasks[0]
         cost = self._cost[first]

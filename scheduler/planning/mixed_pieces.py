@@ -42,7 +42,7 @@ class MixedLayout:
         self.costs = [_in_microseconds(suite.costs) for suite in self.suites]
         self.startup = [round(suite.startup * MICROSECONDS) for suite in self.suites]
         self.imports = [frozenset(suite.all_imports()) for suite in self.suites]
-        """What each runner's first shard pays for importing every file."""
+        """The time that each runner's first shard takes to import every file."""
         self.atoms = [self._atom(unit) for unit in units]
         """The pieces that cannot be cut."""
 
@@ -84,7 +84,7 @@ class MixedLayout:
         pieces = []
         for atoms in stretches:
             runner, first = _on_first_runner(atoms[0])
-            # What many files need, every shard pays for anyway.
+            # What many files need, every shard loads anyway.
             private_keys = frozenset(key for key in first.keys if users[key] <= shards)
             private = self.cost(runner, private_keys)
             private += round(self.suites[runner].assumed_import * MICROSECONDS)

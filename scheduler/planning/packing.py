@@ -1,4 +1,4 @@
-"""Packing pieces onto shards, longest first, with imports and fixtures paid once a shard."""
+"""Packing pieces onto shards, longest first, with imports and fixtures loaded once a shard."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ and any weight from a half to four fifths for it does as well."""
 _CAPACITY_TRIES = 5
 """Each try is a whole packing, and halves the range of capacities."""
 _EXPENSIVE = WORTH_A_COST // 4
-"""A piece seeks a shard that already pays a cost only if it is under this many times that cost.
-Well below `WORTH_A_COST`, or the parts of a file that was cut would all find together again."""
+"""A piece prefers a shard that has loaded its import or fixture only if the piece is shorter than
+this many times that cost. Nearer to `WORTH_A_COST`, the parts of a cut file would all rejoin."""
 
 
 class Bin:
@@ -35,7 +35,7 @@ class Bin:
             self.add(piece)
 
     def extra(self, piece: Piece) -> int:
-        """What a piece needs that is not paid for here yet."""
+        """The time of the piece's imports and fixtures that this shard has not loaded yet."""
         extra = 0
         for key in piece.keys:  # As in `add`, a plain loop halves the time of a packing.
             if key not in self.users:
@@ -66,7 +66,7 @@ def pack_pieces(layout: Layout, pieces: list[Piece], count: int, bound: int) -> 
     best = _greedy(layout, pieces, count, capacity=0)
     if not layout.costs:
         return best
-    # Sharing a cost pays only while the shard has room, so look for the least room that works.
+    # Sharing a cost helps only while the shard has room, so look for the least room that works.
     low, high = bound, longest(best)
     for _ in range(_CAPACITY_TRIES):
         if high - low <= high // 200:  # At most half a percent is left to gain.
@@ -102,7 +102,7 @@ def cut(layout: Layout, count: int, bound: int) -> list[Piece]:
         if piece.own <= finest:
             pieces.append(piece)
             continue
-        # What many files need, every shard pays for anyway.
+        # What many files need, every shard loads anyway.
         private = layout.cost(key for key in piece.keys if users[key] <= count) + assumed
         size = max(finest, private * WORTH_A_COST)
         if layout.load_alone(piece) > bound:  # It fits no shard, and so is cut whatever that costs.

@@ -14,10 +14,10 @@ def floor_of(logs: Path, workers: int) -> float:
     """One start-up, then the longest test or an even share of the work, whichever is more.
 
     The work is every test, and each import and shared fixture once, at the least that any process
-    paid for it. What every test needs, every worker pays.
+    took for it. What every test needs, every worker loads.
     """
     (run,) = read_runs([logs])
-    paid: dict[str, list[float]] = defaultdict(list)
+    load_times: dict[str, list[float]] = defaultdict(list)
     file_needs: dict[str, set[str]] = {}
     for log in run.logs:
         own: Counter[str] = Counter()
@@ -27,8 +27,8 @@ def floor_of(logs: Path, workers: int) -> float:
             own[collected.file] += collected.seconds
             file_needs[collected.file] = {collected.file, *collected.libraries}
         for key, seconds in own.items():
-            paid[key].append(seconds)
-    cost = Counter({key: min(seconds) for key, seconds in paid.items()})
+            load_times[key].append(seconds)
+    cost = Counter({key: min(seconds) for key, seconds in load_times.items()})
     results = [result for log in run.logs for result in log.all(TryResult)]
     needs = [{*result.uses, *file_needs[file_of(result.test)]} for result in results]
     common = sum(cost[key] for key in set.intersection(*needs))

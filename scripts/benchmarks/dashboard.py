@@ -19,7 +19,7 @@ from .harness import SHARDCTL, Bench, Skipped
 TESTS = 100_000
 SAMPLES = 10
 PLANTED = 20
-TRIALS = 25
+REPEATS = 25
 SEARCHES = ("t", "test_", "pkg_7", "cache read", "nothing like it")
 
 _WORDS = "read write cache index merge split parse stream retry token graph batch layer shape"
@@ -107,14 +107,14 @@ def _plant(bench: Bench) -> None:
     rng = random.Random(0)
     for runs in (1, 3):
         found = others = 0
-        for _ in range(TRIALS):
+        for _ in range(REPEATS):
             planted = set(rng.sample(long, PLANTED))
             flagged = _flagged(store, planted, runs)
             found += len(flagged & planted)
             others += len(flagged - planted)
         name = f"2x slow-downs found, planted in the last {runs} of {len(files)} runs"
-        bench.figure(name, 100 * found / (TRIALS * PLANTED), "%", at_least=90)
-        bench.note(f"unplanted tests flagged: {others / TRIALS:.0f} of {len(tests):,}")
+        bench.figure(name, 100 * found / (REPEATS * PLANTED), "%", at_least=90)
+        bench.note(f"unplanted tests flagged: {others / REPEATS:.0f} of {len(tests):,}")
 
 
 def _flagged(store: StoreContents, planted: set[str], runs: int) -> set[str]:

@@ -95,7 +95,9 @@ def _test_time(bench: Bench, fleet: Fleet, run_id: str, late: float | None = Non
     (run,) = read_runs([Path(bench.scratch, ".shardctl", "runs", run_id)])
     results = list(run.attempts[0].all(TryResult))
     first = min(result.time for result in results)
-    bench.note(f"{run_id}: {first - began:.1f} s to start {WORKERS} workers, survey and plan")
+    bench.note(
+        f"{run_id}: {first - began:.1f} s to start {WORKERS} workers, find the tests and plan"
+    )
     starts, ends = [], []
     for log in run.attempts[0].logs:
         if own := list(log.all(TryResult)):

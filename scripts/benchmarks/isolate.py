@@ -7,7 +7,7 @@ import importlib.util
 from .harness import ANY_STATUS, PYTEST, SHARDCTL, WITH_BYTECODE, Bench, Skipped
 
 # The optimizer is here on purpose. Torch imports much of itself only when one is first made, which
-# plain pytest pays once, and an isolated test may pay every time.
+# plain pytest does once, and an isolated test may do every time.
 SOURCE = """
 import pytest, torch
 from torch import nn

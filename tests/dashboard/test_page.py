@@ -98,7 +98,7 @@ def test_tests_are_searched_and_sorted_by_keyboard_and_the_address_keeps_it(show
     expect(page.locator("#search")).to_have_value("API list")
 
 
-def test_parameters_fold_and_open_and_filters_narrow(tab, show, varied_store):
+def test_cases_are_summed_or_listed_and_filters_narrow(tab, show, varied_store):
     page = show(varied_store, "#tests")
     expect(page.locator("tbody tr").first).to_contain_text("2.0 GB")
     page.select_option("#menu-only", "slower")

@@ -1,4 +1,4 @@
-"""The pytest process that `pool.child.Child` starts. It is no command for people."""
+"""The pytest process that `pool.child.ChildConnection` starts. It is no command for people."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ def hash_seed() -> str:
 
 
 class ProcessHandle(Protocol):
-    """A ``Popen``, or a template's `Copy`."""
+    """A ``Popen``, or a template's `ForkedProcess`."""
 
     pid: int
 

@@ -38,7 +38,7 @@ _SECONDS_FOR_TRIES = 30.0
 _MORE_IF_KNOWN_AS_FLAKY = 2
 
 _MOST_PREFIXES = 16
-"""How many prefixes of the log's order are tried. A test that is simply broken pays for all."""
+"""How many prefixes of the log's order are tried. A test that is simply broken goes through all."""
 
 
 class Finding(StrEnum):

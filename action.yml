@@ -26,6 +26,9 @@ inputs:
   working-directory:
     description: pytest's rootdir.
     default: .
+  pytest-directory:
+    description: For plan and run, the folder below working-directory in which pytest is called.
+    default: .
   cache:
     description: For plan and run, keep bytecode and torch.compile's caches between jobs. Set to false not to.
     default: "true"
@@ -33,7 +36,10 @@ inputs:
     description: The most that one job keeps of those, before compression.
     default: 500MB
   install:
-    description: Install shardctl from this action's folder, with pip. Set to false if you have it.
+    description: >-
+      Install shardctl from this action's folder, with pip. With keep-versions the step fails where
+      that needs another version of an installed package, and with true pip upgrades the package.
+      Set to false if you have shardctl.
     default: "true"
   extras:
     description: The extras to install, such as gpu.
@@ -69,14 +75,39 @@ runs:
         PYTHON
 
     - name: Install shardctl
-      if: inputs.install == 'true'
+      if: inputs.install == 'true' || inputs.install == 'keep-versions'
       shell: bash
       env:
         EXTRAS: ${{ inputs.extras }}
+        INPUT_INSTALL: ${{ inputs.install }}
+        INPUT_STEP: ${{ inputs.step }}
         INPUT_STORE: ${{ inputs.store }}
+        CONFLICT: >-
+          shardctl changes no version that the project has installed. If pip names a conflict above,
+          raise that pin, or upgrade that package at the end of the install commands.
+        UPGRADED: >-
+          Set the input 'install' to keep-versions, so that the job fails and does not test other
+          versions than the project's. Installing shardctl has replaced
       run: |
         [ -z "$INPUT_STORE" ] || EXTRAS=cloud${EXTRAS:+,$EXTRAS}
-        python -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+        requirement=$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}
+        versions() { python -m pip list --format=freeze --exclude shardctl; }
+        installed=$RUNNER_TEMP/shardctl-installed.txt
+        if [ "$INPUT_STEP" = merge ]; then # It runs no test, so no version matters.
+          python -m pip install --quiet "$requirement"
+        elif [ "$INPUT_INSTALL" = keep-versions ]; then
+          versions >"$installed"
+          # With --quiet, pip would not say which versions conflict.
+          if ! python -m pip install --constraint "$installed" "$requirement"; then
+            echo "::error title=shardctl::$CONFLICT"
+            exit 1
+          fi
+        else
+          versions >"$installed" || true
+          python -m pip install --quiet "$requirement"
+          replaced=$(grep -vxFf <(versions) "$installed" | tr '\n' ' ') || true
+          [ -z "$replaced" ] || echo "::warning title=shardctl::$UPGRADED $replaced"
+        fi
 
     # Shards take the store from their plan, since another run may change the cache before one
     # starts or is re-run.
@@ -89,7 +120,7 @@ runs:
 
     # The lanes' artifacts hold files of the same names, so each needs a folder of its own.
     - name: Fetch the stores of all plans
-      if: inputs.step == 'merge' && !inputs.store
+      if: inputs.step == 'merge'
       uses: actions/download-artifact@v8
       with:
         pattern: shardctl-plan--${{ steps.names.outputs.suite }}--*
@@ -116,15 +147,18 @@ runs:
         restore-keys: shardctl-store--${{ steps.names.outputs.suite }}--
 
     - name: Restore the newest trend
-      if: inputs.step == 'merge' && !inputs.store
+      id: trend
+      if: inputs.step != 'run' && !inputs.store
       continue-on-error: true
       uses: actions/cache/restore@v5
       with:
         path: ${{ inputs.working-directory }}/.shardctl/durations.trend
         key: shardctl-trend--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: shardctl-trend--${{ steps.names.outputs.suite }}--
+        lookup-only: ${{ inputs.step == 'plan' }}
 
     - name: Restore what the tests reach
+      id: reach
       if: inputs.step == 'plan' || (inputs.step == 'merge' && steps.names.outputs.may-save)
       continue-on-error: true
       uses: actions/cache/restore@v5
@@ -132,6 +166,33 @@ runs:
         path: ${{ inputs.working-directory }}/.shardctl/reach.json
         key: shardctl-reach--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: shardctl-reach--${{ steps.names.outputs.suite }}--
+
+    # A restore reports a server's error as a miss. If the plan job found a file that the merge job
+    # does not, a newer one may exist, which a save would replace.
+    - name: Compare what the cache had for the plan and for the merge
+      id: missed
+      if: inputs.step == 'plan' || (inputs.step == 'merge' && steps.names.outputs.may-save)
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_STEP: ${{ inputs.step }}
+        FOUND: >-
+          ${{ steps.newest.outputs.cache-matched-key && 'store' }}
+          ${{ steps.trend.outputs.cache-matched-key && 'trend' }}
+          ${{ steps.reach.outputs.cache-matched-key && 'reach' }}
+        PLANNED: .shardctl/planned/suite-${{ steps.names.outputs.suite }}
+      run: |
+        if [ "$INPUT_STEP" = plan ]; then
+          mkdir -p .shardctl
+          echo "$FOUND" >.shardctl/found-in-cache.txt
+          exit
+        fi
+        for kind in store trend reach; do
+          if [[ $FOUND != *$kind* ]] && grep -rqs --include=found-in-cache.txt "$kind" "$PLANNED"; then
+            echo "$kind=true" >>"$GITHUB_OUTPUT"
+            echo "::warning title=shardctl::The cache had a $kind file for the plan and has none now, so this run does not save one."
+          fi
+        done
 
     # Without any store, `shardctl plan` says so itself. A committed one would hide a cache that
     # is never found.
@@ -239,6 +300,7 @@ runs:
         INPUT_SUITE: ${{ inputs.suite }}
         INPUT_LANE: ${{ inputs.lane }}
         INPUT_STORE: ${{ inputs.store }}
+        INPUT_PYTEST_DIRECTORY: ${{ inputs.pytest-directory }}
         MAY_SAVE: ${{ steps.names.outputs.may-save }}
       run: |
         # Splits the arguments as a shell would, but expands and executes nothing in them.
@@ -251,7 +313,8 @@ runs:
           [ -n "$MAY_SAVE" ] || export SHARDCTL_NO_UPDATE=true
         fi
         mkdir -p .shardctl/fetched
-        plan=.shardctl/plan-${INPUT_LANE:-all}.json
+        plan=$PWD/.shardctl/plan-${INPUT_LANE:-all}.json
+        [ "$INPUT_STEP" = merge ] || cd "./$INPUT_PYTEST_DIRECTORY"
         case $INPUT_STEP in
           plan)
             matrix=$(call plan --out "$plan" --format github-matrix ${INPUT_LANE:+--lane "$INPUT_LANE"})
@@ -265,7 +328,8 @@ runs:
             reach=$(checksum .shardctl/reach.json)
             verdict=0
             call merge .shardctl/fetched --suite "$INPUT_SUITE" || verdict=$?
-            # Only what merge has changed is saved, so a run that judged nothing saves nothing.
+            # A run in which no test has a result saves nothing, and another only what has changed.
+            grep -rqs '"event":"result"' .shardctl/fetched || exit "$verdict"
             [ "$(checksum .shardctl/durations.json)" = "$store" ] || echo "store-changed=true" >>"$GITHUB_OUTPUT"
             [ "$(checksum .shardctl/reach.json)" = "$reach" ] || echo "reach-changed=true" >>"$GITHUB_OUTPUT"
             exit "$verdict" ;;
@@ -283,6 +347,7 @@ runs:
           ${{ inputs.working-directory }}/.shardctl/plan-${{ inputs.lane || 'all' }}.json
           ${{ inputs.working-directory }}/.shardctl/durations.json
           ${{ inputs.working-directory }}/.shardctl/reach.json
+          ${{ inputs.working-directory }}/.shardctl/found-in-cache.txt
         include-hidden-files: true
         overwrite: true
 
@@ -317,14 +382,14 @@ runs:
         key: ${{ steps.compiled.outputs.own }}${{ github.run_id }}-${{ github.run_attempt }}
 
     - name: Save the store
-      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.store-changed
+      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.store-changed && !steps.missed.outputs.store
       uses: actions/cache/save@v5
       with:
         path: ${{ inputs.working-directory }}/.shardctl/durations.json
         key: shardctl-store--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
 
     - name: Save the trend
-      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.store-changed
+      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.store-changed && !steps.missed.outputs.trend
       continue-on-error: true
       uses: actions/cache/save@v5
       with:
@@ -332,7 +397,7 @@ runs:
         key: shardctl-trend--${{ steps.names.outputs.suite }}--${{ github.run_id }}-${{ github.run_attempt }}
 
     - name: Save what the tests reach
-      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.reach-changed
+      if: always() && steps.names.outputs.may-save && steps.shardctl.outputs.reach-changed && !steps.missed.outputs.reach
       continue-on-error: true
       uses: actions/cache/save@v5
       with:

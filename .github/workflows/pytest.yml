@@ -31,6 +31,10 @@ on:
         description: pytest's rootdir.
         type: string
         default: .
+      pytest-directory:
+        description: The folder below working-directory in which the install commands and pytest are called.
+        type: string
+        default: .
       suite:
         description: Give each call in one workflow a name of its own. Each has its own store.
         type: string
@@ -66,13 +70,15 @@ jobs:
         with:
           python-version: ${{ inputs.python-version }}
           install: ${{ inputs.install }}
-          working-directory: ${{ inputs.working-directory }}
+          working-directory: ${{ inputs.working-directory }}/${{ inputs.pytest-directory }}
           env: ${{ inputs.env }}
           secret-env: ${{ secrets.env }}
       - id: plan
         uses: $/.
         with:
           step: plan
+          install: keep-versions
+          pytest-directory: ${{ inputs.pytest-directory }}
           args: ${{ inputs.plan-args }} -- ${{ inputs.pytest-args }}
           suite: ${{ inputs.suite }}
           store: ${{ inputs.store }}
@@ -91,12 +97,14 @@ jobs:
         with:
           python-version: ${{ inputs.python-version }}
           install: ${{ inputs.install }}
-          working-directory: ${{ inputs.working-directory }}
+          working-directory: ${{ inputs.working-directory }}/${{ inputs.pytest-directory }}
           env: ${{ inputs.env }}
           secret-env: ${{ secrets.env }}
       - uses: $/.
         with:
           step: run
+          install: keep-versions
+          pytest-directory: ${{ inputs.pytest-directory }}
           shard: ${{ matrix.shard }}/${{ matrix.shards }}
           args: ${{ inputs.run-args }} -- ${{ inputs.pytest-args }}
           suite: ${{ inputs.suite }}

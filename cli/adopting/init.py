@@ -15,6 +15,7 @@ from .. import options
 from ..output.terminal import printable
 from . import init_buildkite, init_github, init_gitlab
 from .init_copy import PLACEHOLDER, ShardctlCopy, installed_copy, parse_copy
+from .init_credentials import refuse_credentials
 from .init_install import install_commands
 from .init_pipeline import GeneratedPipeline, PipelineChoices
 from .init_project import check_python, choose_python, find_layout
@@ -82,6 +83,7 @@ def command(
       shardctl init gitlab --shards 8 -- -m "not gpu"
       shardctl init buildkite --store s3://bucket/timings
     """
+    refuse_credentials(install or "", arguments)
     layout = find_layout()
     choices = PipelineChoices(
         layout=layout,
@@ -102,7 +104,7 @@ def command(
         )
     texts = {pipeline.path: pipeline.text, **pipeline.additions}
     with written_unless_error(texts):
-        store_steps = bring_timings(layout.root, timings, store)
+        store_steps = bring_timings(layout, timings, store)
     _report(system, choices, pipeline, store_steps)
 
 
@@ -123,6 +125,8 @@ def _report(
     install = " && ".join(choices.install) or "nothing but shardctl"
     lines = [
         f"Wrote {path}",
+        f"  folder:   {choices.layout.subfolder or 'the top of the repository'}",
+        f"  tests:    {shlex.join(['pytest', *choices.pytest_arguments])}",
         f"  shards:   {choices.shards}",
         f"  Python:   {choices.python}",
         f"  installs: {install}",
@@ -137,6 +141,11 @@ def _report(
         steps.append(
             f"The pipeline cannot run yet: YOUR-ORG/shardctl is a placeholder. Put your copy of "
             f"shardctl {where}, and run this command again with --force --copy {value}"
+        )
+    if not choices.install:
+        steps.append(
+            "No file says how to install this project. If its tests need any package, "
+            "run this command again with --force --install COMMAND"
         )
     steps += store_steps
     steps.append(f"Commit the pipeline and push it: git add {shlex.join([path, *extended])}")

@@ -60,9 +60,13 @@ def _inputs(choices: PipelineChoices) -> dict[str, str]:
     }
     if choices.pytest_arguments:
         inputs["pytest-args"] = shlex.join(choices.pytest_arguments)
-    if choices.layout.subfolder:
-        inputs["working-directory"] = choices.layout.subfolder
-        inputs["suite"] = choices.layout.subfolder
+    layout = choices.layout
+    if layout.root_in_repository:
+        inputs["working-directory"] = layout.root_in_repository
+    if layout.folder_in_root:
+        inputs["pytest-directory"] = layout.folder_in_root
+    if layout.subfolder:
+        inputs["suite"] = layout.name
     if choices.store:
         inputs["store"], inputs["suite"] = _split_store(choices.store)
     return inputs

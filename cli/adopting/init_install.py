@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import ast
+import os
+import re
 import shlex
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from ...durations.errors import quote
 from ...durations.files import read_text
+from ...durations.secrets import Secrets
+from ..output.terminal import warn
 from .init_project import ProjectLayout, read_pyproject, table_at
 from .init_tox import Dependencies, read_ini, tox_dependencies
 
@@ -30,24 +36,46 @@ _PIP = "python -m pip install"
 
 
 def install_commands(layout: ProjectLayout) -> list[str]:
-    """Each runs in the project's root, and installs into the active virtual environment."""
-    pyproject = read_pyproject(layout.root)
-    needed = _test_dependencies(layout.root, pyproject)
+    """Each runs in the layout's folder, and installs into the active virtual environment."""
+    commands: list[str] = []
+    # A folder of tests may have a requirements.txt of its own, below the package that it tests.
+    for folder in layout.folders_up_to_root():
+        own_commands = _commands_in(folder, layout)
+        if own_commands and folder != layout.folder:
+            way_up = os.path.relpath(folder, layout.folder)
+            own_commands = [f"(cd {way_up} && {' && '.join(own_commands)})"]
+        commands = own_commands + commands
+        if _is_package(folder, read_pyproject(folder)):
+            break
+    return commands
+
+
+def _commands_in(folder: Path, layout: ProjectLayout) -> list[str]:
+    pyproject = read_pyproject(folder)
+    needed = _test_dependencies(folder, pyproject)
 
     # A member of a uv workspace has its lock file in a folder above it.
-    has_uv_lock = any((folder / "uv.lock").is_file() for folder in layout.folders_upwards())
-    if has_uv_lock and "project" in pyproject:
-        return _with_uv(needed)
-    if (layout.root / "poetry.lock").is_file() or table_at(pyproject, "tool", "poetry"):
+    is_below_uv_lock = any((each / "uv.lock").is_file() for each in layout.folders_upwards())
+    if (folder / "uv.lock").is_file() or (is_below_uv_lock and "project" in pyproject):
+        return _with_uv(pyproject, needed)
+    if (folder / "poetry.lock").is_file() or table_at(pyproject, "tool", "poetry"):
         return _with_poetry(needed)
-    return _with_pip(layout.root, pyproject, needed)
+    if (folder / "Pipfile").is_file():
+        return _with_pipenv(folder, pyproject)
+    return _with_pip(folder, pyproject, needed)
+
+
+def _is_package(folder: Path, pyproject: dict[str, Any]) -> bool:
+    return "project" in pyproject or "build-system" in pyproject or (folder / "setup.py").is_file()
 
 
 def _test_dependencies(root: Path, pyproject: dict[str, Any]) -> Dependencies:
+    tox = tox_dependencies(root)
+    # A build backend may add extras that no file declares, so tox's count in any case.
     extras = _declared_extras(root, pyproject)
+    extras += [extra for extra in tox.extras if re.fullmatch(r"[\w.-]+", extra)]
     groups = [*table_at(pyproject, "dependency-groups")]
     groups += table_at(pyproject, "tool", "poetry", "group")
-    tox = tox_dependencies(root)
 
     for names in (_TEST_NAMES, _DEVELOPMENT_NAMES):
         files = list(tox.files)
@@ -61,7 +89,7 @@ def _test_dependencies(root: Path, pyproject: dict[str, Any]) -> Dependencies:
         )
         if needed != Dependencies():
             break
-    return needed
+    return replace(needed, constraints=tox.constraints, left_out=tox.left_out)
 
 
 def _named(declared: Iterable[str], wanted: Collection[str]) -> list[str]:
@@ -104,9 +132,11 @@ def _extras_in_setup_py(path: Path) -> list[str]:
     return names
 
 
-def _with_uv(needed: Dependencies) -> list[str]:
+def _with_uv(pyproject: dict[str, Any], needed: Dependencies) -> list[str]:
     # Without --inexact uv would remove pip, and without --python it might replace the environment.
     sync = "uv sync --locked --active --inexact --python python"
+    if table_at(pyproject, "tool", "uv", "workspace"):
+        sync += " --all-packages"
     options = _repeated("--extra", needed.extras) + _repeated("--group", needed.groups)
     return [f"{_PIP} uv", sync + options]
 
@@ -117,7 +147,21 @@ def _with_poetry(needed: Dependencies) -> list[str]:
     return [f"{_PIP} pipx", f"pipx run poetry install{options}"]
 
 
+def _with_pipenv(folder: Path, pyproject: dict[str, Any]) -> list[str]:
+    # --deploy fails on a lock file that is out of date, where Pipenv would choose new versions.
+    options = " --deploy" if (folder / "Pipfile.lock").is_file() else ""
+    commands = [f"{_PIP} pipx", f"pipx run pipenv install --dev{options}"]
+    if _is_package(folder, pyproject):
+        commands.append(f"{_PIP} --editable .")
+    return commands
+
+
 def _with_pip(root: Path, pyproject: dict[str, Any], needed: Dependencies) -> list[str]:
+    for line in needed.left_out:
+        shown = quote(Secrets({}, [line]).in_text(line))
+        warn(f"the pipeline does not install tox's {shown}; if the tests need it, give --install")
+
+    pip = _PIP + _repeated("-c", needed.constraints)
     commands = []
     if needed.groups:
         commands.append(f"{_PIP} --upgrade pip")  # --group came with pip 25.1.
@@ -127,17 +171,17 @@ def _with_pip(root: Path, pyproject: dict[str, Any], needed: Dependencies) -> li
     if (root / "requirements.txt").is_file() and "requirements.txt" not in files:
         files = ["requirements.txt", *files]
     if files:
-        commands.append(_PIP + _repeated("-r", files))
+        commands.append(pip + _repeated("-r", files))
 
     words = []
-    if "project" in pyproject or "build-system" in pyproject or (root / "setup.py").is_file():
+    if _is_package(root, pyproject):
         extras = f"[{','.join(needed.extras)}]" if needed.extras else ""
         words += ["--editable", f".{extras}"]
     for group in needed.groups:
         words += ["--group", group]
     words += needed.packages
     if words:
-        commands.append(f"{_PIP} {shlex.join(words)}")
+        commands.append(f"{pip} {shlex.join(words)}")
     return commands
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -12,9 +13,15 @@ import jinja2
 import yaml
 
 from ...durations.errors import ShardctlError, quote
+from ...durations.project import FOLDER
 from ...durations.store.location import StoreUrl
 from .init_copy import ShardctlCopy
 from .init_project import ProjectLayout
+
+_CONFLICT_HINT = (
+    "shardctl changes no version that the project has installed. If pip names a conflict above, "
+    "raise that pin, or upgrade that package at the end of the install commands."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +30,7 @@ class PipelineChoices:
     copy: ShardctlCopy
     python: str
     install: list[str]
-    """Shell commands."""
+    """Shell commands, which run in the layout's folder."""
     shards: int
     store: StoreUrl | None
     """None for a store in a file."""
@@ -61,10 +68,13 @@ def render_with_own_commands(
     system: str, choices: PipelineChoices, *, python_command: str, **values: object
 ) -> str:
     """The pipeline of a system on which each job calls shardctl itself, from its template."""
-    subfolder = choices.layout.subfolder
+    layout = choices.layout
     enter = []
-    if subfolder:
-        enter.append(f"cd {shlex.quote(f'./{subfolder}')}")
+    if layout.subfolder:
+        enter.append(f"cd {shlex.quote(f'./{layout.subfolder}')}")
+    # This path has only dots and slashes before its last name, so a shell needs no quotes.
+    state = os.path.relpath(layout.root / FOLDER, layout.folder)
+    enter.append(f"mkdir -p {state}")
     enter += [f"{python_command} -m venv .venv", ". .venv/bin/activate"]
     extras = ""
     if choices.store:
@@ -73,6 +83,8 @@ def render_with_own_commands(
     pytest_arguments = ""
     if choices.pytest_arguments:
         pytest_arguments = f" -- {shlex.join(choices.pytest_arguments)}"
+    install_project = [_failing_as_a_whole(command) for command in choices.install]
+    requirement = f'"shardctl{extras} @ {choices.copy.pip_url}"'
 
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("assets")),
@@ -83,17 +95,28 @@ def render_with_own_commands(
     templates.filters.update(yaml=yaml_text, uploaded=_escape_for_buildkite_upload)
     return templates.get_template(f"{system}.yml.jinja").render(
         header=header(system),
-        name=choices.layout.name,
-        prefix=f"{subfolder}/" if subfolder else "",
+        name=layout.name,
+        state=state,
+        prefix=f"{layout.root_in_repository}/" if layout.root_in_repository else "",
         python=choices.python,
         enter=enter,
-        install_project=[_failing_as_a_whole(command) for command in choices.install],
-        install_shardctl=f'python -m pip install "shardctl{extras} @ {choices.copy.pip_url}"',
+        install_all=install_project + _install_keeping_versions(requirement),
+        install_shardctl=f"python -m pip install {requirement}",
         shards=choices.shards,
         store=choices.store,
         pytest_arguments=pytest_arguments,
         **values,
     )
+
+
+def _install_keeping_versions(requirement: str) -> list[str]:
+    """Unconstrained, pip would upgrade what the project pins, and CI would test other versions."""
+    installed = ".venv/installed.txt"
+    install = f"python -m pip install --constraint {installed} {requirement}"
+    return [
+        f"python -m pip list --format=freeze --exclude shardctl >{installed}",
+        f"{install} || {{ echo {shlex.quote(_CONFLICT_HINT)}; exit 1; }}",
+    ]
 
 
 def _failing_as_a_whole(command: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import sys
@@ -23,6 +24,8 @@ _NEWEST_TESTED_MINOR = 14
 
 # Each CI system reads the paths of artifacts and caches as patterns, with no common way to escape.
 _SPECIAL_IN_PATTERNS = re.compile(r"[$*?\[\]{};\\]|^[!#~ ]")
+# Such a path has no "--" of its own, so that can stand for "/".
+_FITS_IN_A_NAME = re.compile(r"[a-z0-9_]+(?:[-/][a-z0-9_]+)*")
 
 
 @dataclass(frozen=True)
@@ -30,32 +33,55 @@ class ProjectLayout:
     repository: Path
     """The top of the checkout, where CI looks for a pipeline."""
     root: Path
-    """pytest's rootdir."""
+    """The folder that holds ``.shardctl``. Usually that is pytest's rootdir."""
+    folder: Path
+    """Where the user runs pytest: the root, or a folder below it."""
 
     @property
     def subfolder(self) -> str:
-        """The path from the repository to the root. Empty if they are the same."""
-        return "/".join(self.root.relative_to(self.repository).parts)
+        """The path from the repository to the folder. Empty if they are the same."""
+        return _path_between(self.repository, self.folder)
+
+    @property
+    def root_in_repository(self) -> str:
+        return _path_between(self.repository, self.root)
+
+    @property
+    def folder_in_root(self) -> str:
+        return _path_between(self.root, self.folder)
 
     @property
     def name(self) -> str:
-        """For files and jobs. Each project in a repository has another."""
+        """For files and jobs. Each folder of a repository has another."""
+        if not self.subfolder:
+            return "shardctl"
+        if _FITS_IN_A_NAME.fullmatch(self.subfolder):
+            return "shardctl-" + self.subfolder.replace("/", "--")
         words = re.findall(r"[a-z0-9_]+", self.subfolder.lower())
-        return "-".join(["shardctl", *words])
+        digest = hashlib.sha256(os.fsencode(self.subfolder)).hexdigest()[:6]
+        return "-".join(["shardctl", *words, digest])
 
     def folders_upwards(self) -> list[Path]:
-        """The root, and each folder above it within the repository."""
-        folders = [self.root, *self.root.parents]
+        """The folder, and each one above it within the repository."""
+        folders = [self.folder, *self.folder.parents]
         return [folder for folder in folders if folder.is_relative_to(self.repository)]
+
+    def folders_up_to_root(self) -> list[Path]:
+        return [folder for folder in self.folders_upwards() if folder.is_relative_to(self.root)]
+
+
+def _path_between(outer: Path, inner: Path) -> str:
+    return "/".join(inner.relative_to(outer).parts)
 
 
 def find_layout() -> ProjectLayout:
     root = project_root().resolve()
-    top = git(Path.cwd(), "rev-parse", "--show-toplevel")
+    folder = Path.cwd().resolve()
+    top = git(folder, "rev-parse", "--show-toplevel")
     repository = Path(top.removesuffix("\n")).resolve() if top else root
     if not root.is_relative_to(repository):  # A settings file above the checkout is not in CI.
-        root = repository
-    layout = ProjectLayout(repository, root)
+        root = folder
+    layout = ProjectLayout(repository, root, folder)
 
     if not _holds_python(root):
         raise ShardctlError(f"{root}: holds no Python file", hint="run this in your project")
@@ -125,9 +151,9 @@ def choose_python(layout: ProjectLayout) -> str:
     if pinned is not None:
         warn(f".python-version names 3.{pinned}, but shardctl needs 3.{_OLDEST_MINOR} or later")
 
-    requirement = table_at(read_pyproject(layout.root), "project").get("requires-python", "")
+    requirement = _required_python(layout)
     try:
-        allowed = SpecifierSet(str(requirement))
+        allowed = SpecifierSet(requirement)
     except InvalidSpecifier:  # pip will report it.
         allowed = SpecifierSet()
     for minor in (sys.version_info.minor, *range(_OLDEST_MINOR, _NEWEST_TESTED_MINOR + 1)):
@@ -138,6 +164,14 @@ def choose_python(layout: ProjectLayout) -> str:
         f"requires-python is {quote(requirement)}, which fits no Python that shardctl knows",
         hint=f"give one with --python; shardctl needs 3.{_OLDEST_MINOR} or later",
     )
+
+
+def _required_python(layout: ProjectLayout) -> str:
+    for folder in layout.folders_up_to_root():
+        project = table_at(read_pyproject(folder), "project")
+        if "requires-python" in project:
+            return str(project["requires-python"])
+    return ""
 
 
 def _pinned_minor(layout: ProjectLayout) -> int | None:

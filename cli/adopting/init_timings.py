@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 import shlex
+import time
 from pathlib import Path
 
 import click
 
 from ...durations.errors import ShardctlError
-from ...durations.files import exists
+from ...durations.files import exists, read_bytes
+from ...durations.formats import InputFile, read_timings
+from ...durations.formats.importing import TimingsImporter
 from ...durations.project import store_path
+from ...durations.store.contents import StoreContents
 from ...durations.store.location import StoreLocation
 from ...workers.runs.checkout import git
 from ..output.terminal import warn
 from ..timings import import_
+from .init_project import ProjectLayout
 
 # The most telling first: a file that was kept for splitting, and then the report of some run.
 _USUAL_FILES = (
@@ -29,9 +34,10 @@ _USUAL_FILES = (
 )
 
 
-def bring_timings(root: Path, given: Path | None, store: StoreLocation) -> list[str]:
+def bring_timings(layout: ProjectLayout, given: Path | None, store: StoreLocation) -> list[str]:
     """Import a timing file, and return what the user has left to do about the store."""
-    file = given or _find_timing_file(root)
+    root = layout.root
+    file = given or _find_timing_file(layout)
     if not isinstance(store, Path):
         return _steps_for_bucket(root, file, str(store))
 
@@ -53,11 +59,28 @@ def bring_timings(root: Path, given: Path | None, store: StoreLocation) -> list[
     return [f"Commit the timings, for CI to start from: {add} {_as_argument(store)}"]
 
 
-def _find_timing_file(root: Path) -> Path | None:
-    for name in _USUAL_FILES:
-        if os.path.isfile(root / name):
-            return Path(os.path.relpath(root / name))
+def _find_timing_file(layout: ProjectLayout) -> Path | None:
+    for folder in layout.folders_up_to_root():
+        for name in _USUAL_FILES:
+            file = Path(os.path.relpath(folder / name))
+            if os.path.isfile(file) and _times_this_project(file, layout.root):
+                return file
     return None
+
+
+def _times_this_project(file: Path, root: Path) -> bool:
+    """A file with a usual name may be the report of another language's tests."""
+    trial = TimingsImporter(StoreContents(), None, time.time())
+    try:
+        # The real import repeats any warning, so the trial drops them.
+        source = InputFile(file, read_bytes(file), warn=lambda _: None, root=root)
+        imported = trial.add(source, read_timings(source))
+    except ShardctlError as error:
+        warn(f"no timings were imported: {error}")
+        return False
+    if not imported.in_checkout:
+        warn(f"{file} names no test of this checkout; to import it anyway, give --timings {file}")
+    return imported.in_checkout > 0
 
 
 def _steps_for_bucket(root: Path, file: Path | None, url: str) -> list[str]:

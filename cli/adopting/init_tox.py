@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import configparser
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,9 @@ from .init_project import read_pyproject, table_at
 
 # As in "unit-!pypy: pytest". A marker or a URL has other characters before its first colon.
 _CONDITIONAL_LINE = re.compile(r"(?P<condition>[\w!,.{}-]+):\s+(?P<value>.*)")
-_REQUIREMENTS_FILE = re.compile(r"-r\s*(?:\{(?:toxinidir|tox_root)\}/)?(?P<path>[^{}]+)")
+_FILE_OPTION = re.compile(r"(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<path>.+)")
+_OWN_PROJECT = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[(?P<extras>[\w\s,.-]*)\])?")
+_ROOT_FOLDER = re.compile(r"\{(?:toxinidir|tox_root)\}")
 
 
 @dataclass
@@ -26,6 +29,10 @@ class Dependencies:
     groups: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    """Files that limit versions, and install nothing."""
+    left_out: list[str] = field(default_factory=list)
+    """The lines that only tox can follow."""
 
 
 def read_ini(path: Path) -> configparser.ConfigParser:
@@ -43,7 +50,7 @@ def read_ini(path: Path) -> configparser.ConfigParser:
 
 
 def tox_dependencies(root: Path) -> Dependencies:
-    """Those of the base environment. Lines that need tox to make sense of them are left out."""
+    """Those of the base environment."""
     settings = _from_ini(root / "tox.ini") or _from_pyproject(root)
     found = Dependencies()
     for line in settings.get("extras", []):
@@ -51,11 +58,25 @@ def tox_dependencies(root: Path) -> Dependencies:
     for line in settings.get("dependency_groups", []):
         found.groups += line.replace(",", " ").split()
     for line in settings.get("deps", []):
-        if file := _REQUIREMENTS_FILE.fullmatch(line):
-            found.files.append(file["path"])
-        elif _is_plain_requirement(line):
-            found.packages.append(line)
+        _add_dependency(found, line, root)
+    for line in settings.get("constraints", []):
+        _add_dependency(found, f"-c {line}", root)
     return found
+
+
+def _add_dependency(found: Dependencies, line: str, root: Path) -> None:
+    expanded = _ROOT_FOLDER.sub(".", line).replace("{/}", "/")
+    file = _FILE_OPTION.fullmatch(expanded)
+    if file and os.path.isfile(root / file["path"]):
+        is_constraint = file["option"] in ("-c", "--constraint")
+        files = found.constraints if is_constraint else found.files
+        files.append(file["path"].removeprefix("./"))
+    elif project := _OWN_PROJECT.fullmatch(expanded):
+        found.extras += (project["extras"] or "").replace(",", " ").split()
+    elif _is_plain_requirement(line):
+        found.packages.append(line)
+    else:
+        found.left_out.append(line)
 
 
 def _from_ini(path: Path) -> dict[str, list[str]]:
@@ -73,7 +94,7 @@ def _from_ini(path: Path) -> dict[str, list[str]]:
             break
 
     settings: dict[str, list[str]] = {}
-    for key in ("extras", "dependency_groups", "deps"):
+    for key in ("extras", "dependency_groups", "deps", "constraints"):
         settings[key] = []
         for line in _lines(section.get(key, "")):
             conditional = _CONDITIONAL_LINE.fullmatch(line)

@@ -34,6 +34,7 @@ jobs:
         uses: YOUR-ORG/shardctl@main
         with:
           step: plan
+          install: keep-versions
           store: ${{ env.STORE }}
           args: --target 10m # Or a fixed number: --shards 4
 
@@ -52,6 +53,7 @@ jobs:
       - uses: YOUR-ORG/shardctl@main
         with:
           step: run
+          install: keep-versions
           store: ${{ env.STORE }}
           shard: ${{ matrix.shard }}/${{ matrix.shards }}
 

@@ -27,6 +27,7 @@ jobs:
         uses: YOUR-ORG/shardctl@main
         with:
           step: plan
+          install: keep-versions
           suite: gpu
           args: --shards 2 # One for each GPU runner.
 
@@ -45,6 +46,7 @@ jobs:
       - uses: YOUR-ORG/shardctl@main
         with:
           step: run
+          install: keep-versions
           suite: gpu
           extras: gpu
           args: --gpus auto --timeout 30m

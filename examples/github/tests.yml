@@ -26,6 +26,7 @@ jobs:
         uses: YOUR-ORG/shardctl@main
         with:
           step: plan
+          install: keep-versions
           args: --target 10m # Or a fixed number: --shards 4
 
   test:
@@ -43,6 +44,7 @@ jobs:
       - uses: YOUR-ORG/shardctl@main
         with:
           step: run
+          install: keep-versions
           shard: ${{ matrix.shard }}/${{ matrix.shards }}
 
   merge:

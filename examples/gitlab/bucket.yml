@@ -8,6 +8,15 @@ variables:
   # PLACEHOLDER: where the store stays.
   SHARDCTL_STORE: s3://YOUR-BUCKET/shardctl/tests
 
+# Without these rules, a job that you add could start a merge request pipeline that has no tests, and
+# GitLab would check only that one. With them, a push starts one pipeline, and the tests are in it.
+workflow:
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS
+      when: never
+    - when: always
+
 stages: [plan, test, merge]
 
 default:

@@ -5,6 +5,15 @@ variables:
   # PLACEHOLDER: where your copy of shardctl lives, as a git URL or a file:// path.
   SHARDCTL_COPY: git+https://YOUR-GIT-HOST/YOUR-ORG/shardctl.git
 
+# Without these rules, a job that you add could start a merge request pipeline that has no tests, and
+# GitLab would check only that one. With them, a push starts one pipeline, and the tests are in it.
+workflow:
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS
+      when: never
+    - when: always
+
 stages: [plan, test, merge, save]
 
 default:
@@ -61,8 +70,8 @@ merge:
     reports:
       junit: report.xml
 
-# Adds this run to the newest store, one pipeline at a time. If there is no run to add, the job
-# fails, so that GitLab leaves the cache as it is.
+# Adds this run to the newest store, one pipeline at a time. The job fails, so that GitLab leaves the
+# cache as it is, if no test has a result, or if the plan job got the cache and this job did not.
 save:
   stage: save
   rules:
@@ -74,5 +83,7 @@ save:
     <<: *store
     policy: pull-push
   script:
+    - grep -rqs '"event":"result"' .shardctl/runs
+    - test -f .shardctl/durations.trend || test ! -f .shardctl/planned/durations.trend
     - if [ -f .shardctl/planned/durations.json ]; then shardctl store copy --store .shardctl/planned/durations.json .shardctl/durations.json; fi
     - shardctl merge --format json >verdict.json || test -s verdict.json

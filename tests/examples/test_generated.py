@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+import yaml
 
 from support.github_player import GitHub
 from support.pipelines import Build, Buildkite, GitLab
@@ -125,3 +126,52 @@ def test_the_include_runs_in_the_merge_request_pipelines_of_an_existing_file(pro
     assert build.passed["lint", 0]
     assert project.ran() == TESTS
     assert not player.saved_stores()
+
+
+WORKFLOW_RULES = {"workflow": {"rules": [{"if": "$CI_PIPELINE_SOURCE"}]}}
+LATER_JOBS = {
+    "a variable": {"lint": {"script": ["true"], "rules": [{"if": "$CI_MERGE_REQUEST_IID"}]}},
+    "changes": {"lint": {"script": ["true"], "rules": [{"changes": ["**/*"]}]}},
+    "always": {"lint": {"script": ["true"], "rules": [{"when": "always"}]}},
+    "workflow": {"lint": {"script": ["true"]}, **WORKFLOW_RULES},
+}
+
+
+@pytest.mark.parametrize("before", [{}, WORKFLOW_RULES], ids=["plain", "workflow"])
+def test_every_pipeline_has_the_tests_once_however_the_file_changes_later(project, before):
+    write_suite(project)
+    project.write(".gitlab-ci.yml", yaml.safe_dump(before) if before else "")
+    player = generate(project, "gitlab")
+    generated = {key: value for key, value in player.pipeline.items() if key != "workflow"}
+    for later in LATER_JOBS.values():
+        player.pipeline = generated | later
+        for event in ("push", "merge_request_event"):
+            jobs = player.jobs_of(Build("1", "feature", event=event))
+            assert len([name for name in jobs if "merge" in name]) == 1
+
+
+def test_the_tests_start_no_merge_request_pipeline_that_would_lack_the_other_jobs(project):
+    write_suite(project)
+    project.write(".gitlab-ci.yml", "lint: {script: [ruff check]}")
+    player = generate(project, "gitlab")
+    assert not player.jobs_of(Build("1", "feature", event="merge_request_event"))
+    assert player.jobs_of(Build("2", "feature")).keys() >= {"lint", "shardctl-merge"}
+
+
+@pytest.mark.parametrize(
+    ("system", "arguments"),
+    [("github", ["--", "tests"]), ("github", []), ("gitlab", ["--", "tests"]), ("buildkite", [])],
+)
+def test_it_runs_what_pytest_runs_in_the_folder_where_init_was_called(project, system, arguments):
+    write_suite(project)
+    project.write("pyproject.toml", "[tool.ruff]\n[tool.shardctl]\nretries = 1")
+    project.write("tests/test_top.py", "def test_it(): pass")
+    project.write("backend/requirements.txt", "")
+    project.write("backend/tests/test_back.py", "def test_it(): assert False")
+    player = generate(project, system, "--shards=1", *arguments, folder="backend")
+    build = player.play(Build("1", "main"))
+    assert "FAILED backend/tests/test_back.py::test_it" in build.gate_log, build.log
+    # Twice, since the settings in the root still apply.
+    assert project.ran() == ["backend/tests/test_back.py::test_it"] * 2
+    assert "-m pip install -r requirements.txt" in player.installs()
+    assert bool(player.saved_stores()) == (system != "buildkite")

@@ -84,7 +84,7 @@ def test_a_run_that_ends_late_or_judges_nothing_takes_nothing_from_the_cache(pro
 
 
 @pytest.mark.parametrize("system", ["github", "gitlab"])
-def test_a_run_says_that_it_has_no_history_and_a_cache_lost_midway_costs_none(project, system):
+def test_a_run_says_that_it_has_no_history_and_a_lost_cache_fills_again(project, system):
     player = one_shard(project, system)
     first = player.play(Build("1", "main"))
     assert re.search("This run has no history.*s3://BUCKET/FOLDER", first.log)
@@ -97,7 +97,49 @@ def test_a_run_says_that_it_has_no_history_and_a_cache_lost_midway_costs_none(pr
     shutil.rmtree(player.saved)
     second.queued.clear()
     assert player.play(second).green, second.log
-    assert saved_runs(player, "durations.json") == ["1", "2"]
+    assert not player.saved_stores()
+    assert player.play(Build("3", "main")).green, player.build.log
+    assert saved_runs(player, "durations.json") == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("system", "kind"), [("github", "store"), ("github", "trend"), ("gitlab", "store")]
+)
+def test_an_old_run_whose_restore_fails_replaces_nothing_newer(project, system, kind):
+    player = one_shard(project, system)
+    player.play(Build("1", "main"))
+    old = player.play(Build("2", "main", queued={"merge", "save"}))
+    player.play(Build("3", "main"))
+    old.queued.clear()
+    player.unreachable = {kind}
+    assert player.play(old).green, old.log
+    assert "3" in saved_runs(player, "durations.json")
+    assert "3" in saved_runs(player, "durations.trend")
+
+
+@pytest.mark.parametrize("system", ["github", "gitlab"])
+def test_logs_that_have_only_their_first_line_are_not_saved(project, system):
+    player = one_shard(project, system)
+    build = player.play(Build("1", "main", queued={"merge", "save"}))
+    for log in player.artifacts.rglob("*.jsonl"):
+        log.write_text(log.read_text().splitlines(keepends=True)[0])
+    build.queued.clear()
+    assert not player.play(build).green
+    assert "INCOMPLETE" in build.gate_log
+    assert not player.saved_stores()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/gitlab/*")), ids=lambda path: path.stem)
+def test_a_push_to_a_merge_request_starts_one_pipeline_and_the_tests_are_in_it(project, path):
+    player = GitLab(project, path)
+    player.pipeline["lint"] = {"script": ["true"], "rules": [{"if": "$CI_MERGE_REQUEST_IID"}]}
+    assert not player.jobs_of(Build("1", "feature", has_merge_request=True))
+    for build in (
+        Build("2", "feature", event="merge_request_event", has_merge_request=True),
+        Build("3", "feature"),
+        Build("4", "main", has_merge_request=True),
+    ):
+        assert player.jobs_of(build).keys() >= {"plan", "test", "merge"}
 
 
 def test_a_committed_store_does_not_hide_that_the_cache_is_empty(project):

@@ -146,10 +146,13 @@ class GitHub(Player):
         return bool(folders) or "name" not in given, {}
 
     def _restore(self, given):
+        if any(given["key"].startswith(f"shardctl-{kind}--") for kind in self.unreachable):
+            return True, {}
         for prefix in given["restore-keys"].splitlines():
             for key in reversed(self._saved_keys):
                 if key.startswith(prefix) and (self.saved / key).exists():
-                    copy_files(self.saved / key, [given["path"]], self.checkout)
+                    if not given.get("lookup-only"):
+                        copy_files(self.saved / key, [given["path"]], self.checkout)
                     return True, {"cache-matched-key": key}
         return True, {}
 

@@ -5,6 +5,7 @@ folders) and the installing of packages, which is only noted.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 _PYTHON = f"""#!/bin/sh
 case "$1 $2" in
-  "-m pip") echo "$*" >>"$SERVICE/installs" ;;
+  "-m pip") [ "$3" = list ] || echo "$*" >>"$SERVICE/installs" ;;
   "-m venv") for folder; do :; done; mkdir -p "$folder/bin" && : >"$folder/bin/activate" ;;
   *) exec "{sys.executable}" "$@" ;;
 esac
@@ -44,6 +45,8 @@ class Build:
     """The jobs that have not got a machine yet. Play the build again without them to go on."""
     event: str = ""
     """What started it, if that is not a push or, on GitHub, a pull request."""
+    has_merge_request: bool = False
+    """On GitLab, whether one is open for the branch that was pushed."""
     attempt: int = 0
     passed: dict = field(default_factory=dict)
     """By job, and shard or 0."""
@@ -65,6 +68,8 @@ class Player:
         self.saved = self.service / "saved"
         self.saved.mkdir(parents=True)
         self.build = self.checkout = None
+        self.unreachable = set()
+        """The kinds of cached file, such as "store", whose restore meets a server's error."""
         self._jobs = 0
         self.add_command("python", _PYTHON)
         self.add_command("python3", _PYTHON)
@@ -161,16 +166,33 @@ def copy_files(source, patterns, target):
 class GitLab(Player):
     def __init__(self, project, path):
         super().__init__(project, path)
-        for entry in self.pipeline.pop("include", []):
-            included = yaml.safe_load((project.root / entry["local"]).read_text())
-            self.pipeline = included | self.pipeline
+        self.pipeline = self._with_includes(self.pipeline)
+
+    def _with_includes(self, settings):
+        merged = {}
+        for entry in settings.pop("include", []):
+            included = yaml.safe_load((self.project.root / entry["local"]).read_text())
+            merged |= self._with_includes(included)
+        return merged | settings
+
+    def jobs_of(self, build):
+        """The jobs of the pipeline that GitLab would make, which are none if it would make none."""
+        self.build = build
+        jobs = self._jobs_by_name()
+        assert {job["stage"] for job in jobs.values()} <= set(self._stages())
+        if "workflow" in self.pipeline and self._when(self.pipeline["workflow"]) == "never":
+            return {}
+        jobs = {name: job for name, job in jobs.items() if self._when(job) != "never"}
+        assert all(set(job.get("needs", [])) <= jobs.keys() for job in jobs.values())
+        return jobs if {job["stage"] for job in jobs.values()} - {".pre", ".post"} else {}
+
+    def _stages(self):
+        return [".pre", *self.pipeline.get("stages", ["build", "test", "deploy"]), ".post"]
 
     def play_jobs(self):
-        stages = self.pipeline.get("stages", ["build", "test", "deploy"])
-        jobs = self._jobs_by_name()
-        assert {job["stage"] for job in jobs.values()} <= set(stages)
+        jobs = self.jobs_of(self.build)
         earlier = []
-        for stage in stages:
+        for stage in self._stages():
             in_stage = {name: job for name, job in jobs.items() if job["stage"] == stage}
             for name, job in in_stage.items():
                 when, needs = self._when(job), job.get("needs", earlier)
@@ -183,10 +205,16 @@ class GitLab(Player):
     def _jobs_by_name(self):
         jobs = {}
         for name, job in self.pipeline.items():
-            if isinstance(job, dict) and "script" in job:
-                base = self.pipeline.get(job.get("extends"), {})
-                jobs[name] = {"stage": "test", **self.pipeline.get("default", {}), **base, **job}
+            if isinstance(job, dict) and "script" in (job := self._extended(job)):
+                jobs[name] = {"stage": "test", **self.pipeline.get("default", {}), **job}
         return jobs
+
+    def _extended(self, job):
+        bases = job.get("extends", [])
+        merged = {}
+        for base in [bases] if isinstance(bases, str) else bases:
+            merged |= self._extended(self.pipeline[base])
+        return merged | job
 
     def _variables(self):
         source = self.build.event or "push"
@@ -197,28 +225,36 @@ class GitLab(Player):
             "CI_COMMIT_BRANCH": self.build.branch if source == "push" else "",
             "CI_COMMIT_REF_SLUG": self.build.branch,
             "CI_DEFAULT_BRANCH": "main",
+            "CI_MERGE_REQUEST_IID": "7" if source == "merge_request_event" else "",
+            "CI_OPEN_MERGE_REQUESTS": "team/app!7" if self.build.has_merge_request else "",
         }
 
     def _when(self, job):
         when = job.get("when", "on_success")
         if "rules" not in job:
-            return "never" if self.build.event == "merge_request_event" else when
+            is_left_out = self.build.event == "merge_request_event"
+            return "never" if is_left_out and "workflow" not in self.pipeline else when
         for rule in job["rules"]:
-            condition = Template(rule["if"]).substitute(self._variables()).replace('"', "")
-            sides = condition.split(" == ")
-            if sides[0] and sides[0] == sides[-1]:
+            if all(self._holds(term) for term in rule.get("if", "always").split(" && ")):
                 return rule.get("when", when)
         return "never"
+
+    def _holds(self, term):
+        text = Template(term).substitute(self._variables()).replace('"', "")
+        if comparison := re.fullmatch("(.*) ([=!])= (.*)", text):
+            return (comparison[1] == comparison[3]) == (comparison[2] == "=")
+        return bool(text)
 
     def _run(self, name, job, shard, sources):
         cache, artifacts = job.get("cache"), job.get("artifacts")
         variables = {**self._variables(), "CI_NODE_TOTAL": job.get("parallel", 1)}
         variables |= {"CI_NODE_INDEX": shard} if shard else {}
         cached = cache and self.saved / Template(cache["key"]).substitute(variables)
-        if cache and "pull" in cache["policy"]:
+        if cache and "pull" in cache["policy"] and "store" not in self.unreachable:
             copy_files(cached, cache["paths"], self.checkout)
-        for folder in (each for source in sources for each in self.artifacts.glob(f"{source}-*")):
-            copy_files(folder, ["*"], self.checkout)
+        for source in sources:
+            for folder in self.artifacts.glob(f"{source}-[0-9]*"):
+                copy_files(folder, ["*"], self.checkout)
         passed = self.shell("\n".join(job.get("before_script", []) + job["script"]), variables)
         # Later jobs get only the last attempt's artifacts.
         shutil.rmtree(self.artifacts / f"{name}-{shard}", ignore_errors=True)

@@ -34,7 +34,7 @@ def test_the_workflow_stays_under_15_lines_with_every_option(project):
     done = project.shardctl(
         "init", "github", COPY, *options, "--", "-m", "not gpu", cwd=project.root / "libs/core"
     )
-    text = (project.root / ".github/workflows/shardctl-libs-core.yml").read_text()
+    text = (project.root / ".github/workflows/shardctl-libs--core.yml").read_text()
     assert len(text.splitlines()) < 15
     workflow = yaml.safe_load(text)
     assert workflow[True] == {
@@ -42,7 +42,7 @@ def test_the_workflow_stays_under_15_lines_with_every_option(project):
         "pull_request": {},
         "merge_group": {},
     }
-    assert workflow["jobs"]["shardctl-libs-core"] == {
+    assert workflow["jobs"]["shardctl-libs--core"] == {
         "uses": "team/shardctl/.github/workflows/pytest.yml@v1",
         "with": {
             "python-version": "3.20",
@@ -54,7 +54,7 @@ def test_the_workflow_stays_under_15_lines_with_every_option(project):
             "suite": "core",
         },
     }
-    assert '"shardctl-libs-core / merge" the required check' in done.out
+    assert '"shardctl-libs--core / merge" the required check' in done.out
 
 
 def test_a_file_that_differs_is_replaced_only_with_force(project):
@@ -90,6 +90,27 @@ def test_an_unreadable_timing_file_that_was_only_found_costs_a_warning(project):
     assert (project.root / WORKFLOW).exists()
 
 
+def test_the_report_of_another_languages_tests_is_not_imported(project):
+    case = '<testcase classname="com.x.Foo" name="bar" time="3"/>'
+    project.write("report.xml", f"<testsuite>{case}</testsuite>")
+    done = project.shardctl("init", "github", COPY)
+    assert "report.xml names no test of this checkout" in done.err
+    assert not project.store.exists()
+
+
+def test_a_variable_may_stand_for_a_password_in_the_install_command(project):
+    install = 'API_TOKEN="$A" pip install -i "https://me:${B}@example.org/simple" .'
+    project.shardctl("init", "github", COPY, "--install", install)
+    assert install in (project.root / WORKFLOW).read_text()
+
+
+def test_it_names_the_folder_and_says_when_it_installs_nothing(project):
+    project.write("backend/test_b.py", "")
+    done = project.shardctl("init", "github", COPY, cwd=project.root / "backend")
+    assert "folder:   backend" in done.out
+    assert "--install COMMAND" in done.out
+
+
 def test_nothing_is_sent_to_a_bucket_and_the_import_is_left_to_the_user(project):
     project.write(".test_durations", '{"test_a.py::test_it": 2}')
     bucket = project.aside / "bucket"
@@ -101,6 +122,9 @@ def test_nothing_is_sent_to_a_bucket_and_the_import_is_left_to_the_user(project)
 BAD = {
     "timings": (["gitlab", COPY, "--timings=bad.json"], '"fast"'),
     "credential": (["gitlab", "--copy=https://me:hush@example.org/a/b.git"], "has a login"),
+    "install": (["github", COPY, "--install=pip install -i https://me:hush@h/s ."], "a password"),
+    "token": (["gitlab", COPY, "--install=API_TOKEN='hush' make"], "a password"),
+    "argument": (["gitlab", COPY, "--", "--db-password", "hush"], "PYTEST_ADDOPTS"),
     "other host": (["github", "--copy=https://example.org/a/b.git"], "only in a repository on"),
     "python": (["github", COPY, "--python=3.9"], "no version that shardctl runs on"),
     "whole bucket": (["github", COPY, "--store=s3://team"], "needs a folder"),

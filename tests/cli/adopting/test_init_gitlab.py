@@ -10,10 +10,10 @@ from shardctl.durations.errors import ShardctlError
 ENTRY = "- local: .gitlab/shardctl.yml"
 
 
-def generate_beside(tmp_path, existing):
+def generate_beside(tmp_path, existing, folder="."):
     (tmp_path / ".gitlab-ci.yml").write_bytes(existing.encode())
     choices = PipelineChoices(
-        layout=ProjectLayout(tmp_path, tmp_path),
+        layout=ProjectLayout(tmp_path, tmp_path, tmp_path / folder),
         copy=PLACEHOLDER,
         python="3.12",
         install=[],
@@ -60,9 +60,36 @@ def test_a_file_that_is_no_yaml_is_refused(tmp_path):
 )
 def test_the_jobs_go_into_a_stage_that_exists(tmp_path, stages, expected):
     jobs = yaml.safe_load(generate_beside(tmp_path, f"stages: {stages}").text)
-    assert jobs[".shardctl"]["stage"] == expected
+    assert jobs[".shardctl-job"]["stage"] == expected
 
 
-def test_the_jobs_have_no_rules_where_workflow_rules_decide(tmp_path):
-    existing = 'workflow:\n  rules:\n    - if: $CI_PIPELINE_SOURCE == "merge_request_event"'
-    assert "rules" not in yaml.safe_load(generate_beside(tmp_path, existing).text)[".shardctl"]
+INCLUDES = {
+    "a local file": ("include: [{local: /ci/base.yml}]", "verify"),
+    "a file that it includes": ("include: ci/outer.yml", "verify"),
+    "a pattern": ("include: ['ci/**.yaml']", "deep"),
+    "the later of two": ("include: [ci/base.yml, ci/a/b.yaml]", "deep"),
+    "the main file first": ("stages: [own]\ninclude: [ci/base.yml, {template: A.yml}]", "own"),
+    "a file without stages": ("include: [.gitlab/shardctl.yml, ci/jobs.yml]", "test"),
+    "another project": ("include: [ci/base.yml, {project: a/b, file: c.yml}]", ".pre"),
+    "a URL": ("include: https://example.org/ci.yml", ".pre"),
+    "a condition": ("include: [{local: ci/base.yml, rules: [{if: $A}]}]", ".pre"),
+    "a reference": ("stages: !reference [.common, stages]", ".pre"),
+}
+
+
+@pytest.mark.parametrize(("existing", "expected"), INCLUDES.values(), ids=INCLUDES)
+def test_stages_may_come_from_an_included_file(project, existing, expected):
+    project.write("ci/base.yml", "stages: [verify, ship]")
+    project.write("ci/outer.yml", "include: [ci/base.yml, ci/outer.yml]")
+    project.write("ci/jobs.yml", "lint: {script: [ruff check]}")
+    project.write("ci/a/b.yaml", "stages: [deep]")
+    pipeline = generate_beside(project.root, existing)
+    assert yaml.safe_load(pipeline.text)[".shardctl-job"]["stage"] == expected
+    assert any("Name your stage" in step for step in pipeline.steps) == (expected == ".pre")
+
+
+def test_no_two_folders_share_a_file_or_a_job(tmp_path):
+    folders = [".", "store", "job", "mr", "plan", "a/b", "a-b", "a--b", "A/b", "a b", "é", "ü"]
+    pipelines = [generate_beside(tmp_path, "", folder) for folder in folders]
+    names = [name for each in pipelines for name in (each.path, *yaml.safe_load(each.text))]
+    assert len(names) == len(set(names))

@@ -54,6 +54,27 @@ CASES = {
         {"pyproject.toml": f"{PROJECT}[tool.tox.env_run_base]\ndeps = ['trio', {{of = 1}}]"},
         ["pip --editable . trio"],
     ),
+    "the project among tox's deps": (
+        {"pyproject.toml": PROJECT, "tox.ini": "[testenv]\ndeps =\n .[dev]\n -e {toxinidir}[x, y]"},
+        ["pip --editable '.[dev,x,y]'"],
+    ),
+    "tox's constraints": (
+        {
+            "setup.py": "",
+            "c.txt": "",
+            "requirements.txt": "",
+            "tox.ini": "[testenv]\ndeps=-c c.txt",
+        },
+        ["pip -c c.txt -r requirements.txt", "pip -c c.txt --editable ."],
+    ),
+    "the root of a uv workspace": (
+        {"uv.lock": "", "pyproject.toml": "[tool.uv.workspace]\nmembers = ['pkgs/*']"},
+        ["pip uv", f"{UV_SYNC} --all-packages"],
+    ),
+    "Pipenv": (
+        {"Pipfile": "", "Pipfile.lock": ""},
+        ["pip pipx", "pipx run pipenv install --dev --deploy"],
+    ),
     "uv": (
         {"uv.lock": "", "pyproject.toml": f"{PROJECT}[dependency-groups]\ntests = []"},
         ["pip uv", f"{UV_SYNC} --group tests"],
@@ -77,5 +98,23 @@ CASES = {
 def test_the_projects_files_say_how_to_install_it(project, files, expected):
     for name, text in files.items():
         project.write(name, text)
-    commands = install_commands(ProjectLayout(project.root.parent, project.root))
+    commands = install_commands(ProjectLayout(project.root.parent, project.root, project.root))
     assert [each.replace("python -m pip install", "pip") for each in commands] == expected
+
+
+def test_a_line_of_tox_that_is_left_out_is_named_without_its_password(project, capsys):
+    project.write("tox.ini", TOX)
+    install_commands(ProjectLayout(project.root, project.root, project.root))
+    warnings = capsys.readouterr().err
+    assert "{[base]deps}" in warnings
+    assert "private @" in warnings
+    assert "hush" not in warnings
+
+
+def test_a_folder_below_the_package_installs_the_package_and_its_own_requirements(project):
+    project.write("pyproject.toml", PROJECT)
+    project.write("e2e/requirements.txt", "")
+    assert install_commands(ProjectLayout(project.root, project.root, project.root / "e2e")) == [
+        "(cd .. && python -m pip install --editable .)",
+        "python -m pip install -r requirements.txt",
+    ]

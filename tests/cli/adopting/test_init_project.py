@@ -30,13 +30,13 @@ def test_the_python_is_one_that_both_the_project_and_shardctl_allow(
     project.write("pyproject.toml", f"[project]\nrequires-python = '{required}'")
     if pinned:
         project.write(".python-version", pinned)
-    assert choose_python(ProjectLayout(project.root, project.root)) == expected
+    assert choose_python(ProjectLayout(project.root, project.root, project.root)) == expected
 
 
 def test_a_project_that_needs_an_older_python_is_refused(project):
     project.write("pyproject.toml", "[project]\nrequires-python = '<3.11'")
     with pytest.raises(ShardctlError, match="fits no Python"):
-        choose_python(ProjectLayout(project.root, project.root))
+        choose_python(ProjectLayout(project.root, project.root, project.root))
 
 
 def test_the_default_branch_is_not_the_feature_branch_that_is_checked_out(project):

@@ -97,7 +97,7 @@ def of_entangled_files(files: set[str]) -> list[Problem]:
     )
     remedy = (
         "once this run is saved in the store, every process imports all files; "
-        "where it is not saved, give --collect all"
+        'where it is not saved, give --collect all, or set collect = "all" in [tool.shardctl]'
     )
     return [gap(message, "\n".join([*sorted(files), remedy]))]
 

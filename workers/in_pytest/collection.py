@@ -29,7 +29,7 @@ from .import_timer import ImportTimer
 from .naming import FOLDERS, NodeNames
 from .reports import detail_of, message_of
 from .rule_lookup import RuleLookup
-from .signatures import parameters_of, parametrized_of, signature_of
+from .signatures import parameters_of, parametrized_of, signature_of, sketch_cases
 from .skip_conditions import is_excused
 from .snapshot_checks import is_judged_by_file
 
@@ -258,9 +258,10 @@ class FileImporter:
     def _describe_tests(self, collected: Collected, items: dict[str, pytest.Item]) -> None:
         """Fill in what a file's entry says about its selected `items`."""
         collected.needs = {test: self.needs[test] for test in items if test in self.needs}
-        collected.values, collected.unordered = parameters_of(items)
+        sketches = sketch_cases(items)
+        collected.values, collected.unordered = parameters_of(items, sketches)
         collected.parametrized = parametrized_of(items)
-        collected.signature = signature_of(items, collected.values)
+        collected.signature = signature_of(items, sketches)
         collected.excused = [
             test for test, item in items.items() if self._may_run(test) and is_excused(item)
         ]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections import defaultdict
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pytest
 
-from ...durations.ids import function_of, has_volatile_id, without_volatile_parts
+from ...durations.ids import has_volatile_id, without_volatile_parts
 from ...scheduler.digest import digest
 from ...scheduler.results.events import Marks, Parametrized
 from ...scheduler.results.views import by_function
@@ -17,24 +17,36 @@ from ..text import clean
 from .sketches import PLAIN_TYPES, sketch
 from .skip_conditions import conditions_of_test
 
+# A time of day, or a date with its year at either end.
+_CLOCK_READING = re.compile(
+    r"\d\d:\d\d:\d\d(?:\.\d+)?|\d{4}[-/.]\d\d[-/.]\d\d|\d\d[-/.]\d\d[-/.]\d{4}"
+)
 
-def parameters_of(items: Mapping[str, pytest.Item]) -> tuple[dict[str, str], list[str]]:
-    """`Collected.values` and `Collected.unordered` for the tests of one file."""
-    functions: dict[str, dict[str, Any]] = defaultdict(dict)
+
+def sketch_cases(items: Mapping[str, pytest.Item]) -> dict[str, str]:
+    """For each parametrized test of one file, a short text of its parameters."""
+    sketches = {}
     for test, item in items.items():
         if hasattr(item, "callspec"):
-            functions[function_of(test)][test] = item
+            sketches[test] = _sketch_parameters(item)
+    return sketches
+
+
+def parameters_of(
+    items: Mapping[str, pytest.Item], sketches: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """`Collected.values` and `Collected.unordered` for the tests of one file."""
     values = {}
     unordered = []
-    for function, cases in functions.items():
-        if len(cases) == 1:
+    for function, tests in by_function(sketches).items():
+        if len(tests) == 1:
             continue
-        if _is_parametrized_over_set(next(iter(cases.values()))):
+        if _is_parametrized_over_set(items[tests[0]]):
             unordered.append(function)
-        sketches = {test: _sketch_parameters(item) for test, item in cases.items()}
+        own_sketches = {test: sketches[test] for test in tests}
         # The first digest is of the values alone, and the second also of which id has which.
-        of_values = digest(sorted(sketches.values()))[:8]
-        of_pairs = digest(sketches)[:8]
+        of_values = digest(sorted(own_sketches.values()))[:8]
+        of_pairs = digest(own_sketches)[:8]
         values[function] = f"{of_values}:{of_pairs}"
     return values, unordered
 
@@ -99,20 +111,28 @@ def _own_name(value: Any) -> str:
     return ""
 
 
-def signature_of(items: Mapping[str, pytest.Item], values: Mapping[str, str]) -> str:
-    """`Collected.signature` for the tests of one file. `values` is `Collected.values`."""
-    described = []
+def signature_of(items: Mapping[str, pytest.Item], sketches: Mapping[str, str]) -> str:
+    """`Collected.signature` for the tests of one file.
+
+    It is to show whether other files' imports have changed these tests. So it leaves out what
+    differs between any two processes, whatever they import.
+    """
+    described: list[tuple[str, list[str], list[str]]] = []
     for function, tests in by_function(items).items():
-        cases = sorted((conditions_of_test(items[test]), test) for test in tests)
         if any(map(has_volatile_id, tests)):  # Its ids and values differ in every process.
-            described.append((function, "", [conditions for conditions, _ in cases]))
+            conditions = sorted(conditions_of_test(items[test]) for test in tests)
+            described.append((function, [], conditions))
             continue
         # Which id has which value may differ between processes, and is checked apart.
-        all_values = values.get(function, "").partition(":")[0]
-        if len(tests) == 1 and hasattr(items[tests[0]], "callspec"):
-            all_values = _sketch_parameters(items[tests[0]])
-        described.append((function, all_values, [f"{test} {how}" for how, test in cases]))
+        values = sorted(_without_clock(sketches.get(test, "")) for test in tests)
+        cases = [f"{_without_clock(test)} {conditions_of_test(items[test])}" for test in tests]
+        described.append((function, values, sorted(cases)))
     return digest(sorted(described))
+
+
+def _without_clock(text: str) -> str:
+    """Parameters are often made from ``datetime.now()``, which no two shards read alike."""
+    return _CLOCK_READING.sub("?", text)
 
 
 def _is_parametrized_over_set(item: pytest.Item) -> bool:

@@ -85,6 +85,28 @@ def test_parameters_that_differ_by_checkout_or_process_are_no_difference(project
     assert "PASSED: 3 passed" in project.shardctl("merge", project.root, other).out
 
 
+def test_parameters_that_are_made_from_the_clock_are_no_difference(project):
+    project.write("test_a.py", "def test_a(): pass")
+    project.write(
+        "test_z.py",
+        """
+        import datetime, pytest
+
+        now = datetime.datetime.now()
+
+        @pytest.mark.parametrize("text", ["never", now.strftime("%H:%M:%S.%f %m/%d/%Y")])
+        def test_in_id(text): pass
+
+        @pytest.mark.parametrize("record", [{}, {"created": now.isoformat()}])
+        def test_in_value(record): pass
+        """,
+    )
+    project.seed({"test_a.py::test_a": 20, "test_z.py::test_in_id[never]": 10})
+    _, second = project.run_shards(2, "--keep=file")
+    assert "1 of 2 files" in second.err
+    assert "PASSED: 5 passed" in project.shardctl("merge").out
+
+
 def test_an_error_that_only_the_whole_suite_shows_is_red(project):
     for folder in "one", "two":  # pytest refuses two modules of one name.
         project.write(f"{folder}/test_same.py", "def test_it(): pass")

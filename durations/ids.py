@@ -12,6 +12,10 @@ _UNITTEST_NAME = re.compile(r"(\S.*?) \(([\w.]+)\)")
 _VOLATILE = re.compile(
     r"[0-9a-f]{8}-[0-9a-f]{4}-[-0-9a-f]*|[0-9a-f]{32,}|0x[0-9a-f]{8,}|\d{10}[\d.]*"
 )
+# A time of day, or a date with its year at either end.
+_CLOCK_READING = re.compile(
+    r"\d\d:\d\d:\d\d(?:\.\d+)?|\d{4}[-/.]\d\d[-/.]\d\d|\d\d[-/.]\d\d[-/.]\d{4}"
+)
 _MOST_SCOPES = 32
 """Each scope is a copy of the id's start, so a damaged id could otherwise fill the memory."""
 _LONGEST_SUFFIX = 200
@@ -59,6 +63,11 @@ def has_volatile_id(test: str) -> bool:
 
 def without_volatile_parts(text: str) -> str:
     return _VOLATILE.sub("?", text)
+
+
+def without_clock_readings(text: str) -> str:
+    """Parameters are often made from ``datetime.now()``, which no two processes read alike."""
+    return _CLOCK_READING.sub("?", text)
 
 
 def without_group(test: str) -> str:

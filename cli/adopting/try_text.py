@@ -69,9 +69,7 @@ def show_text(comparison: SuiteComparison, root: Path, outputs: Path | None) -> 
         _echo(f"\nThe runs differ outside the tests: {sentence}")
     _show_risks(comparison.at_risk, root)
     if comparison.cures:
-        settings_file = _rules_folder(root) / "pyproject.toml"
-        _echo(f"\nAdd this to {_near(str(settings_file), Path.cwd())}, and try again:\n")
-        _echo(_cures_as_toml(comparison, root))
+        _show_cures(comparison, root)
     click.echo()
     if outputs is not None and (comparison.plain.has_failed_tests or not comparison.agrees):
         _echo(f"What the two runs printed is in {_near(str(outputs), Path.cwd())}.")
@@ -93,7 +91,7 @@ def show_json(comparison: SuiteComparison, root: Path) -> None:
             }
         )
     risks = [
-        {"resource": _resource_name(shared, root), "tests": sorted(shared.writers)}
+        {"resource": _resource_name(shared, root), "tests": sorted(shared.tests)}
         for shared in comparison.at_risk
     ]
     predictions = [
@@ -151,7 +149,10 @@ def _show_difference(difference: Difference, cause: Cause, root: Path) -> None:
     _echo(f"  workers       {_outcome(difference.workers)}")
     _echo(f"  likely cause  {_explanation(difference.test, cause, root)}")
     key = cure_key(cause)
-    _echo(f"  cure          {_CURES_BY_KEY[key] if key else _CURES_WITHOUT_RULE[cause.kind]}")
+    cure = _CURES_BY_KEY[key] if key else _CURES_WITHOUT_RULE[cause.kind]
+    if difference.hides_failure and cause.kind == CauseKind.NEEDS_EARLIER:
+        cure = "fix the earlier test; until then, a group keeps the workers from hiding the failure"
+    _echo(f"  cure          {cure}")
 
 
 def _outcome(seen: SeenOutcome) -> str:
@@ -181,9 +182,23 @@ def _show_risks(at_risk: list[SharedResource], root: Path) -> None:
     _echo("\nThese have changed no outcome this time, but could in another run:")
     for shared in at_risk[:_MOST_RISKS]:
         verb = "opened" if shared.resource.kind == "port" else "written"
-        _echo(f"  {_resource_name(shared, root)}, {verb} by {_some_of(shared.writers)}")
+        line = f"  {_resource_name(shared, root)}, {verb} by {_some_of(shared.writers)}"
+        if readers := shared.tests - shared.writers:
+            line += f"; used by {_some_of(readers)}"
+        _echo(line)
     if len(at_risk) > _MOST_RISKS:
         _echo(f"  and {len(at_risk) - _MOST_RISKS:,} more, which --format json lists")
+
+
+def _show_cures(comparison: SuiteComparison, root: Path) -> None:
+    place = _near(str(_rules_folder(root) / "pyproject.toml"), Path.cwd())
+    if folder_of_rules(root) is not None:
+        place += ", before the rules that it has"
+    if comparison.agrees:
+        _echo(f"\nTo rule that out, add this to {place}:\n")
+    else:
+        _echo(f"\nAdd this to {place}, and try again:\n")
+    _echo(_cures_as_toml(comparison, root))
 
 
 def _show_conclusion(comparison: SuiteComparison) -> None:
@@ -196,10 +211,11 @@ def _show_conclusion(comparison: SuiteComparison) -> None:
     counts = comparison.plain.counts()
     outcomes = show_count(counts.total(), "outcome")
     click.secho(f"SAME: {outcomes} compared, and none differs.", fg="green", bold=True)
-    if failures := sum(counts[outcome] for outcome in FAILURES):
-        _echo(f"The suite is red either way, with {show_count(failures, 'failure')}.")
-    elif comparison.plain.exit_code != 0:
-        _echo("The suite is red either way, though no test has failed.")
+    if comparison.plain.exit_code != 0:
+        failures = sum(counts[outcome] for outcome in FAILURES)
+        _echo(f"The suite is red either way, with {show_count(failures, 'failed test')}.")
+    if comparison.at_risk:
+        _echo("Some tests share a file or a port, as listed above. Look at those first.")
     if comparison.busy_workers < 2:
         _echo("One worker ran every test, so no two tests have run at the same time.")
     if comparison.speed_up < _LEAST_GAIN:

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from ...durations.ids import function_of, has_volatile_id
+from ...durations.ids import function_of, has_volatile_id, without_clock_readings
 from ...durations.settings.runners import Runner
 from .events import Collected, TryResult
 from .runlog import Log, events_in
@@ -30,7 +30,7 @@ class Account:
     disputed: set[str] = field(default_factory=set)
     """Functions, or whole files, whose tests differed between the processes that imported them."""
     files_with_unstable_ids: set[str] = field(default_factory=set)
-    """Files whose ids differ between processes, though no id has a UUID or the like in it."""
+    """Files whose ids differ between processes, though no id has a UUID or a time in it."""
     split_groups: dict[str, list[int]] = field(default_factory=dict)
     """Each group whose tests ran on several shards, with those shards."""
 
@@ -195,7 +195,8 @@ def _account_for_differing_views(
         ids_differ = len({view.tests for view in views}) > 1
         if reshuffled or ids_differ:
             account.disputed.add(function)
-        if ids_differ and not any(map(has_volatile_id, fullest[0].tests)):
+        lasting_ids = {frozenset(map(without_clock_readings, view.tests)) for view in views}
+        if len(lasting_ids) > 1 and not any(map(has_volatile_id, fullest[0].tests)):
             account.files_with_unstable_ids.add(file)
 
         # Reshuffled ids mean other cases in each process, so one process must have run them all.

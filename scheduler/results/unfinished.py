@@ -121,8 +121,8 @@ def lasting_name(test: str) -> str:
 
 def has_unfinished(verdict: Verdict) -> bool:
     """Whether a rerun would have anything to run."""
-    if verdict.code == ExitCode.FAILED:
-        return True
+    if verdict.code != ExitCode.INCOMPLETE:
+        return verdict.code == ExitCode.FAILED
     lacks_results = verdict.not_run or verdict.files_not_run or verdict.missing_shards
     return bool(lacks_results or verdict.entangled or _unlisted_scopes(verdict))
 

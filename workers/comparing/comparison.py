@@ -63,7 +63,7 @@ class SuiteComparison:
     causes: dict[str, Cause]
     other_differences: list[str]
     at_risk: list[SharedResource]
-    """What several tests write, though that has made none of them differ."""
+    """What tests share, though that has made none of them differ."""
     cures: list[CureRule]
     forecasts: list[Forecast]
 
@@ -123,7 +123,7 @@ def _compare_in(
     causes = finder.find_all(differences)
 
     blamed = {cause.shared.resource for cause in causes.values() if cause.shared}
-    at_risk = [shared for shared in sharing.written_by_several() if shared.resource not in blamed]
+    at_risk = [shared for shared in sharing.at_risk() if shared.resource not in blamed]
     return SuiteComparison(
         plain=plain,
         workers=workers,
@@ -132,7 +132,7 @@ def _compare_in(
         causes=causes,
         other_differences=differences_outside_tests(plain, workers),
         at_risk=at_risk,
-        cures=cure_rules(causes, at_risk, plain.listed.tests),
+        cures=cure_rules(causes, at_risk, plain.listed.tests, sharing.needs),
         forecasts=forecasts,
     )
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import msgspec
 
 from ...durations.ids import file_of, function_of
+from ...durations.secrets import Secrets
+from ...scheduler.results.events import Needs
 from ...scheduler.ties import Ties
 from .causes import Cause, CauseKind
 from .sharing import SharedResource
@@ -55,9 +57,15 @@ def _key_for_sharing(shared: SharedResource) -> str:
 
 
 def cure_rules(
-    causes: Mapping[str, Cause], at_risk: Iterable[SharedResource], all_tests: Collection[str]
+    causes: Mapping[str, Cause],
+    at_risk: Iterable[SharedResource],
+    all_tests: Collection[str],
+    needs: Mapping[str, Needs],
 ) -> list[CureRule]:
-    """`at_risk` are resources that have made no test differ yet."""
+    """`at_risk` have made no test differ yet. `needs` are the settings that tests already have.
+
+    The first rule that sets a key wins, so these rules belong before the project's own.
+    """
     resources = {shared.resource: shared for shared in at_risk}
     groups: list[Collection[str]] = []
     tests_by_key: dict[str, list[str]] = defaultdict(list)
@@ -67,7 +75,7 @@ def cure_rules(
             resources[cause.shared.resource] = cause.shared
         elif key == "group":
             groups.append([*cause.earlier, test])
-        elif key is not None:
+        elif key is not None and not getattr(needs.get(test), key, None):
             tests_by_key[key].append(test)
     locks: dict[frozenset[str], str] = {}
     for shared in resources.values():
@@ -77,13 +85,21 @@ def cure_rules(
             locks.setdefault(frozenset(shared.tests), _lock_name(shared))
     patterns = _PatternChooser(all_tests)
     rules = [CureRule(patterns.covering(tests), "lock", name) for tests, name in locks.items()]
-    for members in _joined([patterns.covering(tests) for tests in groups]):
+    whole_groups = [_with_their_groups(tests, needs) for tests in groups]
+    for members in _joined([patterns.covering(tests) for tests in whole_groups]):
         rules.append(CureRule(members, "group", members[0]))
     for key, tests in tests_by_key.items():
         # A whole file's retries would forgive tests that nothing has shown to be flaky.
         functions = sorted({function_of(test) for test in tests})
         rules.append(CureRule(functions, key, _VALUES[key]))
     return rules
+
+
+def _with_their_groups(tests: Collection[str], needs: Mapping[str, Needs]) -> set[str]:
+    """A new group replaces a test's old one, so it must take in the old one's other tests."""
+    old_groups = {needs[test].group for test in tests if test in needs} - {None}
+    companions = [test for test, declared in needs.items() if declared.group in old_groups]
+    return {*tests, *companions}
 
 
 def as_toml(rules: Iterable[CureRule], path_prefix: str) -> str:
@@ -109,8 +125,10 @@ def _toml_value(value: str | int | bool) -> str:
 def _lock_name(shared: SharedResource) -> str:
     resource = shared.resource
     if resource.kind == "file":
-        return posixpath.basename(resource.name)
-    return f"{resource.kind}-{resource.name}"
+        name = posixpath.basename(resource.name)
+    else:
+        name = f"{resource.kind}-{resource.name}"
+    return Secrets.of_process().in_text(name)
 
 
 class _PatternChooser:

@@ -6,7 +6,7 @@ It keeps pytest and other plugins from writing into the project, and reports how
 from __future__ import annotations
 
 import os
-import time
+import sys
 from argparse import Namespace
 from collections import Counter, defaultdict
 from collections.abc import Generator
@@ -16,6 +16,7 @@ import msgspec
 import pytest
 
 from ...durations.ids import function_of
+from ..clock import now
 from ..in_pytest import known_plugins, modes
 from ..in_pytest.naming import NodeNames
 from ..in_pytest.reports import conclude, message_of
@@ -49,8 +50,7 @@ _WHOLE_RUN_OPTIONS = {
     "looponfail": False,
 }
 
-# Tests freeze the clock, and replace files with fakes.
-_clock = time.perf_counter
+# Tests replace these with fakes.
 _open, _write, _close = os.open, os.write, os.close
 
 
@@ -58,6 +58,7 @@ _open, _write, _close = os.open, os.write, os.close
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser
 ) -> Generator[None, None, None]:
+    _hide_own_arguments()
     if not early_config.pluginmanager.has_plugin("cacheprovider"):
         parser.addini("cache_dir", "`shardctl try` sets it, and --strict-config must not object.")
     # pytest-cov starts before the options are parsed for good, and goes by these.
@@ -79,9 +80,24 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     config.pluginmanager.register(OutcomeReporter(config, watches_resources=is_worker))
 
 
+def _hide_own_arguments() -> None:
+    """A test of a ``main()`` may parse ``sys.argv``, and must find only the user's arguments."""
+    own = _REQUEST.own_arguments
+    for start in range(len(sys.argv)):
+        if sys.argv[start : start + len(own)] == own:
+            del sys.argv[start : start + len(own)]
+            return
+
+
 def _adjust_options(config: pytest.Config, option: Namespace) -> None:
     temporary_folder = getattr(option, "basetemp", None)
+    is_coverage_off = getattr(option, "no_cov", None)
     known_plugins.write_no_files(config, option)
+    if is_coverage_off is not None:
+        # Coverage stays on, since its time, its gate and its markers belong to the run. A variable
+        # moves its data file, and its only report goes to the terminal.
+        option.no_cov = is_coverage_off
+        option.cov_report = {"term": None}
     if hasattr(config, "workerinput"):
         # The controller chose it. Suites use its parent as the folder that all workers share.
         option.basetemp = temporary_folder
@@ -161,9 +177,9 @@ class OutcomeReporter:
             _send(TryBegan(test))
         if self._watch is not None:
             self._watch.begin_test()
-        began = _clock()
+        began = now()
         result = yield
-        ended = TryEnded(test, None, seconds=_clock() - began)
+        ended = TryEnded(test, None, seconds=now() - began)
         if self._watch is not None:
             ended.uses = self._watch.end_test(item)
         if concluded := conclude(self._reports):

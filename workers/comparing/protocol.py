@@ -21,6 +21,8 @@ PLUGIN = "shardctl.workers.comparing.plugin"
 class SessionRequest(Struct, kw_only=True):
     is_plain: bool
     """True for one pytest process, and False for ``shardctl run`` with its workers."""
+    own_arguments: list[str]
+    """What ``try`` has added to the user's arguments for pytest."""
     order: list[str] | None = None
     """Run only these tests, in this order. A function stands for all its cases."""
 
@@ -32,8 +34,12 @@ class Resource(Struct, frozen=True, order=True, array_like=True):
     name: str
 
 
-Access = Literal["read", "append", "create_folder", "write"]
-"""To remove a file, or to listen on a port, is to write. To connect to a server is to read."""
+Access = Literal["read", "may_change", "write"]
+"""To remove a file, or to listen on a port, is to write. To connect to a server is to read.
+
+Appending, creating a folder and opening an SQLite database are ``may_change``: most tests that do
+these side by side come to no harm.
+"""
 
 
 class ResourceUse(Struct, frozen=True, array_like=True):

@@ -36,9 +36,10 @@ _CHANGED_PATHS: dict[str, list[tuple[int, int | None]]] = {
     "os.symlink": [(1, 2)],
     "os.truncate": [(0, None)],
     "shutil.rmtree": [(0, 1)],
-    "sqlite3.connect": [(0, None)],
 }
-_WATCHED_EVENTS = frozenset({"open", "os.mkdir", "socket.bind", "socket.connect", *_CHANGED_PATHS})
+_WATCHED_EVENTS = frozenset(
+    {"open", "os.mkdir", "sqlite3.connect", "socket.bind", "socket.connect", *_CHANGED_PATHS}
+)
 
 # Tests replace functions of `os` with mocks, which must not see calls that the test did not make.
 _current_folder = os.getcwd
@@ -105,7 +106,9 @@ class ResourceWatch:
             self._note_path(path, _access_of(flags))
         elif event == "os.mkdir":
             if not _starts_at_descriptor(arguments, 2):
-                self._note_path(arguments[0], "create_folder")
+                self._note_path(arguments[0], "may_change")
+        elif event == "sqlite3.connect":
+            self._note_path(arguments[0], "may_change")
         elif event in _CHANGED_PATHS:
             for path_index, descriptor_index in _CHANGED_PATHS[event]:
                 if not _starts_at_descriptor(arguments, descriptor_index):
@@ -164,7 +167,7 @@ class ResourceWatch:
 
 def _access_of(flags: int) -> Access:
     if flags & os.O_APPEND:
-        return "append"
+        return "may_change"
     if flags & _WRITING_FLAGS:
         return "write"
     return "read"

@@ -121,4 +121,8 @@ def differences_outside_tests(plain: PlainResult, workers: WorkersResult) -> lis
         return [f"only on the workers: {problem}" for problem in problems]
     if workers.exit_code != 0 and not workers.has_failed_tests:
         return [f"the workers' run exits with {workers.exit_code} though no test has failed"]
+    if plain.exit_code == 0 and plain.has_failed_tests and workers.exit_code != 0:
+        return ["plain pytest exits with 0 despite its failures, and the workers' run fails"]
+    if workers.exit_code == 0 and workers.has_failed_tests and plain.exit_code != 0:
+        return ["the workers' run exits with 0 despite its failures, and plain pytest fails"]
     return []

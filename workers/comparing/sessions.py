@@ -62,6 +62,7 @@ class Sessions:
     def __init__(self, arguments: Sequence[str], scratch: Path, signals: list[int]) -> None:
         """`arguments` are the user's for pytest. `signals` grows with each Ctrl-C."""
         self._arguments = list(arguments)
+        self._seed_options: list[str] = []
         self._scratch = scratch
         self._signals = signals
         self._secrets = Secrets.of_process(arguments)
@@ -70,8 +71,7 @@ class Sessions:
 
     def use_seeds(self, seeds: Mapping[str, str]) -> None:
         """With plain pytest's seeds, shuffling and random data explain no difference."""
-        words = [f"{option}={seed}" for option, seed in seeds.items()]
-        self._arguments = _with_options(self._arguments, words)
+        self._seed_options = [f"{option}={seed}" for option, seed in seeds.items()]
 
     def run_plain(
         self,
@@ -80,7 +80,7 @@ class Sessions:
         test_limit: float = math.inf,
     ) -> PlainResult:
         """`test_limit` is the seconds after which a test counts as hanging."""
-        session = _ObservedSession(self._scratch, SessionRequest(is_plain=True, order=order))
+        session = _ObservedSession(self._scratch, self._seed_options, order, is_plain=True)
         session.start(_PLAIN_MODULE, self._pytest_arguments(session))
         self._wait(session, on_progress, test_limit)
         result = PlainResult(session.exit_code, session.seconds, self._output_of(session))
@@ -101,7 +101,7 @@ class Sessions:
         order: list[str] | None = None,
     ) -> WorkersResult:
         """The run is ordered by `test_seconds`, as it would be by a project's history."""
-        session = _ObservedSession(self._scratch, SessionRequest(is_plain=False, order=order))
+        session = _ObservedSession(self._scratch, self._seed_options, order, is_plain=False)
         logs = session.folder / "logs"
         timings = session.folder / "timings.json"
         timings.write_bytes(msgspec.json.encode(test_seconds))
@@ -128,9 +128,10 @@ class Sessions:
         return result
 
     def _pytest_arguments(self, session: _ObservedSession) -> list[str]:
-        # With a cache of its own, ``--lf`` selects every test in each session.
-        own_options = ["-p", PLUGIN, "-o", f"cache_dir={session.folder / 'cache'}"]
-        return _with_options(self._arguments, own_options)
+        """The last of two like options wins, and whatever follows a ``--`` is a path."""
+        given = self._arguments
+        end = given.index("--") if "--" in given else len(given)
+        return [*given[:end], *session.own_arguments, *given[end:]]
 
     def _output_of(self, session: _ObservedSession) -> str:
         return self._secrets.in_text(system.tail(session.folder / "output"))
@@ -162,8 +163,14 @@ class Sessions:
 class _ObservedSession:
     """One command, with the events that its pytest processes report."""
 
-    def __init__(self, scratch: Path, request: SessionRequest) -> None:
+    def __init__(
+        self, scratch: Path, seed_options: list[str], order: list[str] | None, *, is_plain: bool
+    ) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="session-", dir=scratch))
+        # With a cache of its own, ``--lf`` selects every test in each session.
+        cache = f"cache_dir={self.folder / 'cache'}"
+        self.own_arguments = [*seed_options, "-p", PLUGIN, "-o", cache]
+        request = SessionRequest(is_plain=is_plain, own_arguments=self.own_arguments, order=order)
         (self.folder / REQUEST_FILE).write_bytes(msgspec.json.encode(request))
         self._events_file = (self.folder / EVENTS_FILE).open("xb+", buffering=0)
         self._unread = b""
@@ -177,8 +184,9 @@ class _ObservedSession:
     def start(self, module: str, arguments: Sequence[str]) -> None:
         variables = {
             FOLDER_VARIABLE: str(self.folder),
-            # Neither bytecode nor hypothesis's examples may be left in the project.
+            # No bytecode, coverage data or examples of hypothesis may be left in the project.
             "PYTHONDONTWRITEBYTECODE": "1",
+            "COVERAGE_FILE": str(self.folder / ".coverage"),
             "HYPOTHESIS_STORAGE_DIRECTORY": str(self.folder / "hypothesis"),
         }
         self._started_at = self._heard_at = now()
@@ -240,12 +248,6 @@ def _add_plain_event(result: PlainResult, event: SessionEvent) -> None:
         result.test_seconds[event.test] = event.seconds
         if event.outcome is not None:
             result.outcomes[event.test] = SeenOutcome(event.outcome, event.message)
-
-
-def _with_options(arguments: list[str], options: list[str]) -> list[str]:
-    """The last of two like options wins, and whatever follows a ``--`` is a path."""
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    return [*arguments[:end], *options, *arguments[end:]]
 
 
 def with_last_lines(message: str, output: str) -> str:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ...scheduler.results.events import Collected, Needs, TryResult
 from .protocol import Resource
 from .results import WorkersResult
+
+_WORKER_NAME = re.compile(r"gw\d+[^/]*(/[^/]*)?$")
+"""xdist's, in the name of a file or of its folder."""
 
 
 @dataclass
@@ -65,13 +69,26 @@ class ResourceSharing:
         own_worker = self._worker_of.get(test)
         return sorted(other for other in candidates if self._worker_of.get(other) != own_worker)
 
-    def written_by_several(self) -> list[SharedResource]:
-        """What could make tests collide in another run, even if none did in this one."""
-        at_risk = []
+    def at_risk(self) -> list[SharedResource]:
+        """What one test writes and another uses, which could change an outcome in another run.
+
+        A reader may also have passed only because the plain run had left the file behind.
+        """
+        found = []
         for _, shared in sorted(self._resources.items()):
-            if len(shared.writers) > 1 and not self._is_protected(shared):
-                at_risk.append(shared)
-        return at_risk
+            if not shared.writers or len(shared.tests) == 1:
+                continue
+            if not self._is_one_workers_own(shared) and not self._is_protected(shared):
+                found.append(shared)
+        return found
+
+    def _is_one_workers_own(self, shared: SharedResource) -> bool:
+        """Suites that are made for xdist give each worker a file or a database of its own."""
+        workers = {self._worker_of.get(test) for test in shared.tests}
+        if len(workers) > 1:
+            return False
+        # Had another worker set that fixture up with the same name, it would be among the users.
+        return shared.by_shared_fixture or _WORKER_NAME.search(shared.resource.name) is not None
 
     def _rank(self, test: str, shared: SharedResource) -> tuple[bool, bool, bool]:
         """Smaller is likelier. Many tests append to one log or create one folder, unharmed."""

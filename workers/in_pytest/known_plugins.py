@@ -18,7 +18,7 @@ _CONTINUING_REPORTS = {
     "log_file_mode": "a",
 }
 _WITHOUT_REPORTS = {"xmlpath": None, "htmlpath": None, "json_report": False}
-_WITHOUT_RECORDS = {
+_WITHOUT_RECORDS: dict[str, object] = {
     "allure_report_dir": None,
     "report_log": None,
     "log_file": os.devnull,
@@ -27,6 +27,8 @@ _WITHOUT_RECORDS = {
     "store_durations": False,
     "benchmark_autosave": None,
     "benchmark_save": None,
+    "benchmark_json": None,
+    "benchmark_histogram": [],
     "update_snapshots": False,
     "shardctl": False,
     "shardctl_shard": None,

@@ -149,6 +149,9 @@ def main() -> int:
     else:
         from .supervised_controller import SupervisedController
 
+        # xdist gives its workers the controller's arguments, and nothing else of it. `sys.argv`
+        # keeps only the user's arguments, because a test of a `main()` may parse it.
+        arguments = ["-p", "shardctl.workers.in_pytest.needs_xdist", *arguments]
         plugin = SupervisedController(channel, settings.controller)
         workers = plugin.workers
     adjuster = OptionAdjuster(channel, settings, workers)

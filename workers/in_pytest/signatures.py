@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import enum
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pytest
 
-from ...durations.ids import has_volatile_id, without_volatile_parts
+from ...durations.ids import has_volatile_id, without_clock_readings, without_volatile_parts
 from ...scheduler.digest import digest
 from ...scheduler.results.events import Marks, Parametrized
 from ...scheduler.results.views import by_function
 from ..text import clean
 from .sketches import PLAIN_TYPES, sketch
 from .skip_conditions import conditions_of_test
-
-# A time of day, or a date with its year at either end.
-_CLOCK_READING = re.compile(
-    r"\d\d:\d\d:\d\d(?:\.\d+)?|\d{4}[-/.]\d\d[-/.]\d\d|\d\d[-/.]\d\d[-/.]\d{4}"
-)
 
 
 def sketch_cases(items: Mapping[str, pytest.Item]) -> dict[str, str]:
@@ -124,15 +118,12 @@ def signature_of(items: Mapping[str, pytest.Item], sketches: Mapping[str, str]) 
             described.append((function, [], conditions))
             continue
         # Which id has which value may differ between processes, and is checked apart.
-        values = sorted(_without_clock(sketches.get(test, "")) for test in tests)
-        cases = [f"{_without_clock(test)} {conditions_of_test(items[test])}" for test in tests]
+        values = sorted(without_clock_readings(sketches.get(test, "")) for test in tests)
+        cases = [
+            f"{without_clock_readings(test)} {conditions_of_test(items[test])}" for test in tests
+        ]
         described.append((function, values, sorted(cases)))
     return digest(sorted(described))
-
-
-def _without_clock(text: str) -> str:
-    """Parameters are often made from ``datetime.now()``, which no two shards read alike."""
-    return _CLOCK_READING.sub("?", text)
 
 
 def _is_parametrized_over_set(item: pytest.Item) -> bool:

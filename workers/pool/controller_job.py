@@ -15,8 +15,6 @@ from ..runs.attempt_logs import AttemptLogs
 from .child import Console, Launch
 from .job import Job
 
-_NEEDS_XDIST = "shardctl.workers.in_pytest.needs_xdist"
-
 
 @dataclass(frozen=True)
 class ControllerJob:
@@ -37,8 +35,7 @@ class ControllerJob:
         settings = ProcessSettings(
             cwd_first=job.cwd_first, resumes=job.resumes, controller=str(path)
         )
-        # xdist gives its workers the controller's arguments, and nothing else of it.
-        return Launch(["-p", _NEEDS_XDIST, *job.arguments], self.scratch, settings, console=console)
+        return Launch(list(job.arguments), self.scratch, settings, console=console)
 
     @staticmethod
     def load(path: str) -> ControllerJob:

@@ -67,7 +67,7 @@ def test_outcomes_of_every_kind_agree_and_a_red_suite_is_called_red(project):
     )
     done = try_it(project, "--", "-x")
     assert "SAME: 9 outcomes compared" in done.out
-    assert "The suite is red either way, with 2 failures" in done.out
+    assert "The suite is red either way, with 2 failed tests" in done.out
     assert "plain pytest ...\n2 workers ...\n" in done.err
 
 
@@ -85,7 +85,11 @@ def test_neither_plugins_nor_settings_make_it_write_into_the_project(project):
     project.write(
         "test_a.py",
         """
+        import pytest
         from hypothesis import given, strategies
+
+        @pytest.mark.no_cover
+        def test_needs_coverage(): pass
 
         @given(strategies.text())
         def test_fails(text): assert len(text) < 2
@@ -96,7 +100,7 @@ def test_neither_plugins_nor_settings_make_it_write_into_the_project(project):
     store = project.store.read_bytes()
     before = files_outside_own_folder(project)
     report = try_it(project, "--format", "json").json
-    assert report["workers"]["counts"] == {"failed": 1, "passed": 1}
+    assert report["workers"]["counts"] == {"failed": 1, "passed": 2}
     assert files_outside_own_folder(project) == before
     assert project.store.read_bytes() == store
     assert not project.logs()
@@ -113,6 +117,31 @@ def test_a_gate_that_only_plain_pytest_applies_is_a_difference(project):
         """,
     )
     assert "plain pytest exits with 1 though no test has failed" in try_it(project, code=1).out
+
+
+def test_a_failure_that_only_plain_pytest_tolerates_is_a_difference(project):
+    project.write("test_a.py", "def test_a(): pass\ndef test_b(): assert False")
+    project.write("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 0")
+    assert "plain pytest exits with 0 despite its failures" in try_it(project, code=1).out
+
+
+def test_tests_see_only_the_users_arguments_and_may_freeze_the_clock(project):
+    project.write(
+        "test_a.py",
+        """
+        import sys, freezegun, pytest
+
+        @pytest.fixture(scope="module")
+        def frozen():
+            with freezegun.freeze_time("2000-01-01"):
+                yield
+
+        def test_a(frozen): assert sys.argv[1:] == []
+        def test_b(frozen): pass
+        """,
+    )
+    report = try_it(project, "--format", "json").json
+    assert report["plain"]["counts"] == {"passed": 2}
 
 
 def test_a_failure_outside_the_tests_that_only_workers_have_is_a_difference(project):

@@ -105,6 +105,7 @@ def test_parameters_that_are_made_from_the_clock_are_no_difference(project):
     _, second = project.run_shards(2, "--keep=file")
     assert "1 of 2 files" in second.err
     assert "PASSED: 5 passed" in project.shardctl("merge").out
+    assert "entangled" not in project.store.read_text()
 
 
 def test_an_error_that_only_the_whole_suite_shows_is_red(project):

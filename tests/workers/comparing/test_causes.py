@@ -83,19 +83,30 @@ def test_a_shared_file_that_has_done_no_harm_yet_is_pointed_out(project):
     project.write(
         "test_a.py",
         """
+        import os, pytest
+
+        @pytest.fixture(scope="session", autouse=True)
+        def own_log():
+            open(f"log-{os.getpid()}.txt", "w").close()
+
         def use_files():
+            open(f"own-{os.environ.get('PYTEST_XDIST_WORKER')}.txt", "w").close()
             open("out.txt", "w").close()
             open("all.log", "a").close()
             open("data.txt").close()
 
         def test_one(): use_files()
         def test_two(): use_files()
+        def test_builds(): open("model.bin", "w").close()
+        def test_loads(): open("model.bin").close()
         def test_other(): pass
         """,
     )
     report = try_it(project, code=0)
-    tests = ["test_a.py::test_one", "test_a.py::test_two"]
-    assert report["at_risk"] == [{"resource": "file out.txt", "tests": tests}]
+    assert {risk["resource"]: risk["tests"] for risk in report["at_risk"]} == {
+        "file out.txt": ["test_a.py::test_one", "test_a.py::test_two"],
+        "file model.bin": ["test_a.py::test_builds", "test_a.py::test_loads"],
+    }
     check_cure(project, report)
 
 

@@ -40,6 +40,13 @@ _COMMAND_MODULES = {
 class _LazyCommands(click.Group):
     """A group that imports a subcommand only when it is needed, to keep the start short."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Before 8.2, click shows the help and exits with 0, which a script would take for a pass.
+        if not args and not ctx.resilient_parsing:
+            click.echo(ctx.get_help(), err=True)
+            ctx.exit(2)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMAND_MODULES)
 
@@ -75,9 +82,6 @@ def main(head_start: object = None, command: click.Command = cli) -> None:
     try:
         exit_code = command.main(prog_name="shardctl", standalone_mode=False, obj=head_start)
         sys.exit(exit_code)
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        sys.exit(2)
     except click.ClickException as error:
         context = getattr(error, "ctx", None)  # Only a usage error has a context.
         hint = f"see `{context.command_path} --help`" if context else None

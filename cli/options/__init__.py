@@ -19,7 +19,8 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
 
-class Duration(click.ParamType[float]):
+# Before click 8.4, `ParamType` takes no type argument.
+class Duration(click.ParamType):  # type: ignore[type-arg]
     """A time such as ``90``, ``90s`` or ``1m30s``, converted to seconds."""
 
     name = "duration"
@@ -33,7 +34,7 @@ class Duration(click.ParamType[float]):
         return seconds
 
 
-class Size(click.ParamType[int]):
+class Size(click.ParamType):  # type: ignore[type-arg]
     """A size such as ``500MB``, converted to bytes."""
 
     name = "size"

@@ -26,7 +26,7 @@ _conditions_options = options.combined(
 )
 
 
-@click.group("cache")
+@click.group("cache", no_args_is_help=False)
 def command() -> None:
     """Keep bytecode and compiled kernels between CI jobs.
 

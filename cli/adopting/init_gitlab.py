@@ -18,6 +18,9 @@ from .init_pipeline import GeneratedPipeline, PipelineChoices, render_with_own_c
 _MOST_SHARDS = 49
 """A job can need 50 others, and the merge job needs the plan and every shard."""
 
+_TEST_STAGE = re.compile(r"(?<![a-z])(?:py)?test(?:s|ing)?(?![a-z])", re.IGNORECASE)
+"""As a word, so that ``tag-latest`` is no stage for tests."""
+
 _FIRST_STAGE = ".pre"
 """Every pipeline has this stage."""
 
@@ -36,12 +39,13 @@ def generate(choices: PipelineChoices) -> GeneratedPipeline:
     configuration = Configuration(layout.repository, settings, without=included)
 
     stage = _choose_stage(configuration.stages())
+    is_one_set_of_jobs = configuration.asks_for_merge_request_pipelines()
     text = render_with_own_commands(
         "gitlab",
         choices,
         python_command="python",
         stage=stage,
-        has_workflow_rules=configuration.has_workflow_rules(),
+        is_one_set_of_jobs=is_one_set_of_jobs,
     )
     pipeline = GeneratedPipeline(path=layout.repository / included, text=text, steps=[])
 
@@ -55,7 +59,13 @@ def generate(choices: PipelineChoices) -> GeneratedPipeline:
         pipeline.steps.append(
             f"Name your stage for tests in {included}. The checkout does not show the pipeline's "
             f"stages, so the tests are in {stage}. All other stages wait for that one, and GitLab "
-            "starts no pipeline that has no other."
+            f"starts no pipeline whose jobs are all in {stage}."
+        )
+    if configuration.has_unseen_files and not is_one_set_of_jobs:
+        pipeline.steps.append(
+            "If an included file allows only merge request pipelines, copy its `workflow` into "
+            ".gitlab-ci.yml, and run this command again with --force. Until then, the tests run "
+            "in a merge request only beside a job of yours."
         )
     if choices.store:
         pipeline.steps.append("Set the bucket's credentials as CI/CD variables.")
@@ -72,7 +82,7 @@ def _choose_stage(stages: list[str] | None) -> str:
     if "test" in ordinary:
         return "test"
     for stage in ordinary:
-        if "test" in stage.lower():
+        if _TEST_STAGE.search(stage):
             return stage
     return ordinary[0]
 

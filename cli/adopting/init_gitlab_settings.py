@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,8 @@ NodesByKey = dict[str, yaml.Node]
 """The keys of a mapping, as nodes. Those know their place in the text and accept GitLab's tags."""
 
 _DEFAULT_STAGES = ["build", "test", "deploy"]
+
+_MERGE_REQUEST_CONDITION = re.compile(r"""==\s*["']merge_request_event|\$CI_MERGE_REQUEST_I?ID""")
 
 
 def read_exactly(path: Path) -> str:
@@ -51,8 +54,17 @@ class Configuration:
         self._files = list(self._strongest_first(main))
         """None stands for a file that may set anything, or nothing."""
 
-    def has_workflow_rules(self) -> bool:
-        return any("rules" in _keys(file.get("workflow")) for file in self._files if file)
+    def asks_for_merge_request_pipelines(self) -> bool:
+        """Whether ``workflow: rules`` has a rule that starts a pipeline for a merge request."""
+        for file in self._files:
+            rules = _keys(file.get("workflow")).get("rules") if file else None
+            if isinstance(rules, yaml.SequenceNode):
+                return any(_allows_merge_requests(_keys(rule)) for rule in rules.value)
+        return False
+
+    @property
+    def has_unseen_files(self) -> bool:
+        return None in self._files
 
     def stages(self) -> list[str] | None:
         """The pipeline's stages, or None if only GitLab can tell."""
@@ -98,6 +110,12 @@ def _keys(node: yaml.Node | None) -> NodesByKey:
     if not isinstance(node, yaml.MappingNode):
         return {}
     return {str(key.value): value for key, value in node.value}
+
+
+def _allows_merge_requests(rule: NodesByKey) -> bool:
+    if "if" not in rule or ("when" in rule and rule["when"].value == "never"):
+        return False
+    return _MERGE_REQUEST_CONDITION.search(str(rule["if"].value)) is not None
 
 
 def _entries(settings: NodesByKey) -> list[yaml.Node]:

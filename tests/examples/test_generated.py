@@ -128,7 +128,14 @@ def test_the_include_runs_in_the_merge_request_pipelines_of_an_existing_file(pro
     assert not player.saved_stores()
 
 
-WORKFLOW_RULES = {"workflow": {"rules": [{"if": "$CI_PIPELINE_SOURCE"}]}}
+WORKFLOW_RULES = {
+    "workflow": {
+        "rules": [
+            {"if": '$CI_PIPELINE_SOURCE == "merge_request_event"'},
+            {"if": "$CI_COMMIT_BRANCH"},
+        ]
+    }
+}
 LATER_JOBS = {
     "a variable": {"lint": {"script": ["true"], "rules": [{"if": "$CI_MERGE_REQUEST_IID"}]}},
     "changes": {"lint": {"script": ["true"], "rules": [{"changes": ["**/*"]}]}},

@@ -1,4 +1,4 @@
-"""Every call to NVML and ``torch.cuda``. Neither is imported by a process that does not need it."""
+"""A worker's calls to NVML and ``torch.cuda``. Each is imported only where it is needed."""
 
 from __future__ import annotations
 

@@ -56,7 +56,8 @@ def test_a_file_that_is_no_yaml_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("stages", "expected"), [("[build, Unit-Tests]", "Unit-Tests"), ("[.pre, 'on', ship]", "on")]
+    ("stages", "expected"),
+    [("[build, Unit-Tests]", "Unit-Tests"), ("[.pre, 'on', tag-latest]", "on")],
 )
 def test_the_jobs_go_into_a_stage_that_exists(tmp_path, stages, expected):
     jobs = yaml.safe_load(generate_beside(tmp_path, f"stages: {stages}").text)
@@ -86,6 +87,23 @@ def test_stages_may_come_from_an_included_file(project, existing, expected):
     pipeline = generate_beside(project.root, existing)
     assert yaml.safe_load(pipeline.text)[".shardctl-job"]["stage"] == expected
     assert any("Name your stage" in step for step in pipeline.steps) == (expected == ".pre")
+
+
+@pytest.mark.parametrize(
+    ("rules", "may_start_one"),
+    [
+        ("""[{if: '$CI_PIPELINE_SOURCE == "merge_request_event"'}]""", True),
+        ("[{if: $CI_MERGE_REQUEST_IID}]", True),
+        ("[{if: $CI_MERGE_REQUEST_IID, when: never}, {when: always}]", False),
+        ("[{if: $DRAFT, when: never}, {when: always}]", False),
+    ],
+)
+def test_the_tests_start_a_merge_request_pipeline_only_if_the_workflow_asks_for_one(
+    tmp_path, rules, may_start_one
+):
+    # Such a pipeline takes the place of the branch's, which may be the only one with other jobs.
+    jobs = yaml.safe_load(generate_beside(tmp_path, f"workflow: {{rules: {rules}}}").text)
+    assert (".shardctl-mr" not in jobs) == may_start_one
 
 
 def test_no_two_folders_share_a_file_or_a_job(tmp_path):

@@ -31,6 +31,9 @@ def example(project, system, name="tests"):
 
 @pytest.mark.parametrize("system", PLAYERS)
 def test_rerunning_failed_jobs_keeps_the_plan_and_turns_green(project, system):
+    # Only a shard imports it, so each has bytecode to save that the plan job had not.
+    project.write("late.py", "")
+    project.write("conftest.py", "def pytest_runtest_setup(): import late")
     player = example(project, system)
     project.env["BROKEN"] = "a"
     build = player.play(Build("101", "main"))

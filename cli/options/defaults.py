@@ -59,11 +59,17 @@ def _naming_bad_settings(used: dict[str, Setting]) -> Iterator[None]:
     try:
         yield
     except click.BadParameter as error:
-        name = error.param.name if error.param else ""
-        source = error.ctx.get_parameter_source(name) if error.ctx else None
-        if name not in used or source != click.core.ParameterSource.DEFAULT_MAP:
+        option, context = error.param, error.ctx
+        if option is None or context is None or option.name not in used:
             raise
-        raise bad_setting(used[name], error.message) from error
+        setting = used[option.name]
+        # The bad value may also be a flag's. Older releases of click do not say which it was.
+        try:
+            option.process_value(context, setting.value)
+        except click.BadParameter as error_of_setting:
+            if error_of_setting.message == error.message:
+                raise bad_setting(setting, error.message) from error
+        raise
 
 
 def _options_by_setting(command: click.Command) -> dict[str, click.Option]:

@@ -14,7 +14,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -23,6 +22,7 @@ from shardctl.durations.ids import file_of
 from shardctl.scheduler.results import events
 from support.browser import data_of
 from support.executors import EXECUTORS
+from support.in_process import command_runner
 from support.project import Project
 
 EXAMPLES = int(os.environ.get("AGREEMENT", 15))
@@ -73,7 +73,9 @@ def assert_same_plan(point, plan):
 
 def shardctl(*words):
     """In this process, which a hundred starts of Python would outweigh."""
-    result = CliRunner().invoke(cli, list(words), standalone_mode=False, catch_exceptions=False)
+    result = command_runner().invoke(
+        cli, list(words), standalone_mode=False, catch_exceptions=False
+    )
     gc.enable()
     return result.stdout
 

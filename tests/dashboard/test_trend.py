@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-from click.testing import CliRunner
 
 from shardctl.cli.timings.slow import command
 from shardctl.cli.verdicts.markdown import markdown
@@ -19,6 +18,7 @@ from shardctl.durations.updates.changes import AddRun, Edit, Join, Rename
 from shardctl.scheduler.results.runs import read_runs
 from shardctl.scheduler.results.verdict import judge
 from shardctl.workers.runs.machine_speed import reference_seconds
+from support.in_process import command_runner
 from support.measured_runs import DAY, MONDAY, add, measured_run
 
 
@@ -45,7 +45,9 @@ def slow(tmp_path):
     def slow(edit, *args, code=0):
         path = tmp_path / "store.json"
         add(path, Join(edit.store, edit.trend))
-        result = CliRunner().invoke(command, ["--store", str(path), *args], catch_exceptions=False)
+        result = command_runner().invoke(
+            command, ["--store", str(path), *args], catch_exceptions=False
+        )
         assert result.exit_code == code, result.output
         return result
 

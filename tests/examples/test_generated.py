@@ -1,6 +1,7 @@
 """The pipelines that ``shardctl init`` writes, played on this machine."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -177,8 +178,11 @@ def test_it_runs_what_pytest_runs_in_the_folder_where_init_was_called(project, s
     project.write("backend/tests/test_back.py", "def test_it(): assert False")
     player = generate(project, system, "--shards=1", *arguments, folder="backend")
     build = player.play(Build("1", "main"))
-    assert "FAILED backend/tests/test_back.py::test_it" in build.gate_log, build.log
+    # Before pytest 8.1, a pyproject.toml without a table for pytest does not set the rootdir.
+    assert re.search(r"FAILED (backend/)?tests/test_back.py::test_it", build.gate_log), build.log
     # Twice, since the settings in the root still apply.
-    assert project.ran() == ["backend/tests/test_back.py::test_it"] * 2
+    assert [test.removeprefix("backend/") for test in project.ran()] == [
+        "tests/test_back.py::test_it"
+    ] * 2
     assert "-m pip install -r requirements.txt" in player.installs()
     assert bool(player.saved_stores()) == (system != "buildkite")

@@ -25,15 +25,19 @@ def suite(project):
     project.seed(dict.fromkeys(TESTS, 290))
 
 
+def give_shards_something_to_compile(project):
+    """The plan job does not import this module, and Python's own bytecode is kept on any pytest."""
+    project.write("late.py", "")
+    project.write("conftest.py", "def pytest_runtest_setup(): import late")
+
+
 def example(project, system, name="tests"):
     return PLAYERS[system](project, ROOT / "examples" / system / f"{name}.yml")
 
 
 @pytest.mark.parametrize("system", PLAYERS)
 def test_rerunning_failed_jobs_keeps_the_plan_and_turns_green(project, system):
-    # Only a shard imports it, so each has bytecode to save that the plan job had not.
-    project.write("late.py", "")
-    project.write("conftest.py", "def pytest_runtest_setup(): import late")
+    give_shards_something_to_compile(project)
     player = example(project, system)
     project.env["BROKEN"] = "a"
     build = player.play(Build("101", "main"))
@@ -74,6 +78,7 @@ def test_a_dead_shard_fails_the_gate_and_a_branch_saves_no_store(project, system
 def test_a_gpu_pipeline_starts_without_a_store_and_restores_what_it_saved(project, system):
     gpus.install(project, gpus.card(0, "Stand-in"))
     project.store.unlink()
+    give_shards_something_to_compile(project)
     player = example(project, system, "gpu")
     build = player.play(Build("103", "main"))
     assert build.green, build.log

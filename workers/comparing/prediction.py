@@ -25,11 +25,26 @@ def predict_shards(
     if not suite.seconds:
         return []
     # Workers slow each other down, which shards on machines of their own do not. So all times
-    # are scaled, until one shard takes as long as plain pytest did.
+    # are scaled down until one shard takes no longer than plain pytest did. They are never scaled
+    # up, because a shard can be faster than plain pytest, as it freezes the heap.
     planner = Planner(suite, keep, None, SLOW_SECONDS)
-    scale = plain.seconds / planner.forecast(1).makespan
+    scale = min(plain.seconds / planner.forecast(1).makespan, 1.0)
+    around_tests = _seconds_around_tests(workers)
     forecasts = []
     for count in SHARD_COUNTS:
         forecast = planner.forecast(count)
-        forecasts.append(replace(forecast, makespan=forecast.makespan * scale))
+        seconds = forecast.makespan * scale + around_tests
+        forecasts.append(replace(forecast, makespan=seconds))
     return forecasts
+
+
+def _seconds_around_tests(workers: WorkersResult) -> float:
+    """What a plan leaves out: the command's own start, and the exit after the last test.
+
+    With a large library such as torch, that exit takes a second or more on every shard.
+    """
+    began = workers.verdict.run.started.time
+    results = workers.verdict.results.values()
+    ends = [result.time + result.seconds + result.shared_seconds for result in results]
+    until_last_test = max(ends, default=began) - began
+    return max(workers.seconds - until_last_test, 0.0)

@@ -36,7 +36,7 @@ def test_a_safe_suite_gets_its_speed_up_and_predictions_for_shards(project):
     assert report["speed_up"] == pytest.approx(ratio, abs=0.01)
     assert [each["shards"] for each in report["predictions"]] == [2, 4, 8]
     two, four, eight = (each["seconds"] for each in report["predictions"])
-    assert report["plain"]["seconds"] > two > four > eight > 0
+    assert two > four > eight > 0
     assert (report["differences"], report["at_risk"], report["rules"]) == ([], [], "")
 
 

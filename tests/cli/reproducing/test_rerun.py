@@ -41,7 +41,8 @@ def at_terminal(project, *args, answers):
     try:
         while True:
             shown += os.read(ours, 1 << 16).decode()
-            if waiting and waiting[0][0] in shown:
+            # Every prompt ends in a space. getpass discards what is typed before it has shown that.
+            if waiting and waiting[0][0] in shown and shown.endswith(" "):
                 os.write(ours, f"{waiting.pop(0)[1]}\n".encode())
     except OSError:  # All who had the terminal have ended.
         return shown

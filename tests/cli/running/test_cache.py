@@ -9,12 +9,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from shardctl.cli.running.cache import command
 from shardctl.workers.ci_cache import conditions
 from shardctl.workers.ci_cache.archive import CacheArchive
 from shardctl.workers.runs.checkout import take_snapshot
+from support.in_process import command_runner
 
 ARCHIVE = ".shardctl/cache/compiled.zip"
 PYTEST_ENDING = f".{sys.implementation.cache_tag}-pytest-{pytest.__version__}.pyc"
@@ -58,7 +58,7 @@ class Jobs:
         self.monkeypatch.setenv("PATH", str(self.project.aside / "bin"), prepend=os.pathsep)
 
     def cache(self, *args):
-        result = CliRunner().invoke(command, args, catch_exceptions=False)
+        result = command_runner().invoke(command, args, catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result
 

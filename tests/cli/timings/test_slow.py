@@ -3,9 +3,9 @@ import io
 import json
 
 import pytest
-from click.testing import CliRunner
 
 from shardctl.cli.timings.slow import command
+from support.in_process import command_runner
 from support.stores import save, store_with, timing_of
 
 SAMPLES = {
@@ -20,7 +20,9 @@ SAMPLES = {
 def slow(tmp_path):
     def slow(store, *args, code=0):
         path = save(store, tmp_path / "store.json")
-        result = CliRunner().invoke(command, ["--store", str(path), *args], catch_exceptions=False)
+        result = command_runner().invoke(
+            command, ["--store", str(path), *args], catch_exceptions=False
+        )
         assert result.exit_code == code, result.output
         return result
 

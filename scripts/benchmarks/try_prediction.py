@@ -1,6 +1,6 @@
 """The times that ``shardctl try`` predicts for 2, 4 and 8 shards, against those that shards take.
 
-The shards run one at a time, as if each had a machine of its own. Each suite takes about 5 minutes.
+The shards run one at a time, as if each had a machine of its own. Each suite takes about 2 minutes.
 """
 
 from __future__ import annotations

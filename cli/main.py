@@ -10,7 +10,7 @@ import click
 
 from ..durations.errors import ShardctlError
 from ..durations.writing import is_disk_full
-from .options.defaults import apply_settings
+from .options.defaults import apply_settings, naming_bad_settings
 from .output.terminal import fail
 
 _COMMAND_MODULES = {
@@ -46,6 +46,10 @@ class _LazyCommands(click.Group):
             click.echo(ctx.get_help(), err=True)
             ctx.exit(2)
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        with naming_bad_settings(ctx):
+            return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMAND_MODULES)

@@ -13,6 +13,9 @@ from ...durations.settings.lookup import CommandSettings, Setting, bad_setting
 from ...scheduler.rules import load_rules
 from .command_line import long_flag
 
+_USED_SETTINGS = "shardctl.used_settings"
+"""The key in click's ``meta`` of the settings that have become defaults, by option."""
+
 
 def apply_settings(context: click.Context) -> None:
     """Set the subcommand's defaults from ``SHARDCTL_*`` variables and ``[tool.shardctl]``."""
@@ -29,7 +32,7 @@ def apply_settings(context: click.Context) -> None:
         # This value is meant for `run --collect`. `store --collect` only shares its name.
         del defaults["collect"]
     context.default_map = {name: defaults}
-    context.with_resource(_naming_bad_settings(used))
+    context.meta[_USED_SETTINGS] = used
 
 
 def _default_map(
@@ -54,11 +57,12 @@ def _default_map(
 
 
 @contextlib.contextmanager
-def _naming_bad_settings(used: dict[str, Setting]) -> Iterator[None]:
+def naming_bad_settings(group_context: click.Context) -> Iterator[None]:
     """Name the setting that a bad default came from. Click would name a flag that nobody typed."""
     try:
         yield
     except click.BadParameter as error:
+        used = group_context.meta.get(_USED_SETTINGS, {})
         option, context = error.param, error.ctx
         if option is None or context is None or option.name not in used:
             raise

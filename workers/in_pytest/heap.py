@@ -79,10 +79,10 @@ class HeapFreezer:
             self._unfreeze()
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_unconfigure(self) -> None:
+    def pytest_unconfigure(self, config: pytest.Config) -> None:
         if self._has_frozen:
             _exit_frozen_if_harmless(self._library_finalizers)
-        if self._is_wanted:
+        if self._is_wanted and _collects_at_end(config):
             # Python's exit begins with a collection, which would only repeat pytest's own.
             atexit.register(gc.disable)
 
@@ -114,6 +114,15 @@ class HeapFreezer:
         return [
             instance for instance in self._real_get_referrers(*objects) if instance is not objects
         ]
+
+
+def _collects_at_end(config: pytest.Config) -> bool:
+    """Whether pytest runs the collector once the session is over.
+
+    Without such a collection, Python's exit can close a file that a test has left open before it
+    has written the file's buffer.
+    """
+    return pytest.version_tuple >= (8, 4) and config.pluginmanager.has_plugin("unraisableexception")
 
 
 def _can_thaw() -> bool:

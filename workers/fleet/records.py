@@ -23,7 +23,7 @@ from ..bundled import arguments_for
 
 T = TypeVar("T")
 
-PROTOCOL: Final = 5
+PROTOCOL: Final = 6
 """A worker cannot read a spec with another number, and so refuses another version's run."""
 
 Phase = Literal["running", "closing", "done", "gone"]
@@ -89,7 +89,7 @@ class SubmittedOptions(Struct, omit_defaults=True):
 class AttemptSpec(Struct, kw_only=True):
     """One attempt at a run, fixed by whoever created it."""
 
-    protocol: Literal[5] = PROTOCOL
+    protocol: Literal[6] = PROTOCOL
     order: SubmittedOptions
     lead: Started
     """The first line of its lead log."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from ..files import as_utf8
 from ..store.contents import FAILED, PASSED, SKIPPED
 from .reading import InputFile, Reading
 from .rows import TimedRow, reading_of
@@ -67,7 +68,9 @@ def read(source: InputFile) -> Reading:
 
 
 def _reports(source: InputFile) -> Iterator[_PytestReport]:
-    lines = source.text.rstrip().split("\n")
+    # Each line is decoded by itself, so a character that a kill has cut in two spoils no other.
+    data = as_utf8(source.data)
+    lines = data.rstrip().splitlines()
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -75,7 +78,7 @@ def _reports(source: InputFile) -> Iterator[_PytestReport]:
             # Unlike msgspec, json takes the NaN and lone surrogates that a test's output may hold.
             yield msgspec.convert(json.loads(line), _PytestReport, strict=False)
         except (ValueError, RecursionError) as error:
-            is_unfinished_last = number == len(lines) and not source.text.endswith("\n")
+            is_unfinished_last = number == len(lines) and not data.endswith(b"\n")
             if number == 1 or not is_unfinished_last:
                 raise source.error(
                     f"line {number}: is not a pytest report",

@@ -45,6 +45,11 @@ def test_a_killed_runs_log_gives_its_finished_tests(read, warned):
     assert 'no time: "b"' in warned[1]
 
 
+def test_a_cut_within_a_character_leaves_the_earlier_names_as_they_are(read):
+    whole = log(("té", "call", "passed", 1)).replace("\\u00e9", "é").encode()
+    assert read(whole + '{"nodeid": "é'.encode()[:-1]).seconds == {"té": 1}
+
+
 def test_damage_in_the_middle_is_refused(read):
     with pytest.raises(ShardctlError, match="line 2: is not a pytest report"):
         read(log() + "oops\n" + log())

@@ -57,6 +57,15 @@ def exists(path: Path) -> bool:
     return True
 
 
+def holds_file(folder: Path, suffixes: tuple[str, ...]) -> bool:
+    """Whether such a file lies in or below a folder. Hidden folders are not searched."""
+    for _, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if any(name.endswith(suffixes) for name in files):
+            return True
+    return False
+
+
 def cannot_read(path: Path, error: OSError) -> ShardctlError:
     return ShardctlError(
         f"{path}: cannot be read: {error.strerror or error}",

@@ -97,7 +97,7 @@ class OwnTests(_Message):
 
 
 class RunTests(_Message):
-    """Run these tasks. The fields are those of the engine's `Run` order."""
+    """Run these tasks. The fields are those of the engine's `RunTasks` order."""
 
     tasks: list[list[str]]
     following: str | None = None
@@ -105,6 +105,11 @@ class RunTests(_Message):
     refusals: dict[str, str] = {}
     unreported: list[str] = []
     to_trace: dict[str, float] = {}
+
+    @property
+    def tests(self) -> list[str]:
+        """The tests of all its tasks, in order."""
+        return [test for task in self.tasks for test in task]
 
 
 class Answer(_Message):

@@ -16,6 +16,13 @@ def section(title: str, content: str) -> str:
     return f"{heading:-^80}\n{content.rstrip()}"
 
 
+def with_last_lines(message: str, output: str, most_lines: int) -> str:
+    """An error's message, followed by the end of what pytest has printed."""
+    last_lines = output.strip().splitlines()[-most_lines:]
+    # In a usage error, pytest calls itself by the function that shardctl has started it with.
+    return "\n".join([message, *last_lines]).replace("pytest.main()", "pytest")
+
+
 def shorten(text: str) -> str:
     """Cut the middle out of a text that is too long for a log."""
     if len(text) <= _LONGEST_DETAIL:

@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from ...durations.errors import ShardctlError
-from ...durations.files import cannot_read, exists
+from .init_writing import current_content
 
 NodesByKey = dict[str, yaml.Node]
 """The keys of a mapping, as nodes. Those know their place in the text and accept GitLab's tags."""
@@ -24,9 +24,7 @@ _MERGE_REQUEST_CONDITION = re.compile(r"""==\s*["']merge_request_event|\$CI_MERG
 def read_exactly(path: Path) -> str:
     """With its own line ends and byte-order mark, so that adding a line changes no other."""
     try:
-        return path.read_bytes().decode() if exists(path) else ""
-    except OSError as error:
-        raise cannot_read(path, error) from error
+        return (current_content(path) or b"").decode()
     except UnicodeDecodeError as error:
         raise ShardctlError(f"{path}: is not UTF-8 text", hint="save it as UTF-8") from error
 

@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import sys
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from ...durations.errors import ShardctlError, quote
-from ...durations.files import exists, read_text
+from ...durations.files import exists, holds_file, read_text
 from ...durations.project import project_root
+from ...durations.settings.lookup import parse_toml
 from ...workers.runs.checkout import git
 from ..output.terminal import warn
 
@@ -83,7 +83,7 @@ def find_layout() -> ProjectLayout:
         root = folder
     layout = ProjectLayout(repository, root, folder)
 
-    if not _holds_python(root):
+    if not holds_file(root, (".py",)):
         raise ShardctlError(f"{root}: holds no Python file", hint="run this in your project")
     if _SPECIAL_IN_PATTERNS.search(layout.subfolder) or not layout.subfolder.isprintable():
         raise ShardctlError(
@@ -91,14 +91,6 @@ def find_layout() -> ProjectLayout:
             hint="give it a name of letters, digits, spaces and . _ -",
         )
     return layout
-
-
-def _holds_python(root: Path) -> bool:
-    for _, folders, files in os.walk(root):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        if any(name.endswith(".py") for name in files):
-            return True
-    return False
 
 
 def default_branch(repository: Path) -> str:
@@ -118,10 +110,7 @@ def read_pyproject(root: Path) -> dict[str, Any]:
     path = root / "pyproject.toml"
     if not exists(path):
         return {}
-    try:
-        return tomllib.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise ShardctlError(f"{path}: invalid TOML: {error}", hint="correct it") from error
+    return parse_toml(read_text(path).encode(), path)
 
 
 def table_at(document: dict[str, Any], *keys: str) -> dict[str, Any]:

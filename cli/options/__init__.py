@@ -130,6 +130,20 @@ suite_option = click.option(
     metavar="NAME",
     help="Name the suite, if one CI pipeline runs several, as the jobs of a matrix do.",
 )
+expected_logs_options = combined(
+    click.option(
+        "--expect-suite",
+        multiple=True,
+        metavar="NAME",
+        help="Exit with 3 if this suite left no log. You can repeat this option.  "
+        "[default: the suites of the last merge]",
+    ),
+    click.option(
+        "--both-lanes",
+        is_flag=True,
+        help="Exit with 3 unless both the fast and the slow lane left logs.",
+    ),
+)
 planning_options = combined(
     store_option,
     durations_option,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from ...durations.estimates.suite import (
     suite_of_tests,
 )
 from ...durations.estimates.totals import with_totals
-from ...durations.files import read_text
+from ...durations.files import holds_file, read_text
 from ...durations.ids import file_of
 from ...durations.secrets import Secrets
 from ...durations.units import show_count
@@ -144,8 +143,4 @@ def _is_for_other_hardware(request: ShardPlanRequest, history: History) -> bool:
 
 def _may_hold_tests() -> bool:
     """Return whether there is a Python or configuration file in or below the current folder."""
-    for _, folders, files in os.walk("."):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        if any(name.endswith((".py", ".ini", ".toml", ".cfg")) for name in files):
-            return True
-    return False
+    return holds_file(Path(), (".py", ".ini", ".toml", ".cfg"))

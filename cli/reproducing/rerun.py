@@ -12,18 +12,7 @@ from .logged_run import WithPytestArguments, log_options
 
 @click.command("rerun", cls=WithPytestArguments)
 @log_options
-@click.option(
-    "--expect-suite",
-    multiple=True,
-    metavar="NAME",
-    help="Exit with 3 if this suite left no log. You can repeat this option.  "
-    "[default: the suites of the last merge]",
-)
-@click.option(
-    "--both-lanes",
-    is_flag=True,
-    help="Exit with 3 unless both the fast and the slow lane left logs.",
-)
+@options.expected_logs_options
 @options.worker_options
 @click.option(
     "--timeout",

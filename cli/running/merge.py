@@ -36,18 +36,7 @@ from ..verdicts.reporting import report
 )
 @connection.redis_option("Fetch the run from this server, instead of reading files.")
 @options.suite_option
-@click.option(
-    "--expect-suite",
-    multiple=True,
-    metavar="NAME",
-    help="Exit with 3 if this suite left no log. You can repeat this option.  "
-    "[default: the suites of the last merge]",
-)
-@click.option(
-    "--both-lanes",
-    is_flag=True,
-    help="Exit with 3 unless both the fast and the slow lane left logs.",
-)
+@options.expected_logs_options
 @options.logs_option
 @options.store_option
 @click.option("--no-update", is_flag=True, help="Give the verdict, but save nothing in the store.")

@@ -164,11 +164,7 @@ def read_table(path: Path) -> dict[str, Any]:
     data = read_utf8(path) if exists(path) else b""
     if b"shardctl" not in data:
         return {}
-    _check_key_lengths(data, path)
-    try:
-        document = tomllib.loads(data.decode())
-    except (ValueError, RecursionError) as error:
-        raise ShardctlError(f"{path}: invalid TOML: {error}", hint="correct it") from error
+    document = parse_toml(data, path)
     tools = document.get("tool", {})
     table = tools.get("shardctl", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict):
@@ -180,6 +176,15 @@ def read_table(path: Path) -> dict[str, Any]:
         if isinstance(value, dict) and key != "runners":  # The user names the runners.
             settings[key] = _with_hyphens(value)
     return settings
+
+
+def parse_toml(data: bytes, path: Path) -> dict[str, Any]:
+    """A TOML document, from its text in UTF-8."""
+    _check_key_lengths(data, path)
+    try:
+        return tomllib.loads(data.decode())
+    except (ValueError, RecursionError) as error:
+        raise ShardctlError(f"{path}: invalid TOML: {error}", hint="correct it") from error
 
 
 def _check_key_lengths(data: bytes, path: Path) -> None:

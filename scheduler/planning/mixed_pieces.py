@@ -42,7 +42,7 @@ class MixedLayout:
         self.costs = [_in_microseconds(suite.costs) for suite in self.suites]
         self.startup = [round(suite.startup * MICROSECONDS) for suite in self.suites]
         self.imports = [frozenset(suite.all_imports()) for suite in self.suites]
-        """The time that each runner's first shard takes to import every file."""
+        """The keys of the imports that each runner's first shard loads."""
         self.atoms = [self._atom(unit) for unit in units]
         """The pieces that cannot be cut."""
 

@@ -226,7 +226,7 @@ class ShardPlan(Struct, kw_only=True):
     other_lane: int = 0
     """How many known tests are left to the other lane."""
     entangled: list[str] = []
-    """See `Store.entangled`. A shard that follows a plan may have no store."""
+    """See `StoreContents.entangled`. A shard that follows a plan may have no store."""
     known_suites: KnownSuites | UnsetType = UNSET
     shards: list[PlannedShard]
     rules: PlanRules

@@ -195,9 +195,10 @@ def _account_for_differing_views(
         ids_differ = len({view.tests for view in views}) > 1
         if reshuffled or ids_differ:
             account.disputed.add(function)
-        lasting_ids = {frozenset(map(without_clock_readings, view.tests)) for view in views}
-        if len(lasting_ids) > 1 and not any(map(has_volatile_id, fullest[0].tests)):
-            account.files_with_unstable_ids.add(file)
+        if ids_differ and not any(map(has_volatile_id, fullest[0].tests)):
+            lasting_ids = {frozenset(map(without_clock_readings, view.tests)) for view in views}
+            if len(lasting_ids) > 1:
+                account.files_with_unstable_ids.add(file)
 
         # Reshuffled ids mean other cases in each process, so one process must have run them all.
         result_sets = tests_by_process() if reshuffled else [answered]

@@ -14,6 +14,7 @@ from ...scheduler.planning.plan import Keep
 from ...scheduler.planning.planner import Forecast
 from ...scheduler.results.events import TryResult
 from ..system import catching_signals
+from ..text import with_last_lines
 from .causes import Cause, CauseFinder, Experimenter
 from .cures import CureRule, cure_rules
 from .prediction import predict_shards
@@ -24,7 +25,7 @@ from .results import (
     differences_outside_tests,
     differing_tests,
 )
-from .sessions import Sessions, WorkersCommand, with_last_lines
+from .sessions import MOST_ERROR_LINES, Sessions, WorkersCommand
 from .sharing import ResourceSharing, SharedResource
 
 # Without --timeout, a test counts as hanging once it has taken this many times as long as plain
@@ -158,4 +159,4 @@ def _refuse_unless_whole(plain: PlainResult) -> None:
         message = f"plain pytest stopped after {len(plain.test_seconds):,} of {total}"
     else:
         return
-    raise ShardctlError(with_last_lines(message, plain.output), hint=hint)
+    raise ShardctlError(with_last_lines(message, plain.output, MOST_ERROR_LINES), hint=hint)

@@ -8,17 +8,15 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
-from collections import Counter, defaultdict
 from collections.abc import Generator
 from pathlib import Path
 
 import msgspec
 import pytest
 
-from ...durations.ids import function_of
 from ..clock import now
 from ..in_pytest import known_plugins, modes
-from ..in_pytest.naming import NodeNames
+from ..in_pytest.naming import ItemIds, NodeNames, items_by_name
 from ..in_pytest.reports import conclude, message_of
 from .protocol import (
     EVENTS_FILE,
@@ -103,9 +101,7 @@ def _adjust_options(config: pytest.Config, option: Namespace) -> None:
         option.basetemp = temporary_folder
     if hasattr(option, "benchmark_storage"):
         option.benchmark_storage = str(_FOLDER / "benchmarks")
-    for name, value in _WHOLE_RUN_OPTIONS.items():
-        if hasattr(option, name):
-            setattr(option, name, value)
+    known_plugins.set_existing(option, _WHOLE_RUN_OPTIONS)
     if _REQUEST.is_plain and hasattr(option, "numprocesses"):
         modes.set_xdist_workers(option, 0)
 
@@ -116,8 +112,7 @@ class OutcomeReporter:
     def __init__(self, config: pytest.Config, *, watches_resources: bool) -> None:
         self._config = config
         self._names = NodeNames(config)
-        self._test_ids: dict[pytest.Item, str] = {}
-        self._copies: Counter[str] = Counter()
+        self._ids = ItemIds()
         self._reports: list[pytest.TestReport] = []
         self._watch: ResourceWatch | None = None
         if watches_resources:
@@ -136,12 +131,7 @@ class OutcomeReporter:
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        """Name the test as a run log would, in which two tests never have one id."""
-        test = self._names.node(item)
-        self._copies[test] += 1
-        if self._copies[test] > 1:
-            test = f"{test}#{self._copies[test]}"
-        self._test_ids[item] = test
+        self._ids.add(item, self._names.node(item))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -151,14 +141,10 @@ class OutcomeReporter:
         yield
         if _REQUEST.order is None:
             return
-        by_name: dict[str, list[pytest.Item]] = defaultdict(list)
-        for item in items:
-            test = self._id_of(item)
-            for name in {test, function_of(test)}:
-                by_name[name].append(item)
+        by_name = items_by_name({item: self._id_of(item) for item in items})
         requested: list[pytest.Item] = []
         for name in _REQUEST.order:
-            requested += by_name[name]
+            requested += by_name.get(name, [])
         items[:] = dict.fromkeys(requested)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -195,9 +181,9 @@ class OutcomeReporter:
         self._reports.append(report)
 
     def _id_of(self, item: pytest.Item) -> str:
-        if item not in self._test_ids:  # A hook has made it.
+        if item not in self._ids.by_item:  # A hook has made it.
             self.pytest_itemcollected(item)
-        return self._test_ids[item]
+        return self._ids.by_item[item]
 
     def _message_of(self, report: pytest.TestReport | pytest.CollectReport) -> str:
         return self._names.secrets.in_text(message_of(report))

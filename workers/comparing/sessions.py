@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import subprocess
 import tempfile
@@ -20,7 +19,9 @@ from ...scheduler.results.runs import read_runs
 from ...scheduler.results.verdict import ExitCode, judge
 from .. import system
 from ..clock import now
-from ..pool.os_process import OsProcess, start_python
+from ..event_file import EventFile
+from ..pool.os_process import OsProcess, interrupt_and_wait, start_python
+from ..text import with_last_lines
 from .protocol import (
     EVENTS_FILE,
     FOLDER_VARIABLE,
@@ -43,7 +44,7 @@ _TEARDOWN_SECONDS = 8.0
 """After Ctrl-C. ``shardctl run`` gives its own workers 5 s."""
 _EXIT_SECONDS = 120.0
 """After plain pytest's last test. A thread that a test has left can keep it alive for ever."""
-_MOST_ERROR_LINES = 25
+MOST_ERROR_LINES = 25
 
 _decode_event = msgspec.json.Decoder(SessionEvent).decode
 
@@ -113,7 +114,11 @@ class Sessions:
         runs = read_runs([logs]) if logs.is_dir() else []
         if session.exit_code == ExitCode.USAGE or not runs:
             raise ShardctlError(
-                with_last_lines("`shardctl run` cannot run this suite on several workers", output)
+                with_last_lines(
+                    "`shardctl run` cannot run this suite on several workers",
+                    output,
+                    MOST_ERROR_LINES,
+                )
             )
         verdict = judge(runs[-1], whole_run=False)
         result = WorkersResult(session.exit_code, session.seconds, output, verdict=verdict)
@@ -141,7 +146,8 @@ class Sessions:
             while session.is_running():
                 on_progress(session.tests_ended, session.tests_listed)
                 if self._signals:
-                    self._interrupt(session)
+                    interrupt_and_wait([session.process], self._signals, _TEARDOWN_SECONDS)
+                    break
                 if session.is_overdue(test_limit):
                     session.was_killed = True
                     break
@@ -150,14 +156,6 @@ class Sessions:
             session.close()
         if self._signals:
             raise KeyboardInterrupt
-
-    def _interrupt(self, session: _ObservedSession) -> None:
-        """Let fixtures tear down, unless the user presses Ctrl-C again."""
-        session.process.interrupt()
-        deadline = now() + _TEARDOWN_SECONDS
-        while session.is_running() and now() < deadline and len(self._signals) == 1:
-            time.sleep(_POLL_SECONDS)
-        raise KeyboardInterrupt
 
 
 class _ObservedSession:
@@ -172,8 +170,7 @@ class _ObservedSession:
         self.own_arguments = [*seed_options, "-p", PLUGIN, "-o", cache]
         request = SessionRequest(is_plain=is_plain, own_arguments=self.own_arguments, order=order)
         (self.folder / REQUEST_FILE).write_bytes(msgspec.json.encode(request))
-        self._events_file = (self.folder / EVENTS_FILE).open("xb+", buffering=0)
-        self._unread = b""
+        self._events_file = EventFile(self.folder / EVENTS_FILE, _decode_event)
         self.events: list[SessionEvent] = []
         self.tests_listed: int | None = None
         self.tests_ended = 0
@@ -205,7 +202,9 @@ class _ObservedSession:
     def is_running(self) -> bool:
         is_running = self.process.exit_code() is None
         self.seconds = now() - self._started_at
-        self._read_events()
+        # A lost event leaves its test without an outcome, which counts as a difference.
+        for event in self._events_file.read_new():
+            self._add(event)
         return is_running
 
     def is_overdue(self, test_limit: float) -> bool:
@@ -219,13 +218,6 @@ class _ObservedSession:
         self.process.kill_strays()
         self.process.close()
         self._events_file.close()
-
-    def _read_events(self) -> None:
-        *lines, self._unread = (self._unread + self._events_file.read()).split(b"\n")
-        for line in lines:
-            # A lost line leaves its test without an outcome, which counts as a difference.
-            with contextlib.suppress(ValueError):
-                self._add(_decode_event(line))
 
     def _add(self, event: SessionEvent) -> None:
         self._heard_at = now()
@@ -248,8 +240,3 @@ def _add_plain_event(result: PlainResult, event: SessionEvent) -> None:
         result.test_seconds[event.test] = event.seconds
         if event.outcome is not None:
             result.outcomes[event.test] = SeenOutcome(event.outcome, event.message)
-
-
-def with_last_lines(message: str, output: str) -> str:
-    last_lines = output.strip().splitlines()[-_MOST_ERROR_LINES:]
-    return "\n".join([message, *last_lines]).replace("pytest.main()", "pytest")

@@ -108,9 +108,8 @@ class FixtureTimer:
     def _log_shared_time(
         self, key: str, start: float, total_at_start: float, *, teardown: bool
     ) -> None:
-        seconds = (
-            now() - start - (self.seconds - total_at_start)
-        )  # Less the fixtures that it called.
+        # Less the fixtures that it called.
+        seconds = now() - start - (self.seconds - total_at_start)
         if seconds >= _LEAST_SHARED_SECONDS:
             self.seconds += seconds
             self._emit(Shared(key=key, time=start, seconds=seconds, teardown=teardown))

@@ -48,9 +48,9 @@ _ASKS_FOR_COVERAGE = pytest.StashKey[bool]()
 
 def continue_reports(option: Namespace, *, keeps_coverage: bool = True) -> None:
     """Keep a process from starting afresh the files that another of its run has begun."""
-    _set_existing(option, _CONTINUING_REPORTS)
+    set_existing(option, _CONTINUING_REPORTS)
     if keeps_coverage:
-        _set_existing(option, {"cov_append": True})
+        set_existing(option, {"cov_append": True})
 
 
 def asks_for_coverage(config: pytest.Config) -> bool:
@@ -64,13 +64,13 @@ def write_no_reports(config: pytest.Config, option: Namespace) -> None:
     if getattr(option, "cov_source", None) and not option.no_cov:
         config.stash[_ASKS_FOR_COVERAGE] = True
     continue_reports(option)
-    _set_existing(option, _WITHOUT_REPORTS | {"no_cov": True})
+    set_existing(option, _WITHOUT_REPORTS | {"no_cov": True})
 
 
 def write_no_files(config: pytest.Config, option: Namespace) -> None:
     """For one of ``bisect``'s probes, which must neither replace a run's files nor add to them."""
     write_no_reports(config, option)
-    _set_existing(option, _WITHOUT_RECORDS)
+    set_existing(option, _WITHOUT_RECORDS)
 
 
 def flags_for_plain_order(option: Namespace) -> list[str]:
@@ -97,10 +97,11 @@ def seeds_of(option: Namespace) -> dict[str, str]:
 def leave_reports_to_others(option: Namespace) -> None:
     """For a process that runs tests which another reports. It still measures their coverage."""
     continue_reports(option)
-    _set_existing(option, _WITHOUT_REPORTS | {"allure_report_dir": None})
+    set_existing(option, _WITHOUT_REPORTS | {"allure_report_dir": None})
 
 
-def _set_existing(option: Namespace, values: dict[str, Any]) -> None:
+def set_existing(option: Namespace, values: dict[str, Any]) -> None:
+    """Set only the options that exist, since a plugin that is not installed has none."""
     for name, value in values.items():
         if hasattr(option, name):
             setattr(option, name, value)

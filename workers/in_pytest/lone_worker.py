@@ -30,7 +30,7 @@ from .exit_status import count_empty_part_as_passed
 from .forking_plugins import obstacle_to_forks
 from .relay import ReportReplayer, ReportWriter
 from .snapshot_checks import limit_snapshot_checks
-from .worker_session import WorkerSession, tests_of
+from .worker_session import WorkerSession
 
 if TYPE_CHECKING:
     from ..forking.template import TemplateParent
@@ -99,15 +99,14 @@ class LoneWorkerSession(WorkerSession):
         message = self._channel.receive() or b"{}"
         self._settings = msgspec.json.decode(message, type=ProcessSettings)
         use_own_temporary_folder(self.config, self._settings)
-        self._report_file.connect(
-            self._report_file.descriptor
-        )  # Or it would stay silent in a fork.
+        # Or it would stay silent in a fork.
+        self._report_file.connect(self._report_file.descriptor)
         self._read_earlier_reports()
         return self.begin_as_copy(session, collections)
 
     def on_tests_chosen(self, session: pytest.Session) -> None:
         command = self.next_tests()
-        tests = tests_of(command) if command else []
+        tests = command.tests if command else []
         if self._settings.continues:
             # Earlier processes' tests are replayed, and were not deselected.
             session.items[:] = [self.importer.items[test] for test in tests]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
 
-from ...durations.ids import file_of, without_group
+from ...durations.ids import file_of, function_of, without_group
 from ...durations.secrets import Secrets
 from ...scheduler.digest import digest
 from ..installed import INSTALL_FOLDERS
@@ -45,6 +47,29 @@ def secrets_of(config: pytest.Config) -> Secrets:
         f"--{name}={value}" for name, value in vars(config.option).items() if type(value) is str
     ]
     return Secrets.of_process([*map(str, config.invocation_params.args), *given])
+
+
+class ItemIds:
+    """The ids of a session's items, as a run log has them."""
+
+    def __init__(self) -> None:
+        self.by_item: dict[pytest.Item, str] = {}
+        self._copies: Counter[str] = Counter()
+
+    def add(self, item: pytest.Item, name: str) -> None:
+        """The second item with one name gets the suffix ``#2``."""
+        self._copies[name] += 1
+        copies = self._copies[name]
+        self.by_item[item] = name if copies == 1 else f"{name}#{copies}"
+
+
+def items_by_name(ids: Mapping[pytest.Item, str]) -> dict[str, list[pytest.Item]]:
+    """Each item under its id, and also under its function, which stands for all its cases."""
+    by_name: dict[str, list[pytest.Item]] = {}
+    for item, test in ids.items():
+        for name in {test, function_of(test)}:
+            by_name.setdefault(name, []).append(item)
+    return by_name
 
 
 class NodeNames:

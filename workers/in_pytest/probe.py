@@ -6,7 +6,6 @@ import gc
 import os
 import sys
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Generator
 from pathlib import Path
 from typing import BinaryIO
@@ -29,7 +28,7 @@ from ..reproducing.probe_protocol import (
 from ..text import clean
 from . import known_plugins, modes
 from .compat import Node, files_with_named_tests, filtering_files, name_only_files
-from .naming import NodeNames
+from .naming import ItemIds, NodeNames, items_by_name
 from .ordering import OrderWatch
 from .reports import conclude, is_failure, message_of
 
@@ -52,8 +51,7 @@ class ProbePlugin:
         self._wanted_files = None if request.files is None else set(request.files)
         self._plain_order_flags: list[str] = []
         self._found_files: dict[str, bytes] = {}
-        self._tests: dict[pytest.Item, str] = {}
-        self._copies_by_id: dict[str, int] = defaultdict(int)
+        self._ids = ItemIds()
         self._order_watch = OrderWatch()
         self._target_reports: list[pytest.TestReport] | None = None
         """None while another test runs."""
@@ -101,14 +99,11 @@ class ProbePlugin:
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         """Give the item the id that it had in the logged run."""
         file, separator, rest = self._names.node(item).partition("::")
-        test = self._given_names.get(item.path, file) + separator + rest
-        self._copies_by_id[test] += 1
-        copies = self._copies_by_id[test]
-        self._tests[item] = test if copies == 1 else f"{test}#{copies}"
+        self._ids.add(item, self._given_names.get(item.path, file) + separator + rest)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        test = self._tests.get(item, "")
+        test = self._ids.by_item.get(item, "")
         is_target = self._request.target in (test, function_of(test))
         self._target_reports = [] if is_target else None
         self._exception = ""
@@ -158,18 +153,17 @@ class ProbePlugin:
     def _list_and_order_tests(self, session: pytest.Session) -> None:
         """Report the tests, and put them in the requested order. Every ordering hook has run."""
         for item in session.items:
-            if item not in self._tests:  # A hook has made it.
+            if item not in self._ids.by_item:  # A hook has made it.
                 self.pytest_itemcollected(item)
         selected = set(session.items)
-        unsorted = [item for item in self._tests if item in selected]
+        unsorted = [item for item in self._ids.by_item if item in selected]
         is_reordered = unsorted != session.items and self._order_watch.is_ordered(session)
-        by_name: dict[str, list[pytest.Item]] = defaultdict(list)
-        for item, test in self._tests.items():
-            for name in {test, function_of(test)}:
-                by_name[name].append(item)
+        by_name = items_by_name(self._ids.by_item)
         order = self._request.order
         missing = [test for test in order or () if test not in by_name]
-        self._send(ListedTests([self._tests[item] for item in unsorted], is_reordered, missing))
+        self._send(
+            ListedTests([self._ids.by_item[item] for item in unsorted], is_reordered, missing)
+        )
         if order is not None:
             requested = []
             for test in order:

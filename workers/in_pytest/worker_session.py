@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Container, Generator
-from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
 import pytest
@@ -155,7 +154,7 @@ class WorkerSession:
             return None
         for test, why in command.refusals.items():
             self.importer.refusals[self.importer.items[test]] = why
-        self.importer.expect(tests_of(command))
+        self.importer.expect(command.tests)
         self._expect_traces(command.to_trace)
         return command
 
@@ -302,8 +301,3 @@ class WorkerSession:
         if answer.ends_process and not self._session.shouldstop:
             self._session.shouldstop = RETRY_AT_ONCE
         return answer.label
-
-
-def tests_of(command: RunTests) -> list[str]:
-    """The tests of all its tasks, in order."""
-    return list(chain.from_iterable(command.tasks))

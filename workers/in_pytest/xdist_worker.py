@@ -41,7 +41,7 @@ from .heap import little_garbage_collection
 from .late_template import LateTemplate
 from .relay import ReportBuffer, ReportData
 from .rewrites import SharedRewrites
-from .worker_session import WorkerSession, tests_of
+from .worker_session import WorkerSession
 
 __tracebackhide__ = True  # Its hooks wrap the tests, and have no part in their errors.
 
@@ -205,7 +205,7 @@ class XdistWorker(WorkerSession):
         """Run a command's tests, as far as its budget goes. Returns whether the process goes on."""
         items = self.importer.items
         self._unreported = {items[test].nodeid for test in command.unreported}
-        tests = tests_of(command)
+        tests = command.tests
         # The budget ends a command only between two tasks, and shared fixtures do not use it up.
         first_tests = {task[0] for task in command.tasks[1:]}
         start = now() - self.recorder.fixtures.seconds
@@ -224,9 +224,8 @@ class XdistWorker(WorkerSession):
                 os._exit(pytest.ExitCode.TESTS_FAILED)
         if session.shouldfail or session.shouldstop:
             return False
-        return (
-            command.following is not None
-        )  # Without a next item, pytest has torn everything down.
+        # Without a next item, pytest has torn everything down.
+        return command.following is not None
 
     def _on_command(self, message: bytes | None) -> None:
         """Runs in execnet's receiving thread."""

@@ -56,7 +56,7 @@ class CollectionPhase:
     def note_unimportable(self, file: str) -> None:
         self._unimportable.add(file)
 
-    def answer_choosing(self, pooled: PooledProcess) -> FilePreset | WalkFirst:
+    def answer_walk_starting(self, pooled: PooledProcess) -> FilePreset | WalkFirst:
         left_out = sorted(self._unimportable)
         pooled.leave_out(left_out)
         if not self._job.sharding.imports_every_file(self.history()):
@@ -66,8 +66,8 @@ class CollectionPhase:
             files = self._selection.files(pooled.wanted_files)
         return FilePreset(files, left_out, pooled.environment)
 
-    def answer_hello(self, pooled: PooledProcess, hello: WalkDone) -> ImportFiles:
-        pooled.note_hello(hello)
+    def answer_walk_done(self, pooled: PooledProcess, hello: WalkDone) -> ImportFiles:
+        pooled.note_walk_done(hello)
         if self._job.check_walk is not None:
             self._job.check_walk(hello.walk)
         if self._selection is None:

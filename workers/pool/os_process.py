@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from ...durations.errors import ShardctlError
 from .. import PROCESS_MARK, system
+from ..clock import now
 from ..supervisor_link import SupervisorPipes
 from ..text import section, shorten
 
@@ -21,6 +22,7 @@ PYTEST_MAIN = ("-P", "-m", "shardctl.workers.in_pytest.main")
 HASH_SEED = "1"
 """Every process has the same, so that a set of parameters has the same order in all of them."""
 
+_POLL_SECONDS = 0.005
 _STACK_SECONDS = 0.2
 """How long a process gets to write its stack. Nothing tells when it has done so."""
 
@@ -118,6 +120,17 @@ class OsProcess:
         os.close(self._lifeline)
         sections = [f"{section(title, text)}\n" for title, text in parts if text]
         return shorten("".join(sections))
+
+
+def interrupt_and_wait(processes: Sequence[OsProcess], signals: list[int], seconds: float) -> None:
+    """Pass Ctrl-C on, and let the processes tear down until a second signal is in `signals`."""
+    for process in processes:
+        process.interrupt()
+    deadline = now() + seconds
+    while now() < deadline and len(signals) == 1:
+        if all(process.exit_code() is not None for process in processes):
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 def ask_for_stacks(pids: Sequence[int]) -> None:

@@ -208,9 +208,9 @@ class Pool:
             failure = engine.FailureSeen(worker, message.test, shortage, message.may_stop_run)
             self.tell(failure, pooled)
         elif isinstance(message, WalkStarting):
-            process.send(self._collection.answer_choosing(pooled))
+            process.send(self._collection.answer_walk_starting(pooled))
         elif isinstance(message, WalkDone):
-            process.send(self._collection.answer_hello(pooled, message))
+            process.send(self._collection.answer_walk_done(pooled, message))
         elif isinstance(message, CollectionDone):
             self._on_ready(pooled, message)
         elif isinstance(message, Finishing):

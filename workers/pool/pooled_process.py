@@ -63,7 +63,7 @@ class PooledProcess:
     def leave_out(self, files: list[str]) -> None:
         self._left_out = files
 
-    def note_hello(self, hello: WalkDone) -> None:
+    def note_walk_done(self, hello: WalkDone) -> None:
         """Log how long the process took to start, and its random seeds."""
         if self.process.connection.has_usual_start:
             startup = now() - self.process.since - hello.import_seconds

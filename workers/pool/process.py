@@ -144,7 +144,7 @@ class PytestProcess:
 
     def send(self, command: Command) -> None:
         if isinstance(command, RunTests):
-            self.unstarted = {test for task in command.tasks for test in task}
+            self.unstarted = set(command.tests)
         if isinstance(command, Stop):
             self._told_to_stop = True
         if self.running is None:

@@ -115,7 +115,7 @@ class RankGroup(PytestProcess):
             self._kill_at = now() + _GRACE_SECONDS
             return
         if isinstance(command, RunTests):
-            tests = [test for task in command.tasks for test in task]
+            tests = command.tests
             self._next_test = dict(zip(tests, [*tests[1:], command.following], strict=True))
         self._commands[type(command)] = command
         super().send(command)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...durations.errors import ShardctlError, quote
 from ...durations.ids import file_of
+from ..text import with_last_lines
 from .commands import CommandBuilder, PytestCommand
 from .probe_protocol import ProbeRequest
 from .probes import Observation, Probe, Prober
@@ -99,8 +100,7 @@ class Experiments:
 
 def error_with_output(message: str, observation: Observation) -> ShardctlError:
     """An error for a probe that did not get to its test, with the end of pytest's output."""
-    last_lines = observation.output.strip().splitlines()[-_MOST_OUTPUT_LINES:]
     return ShardctlError(
-        "\n".join([message, *last_lines]).replace("pytest.main()", "pytest"),
+        with_last_lines(message, observation.output, _MOST_OUTPUT_LINES),
         hint="check out the run's commit, and see that plain pytest works with its arguments",
     )

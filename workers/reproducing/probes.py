@@ -21,7 +21,8 @@ from ...scheduler.results.events import FAILURES
 from .. import system
 from ..clock import now
 from ..compile_caches import cache_variables
-from ..pool.os_process import OsProcess, start_python
+from ..event_file import EventFile
+from ..pool.os_process import OsProcess, interrupt_and_wait, start_python
 from .probe_protocol import (
     ListedTests,
     ProbeEvent,
@@ -119,22 +120,13 @@ class Prober:
             if not running:
                 return
             if self._signals:
-                self._interrupt(running)
+                processes = [session.process for session in running]
+                interrupt_and_wait(processes, self._signals, _TEARDOWN_SECONDS)
+                raise KeyboardInterrupt
             time.sleep(_POLL_SECONDS)
 
     def _new_session(self) -> _ProbeSession:
         return _ProbeSession(self._conditions, self._scratch)
-
-    def _interrupt(self, running: list[_ProbeSession]) -> None:
-        """Pass Ctrl-C on and let the probes tear down, unless a second signal comes."""
-        for session in running:
-            session.process.interrupt()
-        deadline = now() + _TEARDOWN_SECONDS
-        while now() < deadline and len(self._signals) == 1:
-            if all(session.process.exit_code() is not None for session in running):
-                break
-            time.sleep(_POLL_SECONDS)
-        raise KeyboardInterrupt
 
 
 class _ProbeSession:
@@ -148,12 +140,11 @@ class _ProbeSession:
         self._deadline = math.inf
         self._busy_with: str | None = None
         """The test that is running, or the file that is being imported."""
-        self._unread = b""
         self._folder = folder = Path(tempfile.mkdtemp(prefix="", dir=scratch))
         # What one probe leaves in the temporary folder must not reach the next.
         (folder / "tmp").mkdir()
         variables = {**cache_variables(), "TMPDIR": str(folder / "tmp"), **conditions.variables}
-        self._events = (folder / "events").open("xb+", buffering=0)
+        self._events = EventFile(folder / "events", _decode)
         # The process reads its standard input to the end, and so waits until `begin` closes it.
         their_end, own_end = os.pipe()
         self._gate = open(own_end, "wb")  # noqa: SIM115
@@ -186,7 +177,8 @@ class _ProbeSession:
     def poll(self) -> bool:
         """Read new events and enforce the time limit. Return whether the process still runs."""
         exit_code = self.process.exit_code()
-        self._read_events()
+        for event in self._events.read_new():
+            self._handle(event)
         if exit_code is not None:
             message = f"its process {system.describe_exit(exit_code)}"
             self._note_end(TargetEnded("crashed", message, str(exit_code)))
@@ -205,12 +197,6 @@ class _ProbeSession:
         self._gate.close()
         self.observation.output = system.tail(self._folder / "output")
         shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _read_events(self) -> None:
-        *lines, self._unread = (self._unread + self._events.read()).split(b"\n")
-        for line in lines:
-            with contextlib.suppress(ValueError):  # A test has written to a stray descriptor.
-                self._handle(_decode(line))
 
     def _handle(self, event: ProbeEvent) -> None:
         self._busy_with = None

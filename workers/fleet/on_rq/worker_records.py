@@ -19,7 +19,7 @@ FIELD: Final = "shardctl"
 
 
 class WorkerRecord(Struct, omit_defaults=True):
-    """What a worker tells the fleet with record heartbeat. It expires with the worker's lease."""
+    """What a worker tells the fleet with each heartbeat. It expires with the worker's lease."""
 
     worker: WorkerInfo
     folder: str

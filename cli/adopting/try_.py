@@ -18,6 +18,7 @@ from ...workers.comparing.sessions import WorkersCommand
 from ...workers.pool.machines import machine_for
 from ...workers.text import clean
 from .. import options
+from ..options.command_line import is_typed
 from ..output.terminal import warn
 from .try_progress import showing_progress
 from .try_text import show_json, show_text
@@ -101,7 +102,8 @@ def command(
 
 
 def _worker_count(jobs: str | None, gpus: str | None, per_gpu: int | None) -> int:
-    if jobs == "1":
+    # A setting of 1 is meant for `run`, and must not stand in the way of trying more workers.
+    if jobs == "1" and is_typed("jobs"):
         raise ShardctlError(
             "-j is 1, and one worker is plain pytest", hint="give 2 or more, or leave -j out"
         )

@@ -179,6 +179,11 @@ def test_one_worker_is_refused(project):
     assert "give 2 or more" in project.shardctl("try", "-j", "1", code=2).err
 
 
+def test_a_setting_of_one_worker_does_not_keep_try_from_using_two(project):
+    project.write("test_a.py", "def test_a(): pass")
+    assert "2 workers" in project.shardctl("try", env={"SHARDCTL_JOBS": "1"}).out
+
+
 def test_a_secret_reaches_neither_the_report_nor_the_saved_outputs(project):
     secret = "hunter2-0123456789"
     project.write(

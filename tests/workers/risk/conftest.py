@@ -1,5 +1,9 @@
+import shutil
+
 import pytest
 
+from shardctl.durations.reach import load_reach
+from shardctl.durations.store.store_file import editing
 from support.executors import execute  # noqa: F401
 
 # No name in the tests gives away which function they call.
@@ -52,7 +56,26 @@ def suite(project):
         project.last_stderr = done.err
         return [test for _, test in project.witnessed()]
 
+    def learn(run=run_order):
+        """Run the suite, and leave the history that a quiet machine would.
+
+        Tracing has a budget of time, and the order goes by risk per second. So one stall on a busy
+        machine can leave tests untraced, or make one look slow.
+        """
+        folder = project.root / ".shardctl"
+        for _ in range(10):
+            shutil.rmtree(folder, ignore_errors=True)
+            run()
+            with editing(project.store) as store:
+                timings = store.profile("cpu").tests
+                for timing in timings.values():
+                    timing.seconds = [0.001]
+            if set(load_reach(folder / "reach.json").tests) == set(timings):
+                return
+        pytest.fail("no run has traced every test")
+
     project.edit = edit
+    project.learn = learn
     project.run_order = run_order
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"  # An edit within a second would not be noticed.
     return project

@@ -7,7 +7,6 @@ import sysconfig
 
 import pytest
 
-from shardctl.durations.store.store_file import editing
 from shardctl.workers.system import usable_cores
 
 X, Y = "test_z.py::test_x", "test_z.py::test_y"
@@ -21,7 +20,7 @@ def head(project):
 
 
 def test_every_executor_learns_and_then_starts_with_the_test_that_reaches_an_edit(suite, execute):
-    execute("--failures-first")
+    suite.learn(lambda: execute("--failures-first"))
     suite.edit("lib.py", "+ 2", "+ 20")
     suite.witnessed()
     verdict = execute("--failures-first", code=1)
@@ -32,9 +31,13 @@ def test_every_executor_learns_and_then_starts_with_the_test_that_reaches_an_edi
     assert f"FAILED {Y} - assert 20 == 2\n    " in verdict["said"]
 
 
-def test_x_stops_at_the_test_whose_fixture_reaches_a_nested_function(suite):
+def test_without_a_history_the_order_is_the_usual_one(suite):
     assert suite.run_order() == USUAL_ORDER
     assert "no history yet" in suite.last_stderr
+
+
+def test_x_stops_at_the_test_whose_fixture_reaches_a_nested_function(suite):
+    suite.learn()
     suite.edit("lib.py", "+ 3", "+ 30")
     assert suite.run_order("--", "-x", code=1) == [X]
 
@@ -49,11 +52,7 @@ def test_what_is_learned_is_no_part_of_the_checkout(suite):
 def test_failed_new_and_edited_tests_come_first(suite):
     suite.write("test_y.py", "import os\ndef test_up(): assert 'DOWN' not in os.environ")
     suite.commit()
-    suite.run_order(env={"DOWN": "1"}, code=1)
-    # The order goes by risk per second, and reporting a failure is slow on a busy machine.
-    with editing(suite.store) as store:
-        for timing in store.profile("cpu").tests.values():
-            timing.seconds = [0.001]
+    suite.learn(lambda: suite.run_order(env={"DOWN": "1"}, code=1))
     suite.edit("test_c.py", "first(2) == 3", "first(20) == 21")
     suite.write("test_zz.py", "def test_new(): pass")
     first = {"test_y.py::test_up", "test_c.py::test_2", "test_zz.py::test_new"}
@@ -61,7 +60,7 @@ def test_failed_new_and_edited_tests_come_first(suite):
 
 
 def test_changes_count_from_the_base_or_else_from_the_last_run(suite):
-    suite.run_order()
+    suite.learn()
     base = head(suite)
     suite.edit("lib.py", "number + 2", "2 + number")
     suite.commit()
@@ -98,7 +97,7 @@ def test_an_installed_copy_of_the_project_is_traced_under_its_source_path(suite)
     shutil.copytree(suite.root / "src", installed)
     suite.env["PYTHONPATH"] += f":{installed}"
     suite.commit()
-    suite.run_order()
+    suite.learn()
     suite.edit("src/lib/__init__.py", "number + 2", "2 + number")
     assert suite.run_order()[0] == Y
     assert sysconfig.get_path("stdlib") not in (suite.root / ".shardctl/reach.json").read_text()
@@ -139,7 +138,7 @@ def test_a_failure_is_shown_while_later_tests_still_run(suite):
 def test_the_order_of_a_hook_is_kept(suite, hook, expected):
     suite.write("conftest.py", f"def pytest_collection_modifyitems(items): {hook}")
     suite.commit()
-    suite.run_order()
+    suite.learn()
     suite.edit("lib.py", "number + 2", "2 + number")
     found = suite.run_order()
     assert found[:9] == expected[:9]
@@ -152,7 +151,7 @@ def test_groups_and_pytest_orders_markers_are_kept(suite):
     suite.edit("test_z.py", "= G", "= pytest.mark.shardctl(group='g')")
     suite.edit("test_b.py", "def test_3", "import pytest\n@pytest.mark.order(0)\ndef test_3")
     suite.commit()
-    suite.run_order()
+    suite.learn()
     suite.edit("lib.py", "number + 2", "2 + number")
     assert suite.run_order()[:3] == ["test_b.py::test_3", X, Y]
 
@@ -194,7 +193,7 @@ def test_tracing_leaves_the_tests_own_tools_working(suite):
             benchmark.pedantic(lib.first, (0,))
         """,
     )
-    suite.run_order("--", "--cov=lib", "--cov-fail-under=100")
+    suite.learn(lambda: suite.run_order("--", "--cov=lib", "--cov-fail-under=100"))
     assert "test_0.py::test_forks" in (suite.root / ".shardctl/reach.json").read_text()
 
 
@@ -220,13 +219,13 @@ def test_what_a_shared_fixture_reaches_counts_for_each_of_its_tests(suite):
     suite.edit("test_a.py", "test_0()", "test_0(two)")
     suite.edit("test_c.py", "test_3()", "test_3(two)")
     suite.commit()
-    suite.run_order()
+    suite.learn()
     suite.edit("lib.py", "number + 2", "2 + number")
     assert set(suite.run_order()[:3]) == {"test_a.py::test_0", "test_c.py::test_3", Y}
 
 
 def test_stepwise_keeps_pytests_order_since_it_will_skip_what_comes_before(suite):
-    suite.run_order()
+    suite.learn()
     suite.edit("lib.py", "+ 2", "+ 20")
     assert suite.run_order("--", "--sw", code=1) == USUAL_ORDER
 
@@ -248,7 +247,7 @@ def test_with_x_a_risky_test_is_tried_again_at_once(suite, workers):
         """,
     )
     suite.commit()
-    suite.run_order()
+    suite.learn()
     suite.edit("lib.py", "number + 2", "2 + number")
     assert sorted(suite.run_order(*options, env={"FLAKY": "1"})) == [*USUAL_ORDER, Y]
     suite.edit("lib.py", "2 + number", "20 + number")

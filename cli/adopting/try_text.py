@@ -220,7 +220,10 @@ def _show_conclusion(comparison: SuiteComparison) -> None:
         _echo("One worker ran every test, so no two tests have run at the same time.")
     if comparison.speed_up < _LEAST_GAIN:
         _echo("Several workers gain little or nothing for this suite on this machine.")
-    _echo(f"Next: `shardctl run -j {comparison.worker_count}` here, and `shardctl init` for CI.")
+        _echo("Next: `shardctl init` for CI.")
+    else:
+        workers = comparison.worker_count
+        _echo(f"Next: `shardctl run -j {workers}` here, and `shardctl init` for CI.")
 
 
 def _resource_name(shared: SharedResource, root: Path) -> str:

@@ -184,6 +184,12 @@ def test_a_setting_of_one_worker_does_not_keep_try_from_using_two(project):
     assert "2 workers" in project.shardctl("try", env={"SHARDCTL_JOBS": "1"}).out
 
 
+def test_workers_are_recommended_only_if_they_gain(project):
+    project.write("test_a.py", "def test_a(): pass")
+    said = try_it(project).out
+    assert ("shardctl run -j" in said) != ("gain little or nothing" in said)
+
+
 def test_a_secret_reaches_neither_the_report_nor_the_saved_outputs(project):
     secret = "hunter2-0123456789"
     project.write(

@@ -89,13 +89,10 @@ def _hide_own_arguments() -> None:
 
 def _adjust_options(config: pytest.Config, option: Namespace) -> None:
     temporary_folder = getattr(option, "basetemp", None)
-    is_coverage_off = getattr(option, "no_cov", None)
-    known_plugins.write_no_files(config, option)
-    if is_coverage_off is not None:
-        # Coverage stays on, since its time, its gate and its markers belong to the run. A variable
-        # moves its data file, and its only report goes to the terminal.
-        option.no_cov = is_coverage_off
-        option.cov_report = {"term": None}
+    known_plugins.write_no_files(option)
+    # Coverage stays on, since its time, its gate and its markers belong to the run. A variable
+    # moves its data file, and its only report goes to the terminal.
+    known_plugins.set_existing(option, {"cov_report": {"term": None}})
     if hasattr(config, "workerinput"):
         # The controller chose it. Suites use its parent as the folder that all workers share.
         option.basetemp = temporary_folder

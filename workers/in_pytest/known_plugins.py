@@ -54,22 +54,29 @@ def continue_reports(option: Namespace, *, keeps_coverage: bool = True) -> None:
 
 
 def asks_for_coverage(config: pytest.Config) -> bool:
-    """Whether the user's options had asked for coverage before `write_no_reports` changed them."""
+    """Whether the user's options had asked for coverage before `switch_off_coverage`."""
     return config.stash.get(_ASKS_FOR_COVERAGE, False)
 
 
-def write_no_reports(config: pytest.Config, option: Namespace) -> None:
-    """Switch off reports and coverage, for a process that is no run."""
+def switch_off_coverage(config: pytest.Config, option: Namespace) -> None:
     # This is called twice, and the second call finds coverage switched off.
     if getattr(option, "cov_source", None) and not option.no_cov:
         config.stash[_ASKS_FOR_COVERAGE] = True
+    set_existing(option, {"no_cov": True})
+    # While it is switched off, pytest-cov fails every test that has its `no_cover` marker.
+    if config.pluginmanager.has_plugin("_cov"):
+        config.pluginmanager.unregister(name="_cov")
+
+
+def write_no_reports(option: Namespace) -> None:
+    """For a process that is no run."""
     continue_reports(option)
-    set_existing(option, _WITHOUT_REPORTS | {"no_cov": True})
+    set_existing(option, _WITHOUT_REPORTS)
 
 
-def write_no_files(config: pytest.Config, option: Namespace) -> None:
-    """For one of ``bisect``'s probes, which must neither replace a run's files nor add to them."""
-    write_no_reports(config, option)
+def write_no_files(option: Namespace) -> None:
+    """For ``bisect`` and ``try``, which must neither replace a run's files nor add to them."""
+    write_no_reports(option)
     set_existing(option, _WITHOUT_RECORDS)
 
 

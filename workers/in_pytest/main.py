@@ -95,7 +95,8 @@ class OptionAdjuster:
         if self._workers or hasattr(option, "numprocesses"):
             modes.set_xdist_workers(option, self._workers)
         if not settings.writes_reports:
-            known_plugins.write_no_reports(config, option)
+            known_plugins.write_no_reports(option)
+            known_plugins.switch_off_coverage(config, option)
             option.maxfail = 0
         elif settings.further_rank is not None:
             known_plugins.leave_reports_to_others(option)

@@ -64,13 +64,15 @@ class ProbePlugin:
         if not early_config.pluginmanager.has_plugin("cacheprovider"):
             parser.addini("cache_dir", "Every probe sets it, and --strict-config must not object.")
         # pytest-cov starts before the options are parsed for good, and goes by these.
-        known_plugins.write_no_files(early_config, early_config.known_args_namespace)
+        known_plugins.switch_off_coverage(early_config, early_config.known_args_namespace)
+        known_plugins.write_no_files(early_config.known_args_namespace)
         yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         self._plain_order_flags = known_plugins.flags_for_plain_order(config.option)
-        known_plugins.write_no_files(config, config.option)
+        known_plugins.switch_off_coverage(config, config.option)
+        known_plugins.write_no_files(config.option)
         if self._request.order is not None:
             _run_all_here(config.option)
         return (yield)

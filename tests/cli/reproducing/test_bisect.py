@@ -200,3 +200,16 @@ def test_the_command_for_a_timeout_has_the_limit(project):
     done = in_shell(project, report.failing_command, code=1)
 
     assert "in test_victim" in done.err
+
+
+def test_a_polluter_that_pauses_coverage_is_found(project):
+    project.plugins.append("pytest_cov.plugin")
+    project.write("pytest.ini", "[pytest]\naddopts = --cov=.")
+    project.write("test_a.py", "import os\ndef test_it(no_cover): os.environ['DIRTY'] = '1'")
+    fails_if(project, "'DIRTY' in os.environ")
+    project.shardctl("run", code=1)
+
+    done = project.shardctl("bisect", VICTIM)
+
+    assert done.out.startswith(f"{VICTIM} fails after:\n    test_a.py::test_it\n")
+    assert "1 failed, 1 passed" in in_shell(project, done.out.splitlines()[-1], code=1).out

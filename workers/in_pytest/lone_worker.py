@@ -28,7 +28,7 @@ from . import compat, known_plugins
 from .coverage_gate import CoverageHandover
 from .exit_status import count_empty_part_as_passed
 from .forking_plugins import obstacle_to_forks
-from .relay import ReportReplayer, ReportWriter
+from .relay import ReportReplayer, ReportWriter, node_ids_in
 from .snapshot_checks import limit_snapshot_checks
 from .worker_session import WorkerSession
 
@@ -103,6 +103,9 @@ class LoneWorkerSession(WorkerSession):
         self._report_file.connect(self._report_file.descriptor)
         self._read_earlier_reports()
         return self.begin_as_copy(session, collections)
+
+    def replayed_node_ids(self) -> set[str]:
+        return node_ids_in(self._earlier_reports)
 
     def on_tests_chosen(self, session: pytest.Session) -> None:
         command = self.next_tests()

@@ -145,6 +145,17 @@ class ReportReplayer:
         self._config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
 
 
+def node_ids_in(lines: Iterable[str]) -> set[str]:
+    """The tests that have a result or a crash in a `ReportWriter`'s file."""
+    node_ids = set()
+    for kind, data in filter(None, map(from_line, lines)):
+        if kind == "tests":
+            node_ids.add(data[0]["nodeid"])
+        elif kind == "crash":
+            node_ids.add(data[0])
+    return node_ids
+
+
 def log_reports(config: pytest.Config, reports: list[pytest.TestReport]) -> None:
     """Give plugins one test's reports, between the hooks that begin and end a test."""
     if not reports:

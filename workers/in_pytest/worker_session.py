@@ -124,6 +124,10 @@ class WorkerSession:
             if collected.file not in unwanted
         ]
 
+    def replayed_node_ids(self) -> set[str]:
+        """The tests that other processes have run, and that this one will report too."""
+        return set()
+
     def on_tests_chosen(self, session: pytest.Session) -> None:
         """Called when the session's items are those that this process may run."""
 
@@ -230,6 +234,9 @@ class WorkerSession:
         if environment is not None and environment.ranks:
             barrier = RankBarrier(session, self.recorder, self._meet_ranks)
             self.config.pluginmanager.register(barrier)
+        # pytest must not count a test as deselected if it will also count its result.
+        replayed = self.replayed_node_ids()
+        session.items[:] = [item for item in session.items if item.nodeid not in replayed]
         others = set(self.keep.others)
         importer.keep_only(session, [test for test in importer.order if test not in others])
         importer.expect(importer.order)

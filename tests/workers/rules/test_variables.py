@@ -117,3 +117,10 @@ def test_a_value_that_the_locale_cannot_hold_is_refused_with_the_cause(project):
     project.write("test_a.py", "def test_it(): pass")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "this locale cannot hold" in project.shardctl("explain", env=ascii_only, code=2).err
+
+
+def test_a_test_that_an_earlier_process_ran_is_not_counted_as_deselected(project):
+    project.write("pyproject.toml", rule("tests = 'test_a.py::test_2'", "env = {A = '1'}"))
+    project.write("test_a.py", "def test_1(): pass\ndef test_2(): pass\ndef test_off(): pass")
+    assert " 2 passed, 1 deselected in " in project.pytest("-k", "not off").out
+    assert " 2 passed, 1 deselected in " in project.shardctl("run", "--", "-k", "not off").out

@@ -49,7 +49,10 @@ def of_missing_shards(
     files_not_run: Mapping[str, int],
     tests_not_run: list[str],
 ) -> list[Problem]:
-    """A gap for each shard without a log, which names that shard's files that have not run."""
+    """A gap for each shard without a log, which names that shard's files that have not run.
+
+    A file that is split between shards has one owner, and is named only under that shard.
+    """
     owners: dict[str, int] = {}
     for attempt in latest:
         for walk in attempt.all(Walked):
@@ -64,7 +67,7 @@ def of_missing_shards(
     gaps = []
     for shard in missing:
         files = sorted(files_by_shard[shard])
-        detail = f"its files: {', '.join(files)}" if files else ""
+        detail = f"its files include {', '.join(files)}" if files else ""
         gaps.append(gap(f"shard {shard}/{shard_count} is missing: it left no log", detail))
     return gaps
 
